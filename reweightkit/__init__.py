@@ -1,0 +1,3 @@
+"""Event weights for particle physics."""
+
+__version__ = "0.1.0"

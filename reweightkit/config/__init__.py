@@ -1,0 +1,1 @@
+"""The YAML loader and the typed jobs."""

@@ -1,0 +1,1 @@
+"""Scores whose cuts leave a control variable's shape alone."""

@@ -1,0 +1,48 @@
+"""What can go wrong without it being a bug, each with its exit code."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class ReweightkitError(Exception):
+    """A failure that its message explains in full."""
+
+    exit_code = 1
+
+
+class JobError(ReweightkitError, ValueError):
+    """The job is wrong. Its `key`, or the `text` of the value at fault, leads to the line."""
+
+    exit_code = 2
+
+    def __init__(self, message: str, *, key: str | None = None, text: str | None = None) -> None:
+        super().__init__(message)
+        self.key = key  # dotted: "output.file"
+        self.text = text
+
+
+class InputError(ReweightkitError, ValueError):
+    """An input file, a sample or a model is missing or unusable."""
+
+    exit_code = 3
+
+
+class StorageError(ReweightkitError):
+    """Storage or the network failed: worth a retry."""
+
+    exit_code = 4
+
+
+class FailedError(ReweightkitError):
+    """A fit or a check failed."""
+
+    exit_code = 5
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """Return the end of a message that points to the nearest known name, or lists a few."""
+    names = list(known)
+    folded = {candidate.lower(): candidate for candidate in names}
+    if nearest := difflib.get_close_matches(name.lower(), folded, n=1):
+        return f"; did you mean '{folded[nearest[0]]}'?"
+    return f"; choose from {', '.join(names)}" if 0 < len(names) <= 20 else ""

@@ -1,0 +1,1 @@
+"""A module per command: the only place where files meet mathematics."""

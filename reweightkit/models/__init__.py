@@ -1,0 +1,1 @@
+"""The model file, and folds, categories and replicas around any predictor."""

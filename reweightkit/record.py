@@ -1,0 +1,70 @@
+"""Validated plain data: the base of jobs, settings, predictors and model files."""
+
+from abc import abstractmethod
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, PlainValidator
+
+from reweightkit.arrays import Array, Floats, Ints
+
+
+class Record(BaseModel):
+    """Immutable, with unknown keys and non-finite numbers refused."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        defer_build=True,
+        use_attribute_docstrings=False,
+        coerce_numbers_to_str=True,
+    )
+
+
+def _array(value: Any, dtype: type, kinds: str) -> Array:
+    array = np.asarray(value)
+    if not array.ndim or (array.size and array.dtype.kind not in kinds):
+        raise ValueError(f"expected an array of {np.dtype(dtype).name}")
+    if not np.isfinite(array).all():
+        raise ValueError("expected finite numbers")
+    return np.ascontiguousarray(array, dtype)
+
+
+# NumPy arrays in memory and nested lists in JSON. A record checks their shapes itself.
+_AS_LIST = PlainSerializer(lambda array: array.tolist())
+FloatArray = Annotated[Floats, PlainValidator(lambda v: _array(v, np.float64, "fiu")), _AS_LIST]
+IntArray = Annotated[Ints, PlainValidator(lambda v: _array(v, np.int64, "biu")), _AS_LIST]
+
+# `Annotated[list[T], OneOrMany]` takes a single value for a list of one.
+OneOrMany = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+
+# `Annotated[Settings, ByName]` takes `gb` for `{name: gb}`.
+ByName = BeforeValidator(lambda value: {"name": value} if isinstance(value, str) else value)
+
+
+class Predictor(Record):
+    """A fitted function of an event's features, as plain numbers.
+
+    Subclasses add a `kind: Literal[...]` field and validate their shapes and indices, so that no
+    model file can make a compiled loop read out of bounds. An event's value must not depend on
+    the events around it or on the threads, down to the last bit: so no BLAS.
+    """
+
+    n_features: int
+
+    @abstractmethod
+    def predict(self, x: Floats) -> Floats:
+        """Evaluate (features, events) on the calling thread; NaN and infinities are ordinary."""
+
+
+class LinearPredictor(Predictor):
+    """A predictor whose structure can be kept while its coefficients are refitted (replicas)."""
+
+    @abstractmethod
+    def coefficients(self) -> Floats:
+        """The refittable numbers, flat: leaf values, amplitudes of terms, bin contents."""
+
+    @abstractmethod
+    def predict_with(self, x: Floats, coefficients: Floats) -> Floats:
+        """Evaluate with each row of `coefficients` in place of its own: (rows, events)."""

@@ -1,0 +1,51 @@
+"""What a reweighting method provides. Folds, categories, normalisation and files are not its job."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from reweightkit.arrays import Bytes, Floats
+from reweightkit.record import LinearPredictor, Record
+from reweightkit.trees.binning import Binned, Binning
+
+
+@dataclass(frozen=True)
+class Pair:
+    """The two training samples. Each has a positive total weight, on a scale of its own."""
+
+    binning: Binning
+    original: Binned
+    target: Binned
+
+
+@dataclass(frozen=True)
+class Fit:
+    predictor: LinearPredictor
+    """ln(target density / original density), up to a constant."""
+
+    drivers: dict[tuple[int, ...], float] = field(default_factory=dict)
+    """How much of the correction each feature, or set of features, explains; on any scale."""
+
+
+class Method(Record):
+    """A method's settings, as the job gives them. Subclasses add `name: Literal[...]`."""
+
+    def binning(self, original: Floats, target: Floats) -> Binning:
+        """Choose the edges from a hash-selected part of each sample, (features, events)."""
+        return Binning.from_sample(np.hstack([original, target]))
+
+    @abstractmethod
+    def fit(self, pair: Pair, seed: int) -> Fit:
+        """Learn the ratio, to the same bits at any number of threads."""
+
+    @abstractmethod
+    def refit(
+        self, predictor: LinearPredictor, pair: Pair, counts: Iterable[tuple[Bytes, Bytes]]
+    ) -> Floats:
+        """Return a row of coefficients for each bootstrap replica, at a fifth of a fit or less.
+
+        `counts` says how often each original and target event occurs in a replica. With each row,
+        the replica's original has the mean correction that `predictor` gives to the whole.
+        """

@@ -1,0 +1,1 @@
+"""Fits of a discriminating variable, and the weights that follow from them."""

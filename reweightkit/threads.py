@@ -1,0 +1,50 @@
+"""How many threads to use, and one pool of them. No result may depend on their number."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_chosen: int | None = None
+_worker = threading.local()
+
+
+def set_threads(count: int | None) -> None:
+    """Use `count` threads from now on; None restores the default."""
+    global _chosen
+    _chosen = count
+
+
+def thread_count() -> int:
+    """The threads open to the caller: one inside `parallel_map`, whose pool is busy already."""
+    if getattr(_worker, "busy", False):
+        return 1
+    if _chosen:
+        return _chosen
+    for variable in ("OMP_NUM_THREADS", "SLURM_CPUS_PER_TASK"):
+        value = os.environ.get(variable, "").split(",")[0].strip()
+        if value.isdecimal() and int(value) > 0:
+            return int(value)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, 4)
+
+
+@cache
+def _pool(count: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(count, initializer=setattr, initargs=(_worker, "busy", True))
+
+
+os.register_at_fork(after_in_child=_pool.cache_clear)  # a child inherits no threads
+
+
+def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """Map in order over the threads; `function` gains only as far as it releases the GIL."""
+    work, count = list(items), thread_count()
+    if count == 1 or len(work) < 2:
+        return [function(item) for item in work]
+    return list(_pool(count).map(function, work))

@@ -1,0 +1,67 @@
+"""Fixtures for what a machine may lack. Tests that need it are skipped, but never in CI."""
+
+import importlib.util
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import REPO, unavailable
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder beside the checkout with public data (`data/`) and toys (`tools/`)."""
+    folder = REPO.parent / "shared"
+    if not (folder / "data").is_dir():
+        unavailable("../shared is missing")
+    return folder
+
+
+def _load(path):
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+@pytest.fixture(scope="session")
+def toys(shared):
+    return _load(shared / "tools" / "toys.py")
+
+
+@pytest.fixture(scope="session")
+def selection_toys(shared):
+    return _load(shared / "tools" / "selection_toys.py")
+
+
+@pytest.fixture(scope="session")
+def root_bin():
+    """The folder of ROOT's programs: below $ROOT_PREFIX, or wherever `root` is on the PATH."""
+    prefix = os.environ.get("ROOT_PREFIX")
+    root = shutil.which("root", path=f"{prefix}/bin" if prefix else None)
+    if not root:
+        unavailable("ROOT is missing: put it on the PATH or set ROOT_PREFIX")
+    return Path(root).parent
+
+
+@pytest.fixture(scope="session")
+def pyroot(root_bin):
+    """Run a Python script under real ROOT, in a process of its own, and return its stdout."""
+
+    def run(script, *arguments, cwd=None):
+        python = root_bin / "python" if (root_bin / "python").exists() else "python3"
+        path = f"{root_bin}{os.pathsep}{os.environ['PATH']}"
+        done = subprocess.run(
+            [python, "-c", script, *map(str, arguments)],
+            capture_output=True,
+            text=True,
+            cwd=cwd,
+            env=os.environ | {"PATH": path},
+        )
+        assert done.returncode == 0, done.stderr
+        assert "Error in <" not in done.stderr, done.stderr
+        return done.stdout
+
+    return run
