@@ -1,4 +1,4 @@
-"""What a reweighting method provides. Folds, categories, normalisation and files are not its job."""
+"""What a reweighting method provides. Folds, categories and normalisation are not its job."""
 
 from abc import abstractmethod
 from collections.abc import Iterable

@@ -75,7 +75,7 @@ def _poisson(key: Keys, salt: np.uint64) -> Bytes:
         draw = _mix(key[i] ^ salt) >> np.uint64(32)
         count = 0
         for k in range(len(_POISSON_STEPS)):
-            count += draw >= _POISSON_STEPS[k]
+            count += int(draw >= _POISSON_STEPS[k])
         counts[i] = count
     return counts
 
