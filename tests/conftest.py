@@ -1,6 +1,5 @@
 """Fixtures for what a machine may lack. Tests that need it are skipped, but never in CI."""
 
-import importlib.util
 import os
 import shutil
 import subprocess
@@ -8,33 +7,26 @@ from pathlib import Path
 
 import pytest
 
-from support import REPO, unavailable
+from common import SHARED, tool
+from support import unavailable
 
 
 @pytest.fixture(scope="session")
 def shared():
     """The folder beside the checkout with public data (`data/`) and toys (`tools/`)."""
-    folder = REPO.parent / "shared"
-    if not (folder / "data").is_dir():
+    if not (SHARED / "data").is_dir():
         unavailable("../shared is missing")
-    return folder
-
-
-def _load(path):
-    spec = importlib.util.spec_from_file_location(path.stem, path)
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+    return SHARED
 
 
 @pytest.fixture(scope="session")
 def toys(shared):
-    return _load(shared / "tools" / "toys.py")
+    return tool("toys")
 
 
 @pytest.fixture(scope="session")
 def selection_toys(shared):
-    return _load(shared / "tools" / "selection_toys.py")
+    return tool("selection_toys")
 
 
 @pytest.fixture(scope="session")

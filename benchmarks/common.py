@@ -1,0 +1,44 @@
+"""What the benchmarks share: the public data, timing and tables."""
+
+import argparse
+import importlib.util
+import time
+from pathlib import Path
+
+REPO = Path(__file__).resolve().parent.parent
+SHARED = REPO.parent / "shared"
+DATA = SHARED / "data"
+
+
+def tool(name):
+    """Import `toys` or `selection_toys` from the folder beside the checkout."""
+    spec = importlib.util.spec_from_file_location(name, SHARED / "tools" / f"{name}.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def arguments(description):
+    """A parser with the options of every benchmark."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--quick", action="store_true", help="a small version")
+    parser.add_argument("--threads", type=int, default=1, help="for us and the peers alike")
+    return parser
+
+
+def best_time(function, repeats=3, clock=time.perf_counter):
+    """The shortest of several runs, in seconds, and the last result."""
+    times = []
+    for _ in range(repeats):
+        start = clock()
+        result = function()
+        times.append(clock() - start)
+    return min(times), result
+
+
+def table(header, rows):
+    """Print a Markdown table, each row as soon as it is known."""
+    print("\n| " + " | ".join(header) + " |\n|" + "---|" * len(header), flush=True)
+    for row in rows:
+        cells = (f"{cell:.4g}" if isinstance(cell, float) else str(cell) for cell in row)
+        print("| " + " | ".join(cells) + " |", flush=True)
