@@ -1,1 +1,17 @@
-"""The expression language."""
+"""The language of cuts, weights and features: a closed grammar, evaluated without `eval`."""
+
+from reweightkit.expr.functions import CONSTANTS
+from reweightkit.expr.names import branches_behind, defines_behind, names_behind
+from reweightkit.expr.parser import Expression, Formula, parse
+from reweightkit.expr.scope import Scope
+
+__all__ = [
+    "CONSTANTS",
+    "Expression",
+    "Formula",
+    "Scope",
+    "branches_behind",
+    "defines_behind",
+    "names_behind",
+    "parse",
+]

@@ -1,0 +1,73 @@
+"""Which defines and branches stand behind expressions."""
+
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from reweightkit.errors import JobError, suggest
+from reweightkit.expr.functions import CONSTANTS
+from reweightkit.expr.parser import parse
+
+
+class Use(NamedTuple):
+    name: str
+    is_define: bool
+    text: str  # the expression that holds the name
+
+
+def uses(
+    texts: Iterable[str], defines: Mapping[str, str], skip: Container[str] = ()
+) -> Iterator[Use]:
+    """Yield the names behind expressions, depth first: a define once, after all that it needs.
+
+    The defines in `skip` are not entered. A stack stands in for recursion, as a chain of defines
+    may be of any length.
+    """
+    done: set[str] = set()
+    for root in texts:
+        path: dict[str | None, Iterator[str]] = {None: iter(parse(root).names)}
+        while path:
+            owner = next(reversed(path))
+            text = root if owner is None else defines[owner]
+            name = next(path[owner], None)
+            if name is None:
+                path.popitem()
+                if owner is not None:
+                    done.add(owner)
+                    yield Use(owner, True, text)
+            elif name not in defines or name == owner:
+                yield Use(name, False, text)
+            elif name in path:
+                circle = [*map(str, list(path)[list(path).index(name) :]), name]
+                raise JobError(f"defines depend on each other: {' -> '.join(circle)}", text=text)
+            elif name not in done and name not in skip:
+                path[name] = iter(parse(defines[name]).names)
+
+
+def branches_behind(
+    texts: Iterable[str], defines: Mapping[str, str], available: Collection[str]
+) -> list[str]:
+    """The branches that must be read, in order of first appearance."""
+    branches: dict[str, None] = {}
+    for name, is_define, text in uses(texts, defines):
+        if is_define:
+            continue
+        if name in available:
+            branches[name] = None
+        elif name not in CONSTANTS:
+            raise no_branch(name, text, available, defines)
+    return list(branches)
+
+
+def names_behind(texts: Iterable[str], defines: Mapping[str, str]) -> list[str]:
+    """The names that are left to a file; those in CONSTANTS need not be in it."""
+    return list(dict.fromkeys(use.name for use in uses(texts, defines) if not use.is_define))
+
+
+def defines_behind(texts: Iterable[str], defines: Mapping[str, str]) -> list[str]:
+    """The defines in use, each after those that it needs."""
+    return [use.name for use in uses(texts, defines) if use.is_define]
+
+
+def no_branch(name: str, text: str, branches: Iterable[str], defines: Iterable[str]) -> JobError:
+    known = dict.fromkeys(other for other in (*branches, *defines) if other != name)
+    return JobError(f"no branch '{name}'{suggest(name, known)}", text=text)
