@@ -4,9 +4,17 @@ from abc import abstractmethod
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, PlainValidator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainSerializer,
+    PlainValidator,
+    model_validator,
+)
 
 from reweightkit.arrays import Array, Floats, Ints
+from reweightkit.errors import JobError, suggest
 
 
 class Record(BaseModel):
@@ -17,9 +25,18 @@ class Record(BaseModel):
         frozen=True,
         allow_inf_nan=False,
         defer_build=True,
-        use_attribute_docstrings=False,
         coerce_numbers_to_str=True,
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _suggest_keys(cls, data: Any) -> Any:
+        if isinstance(data, dict) and cls.model_config["extra"] == "forbid":
+            known = [field.alias or name for name, field in cls.model_fields.items()]
+            for key in map(str, data):
+                if key not in known and key not in cls.model_fields:
+                    raise JobError(f"unknown key '{key}'{suggest(key, known)}", key=key)
+        return data
 
 
 def _array(value: Any, dtype: type, kinds: str) -> Array:
@@ -36,8 +53,13 @@ _AS_LIST = PlainSerializer(lambda array: array.tolist())
 FloatArray = Annotated[Floats, PlainValidator(lambda v: _array(v, np.float64, "fiu")), _AS_LIST]
 IntArray = Annotated[Ints, PlainValidator(lambda v: _array(v, np.int64, "biu")), _AS_LIST]
 
+
+def _as_list(value: Any) -> Any:
+    return [] if value is None else value if isinstance(value, list | tuple) else [value]
+
+
 # `Annotated[list[T], OneOrMany]` takes a single value for a list of one.
-OneOrMany = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+OneOrMany = BeforeValidator(_as_list)
 
 # `Annotated[Settings, ByName]` takes `gb` for `{name: gb}`.
 ByName = BeforeValidator(lambda value: {"name": value} if isinstance(value, str) else value)

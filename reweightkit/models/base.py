@@ -1,0 +1,168 @@
+"""The interface of every model: all that `apply` knows about one."""
+
+import re
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntFlag
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import AfterValidator, Field, JsonValue, model_validator
+
+from reweightkit.arrays import Array, Floats, Ints
+from reweightkit.errors import InputError
+from reweightkit.expr import Formula
+from reweightkit.models.events import MAX_CATEGORIES, Events, describe_category
+from reweightkit.record import Record
+from reweightkit.threads import parallel_map
+
+FORMAT_VERSION = 1
+MAX_FEATURES = 1000
+BLOCK = 32_768  # events that one thread evaluates at a time, small enough to stay in its cache
+
+
+def _branch_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,199}", name):
+        raise ValueError(f"'{name}' is no branch name: use letters, digits and underscores")
+    return name
+
+
+BranchName = Annotated[str, AfterValidator(_branch_name)]
+
+
+class Status(IntFlag):
+    """The bits of a status branch."""
+
+    CUT = 1
+    OUTSIDE_FIT = 2
+    MISSING = 4
+    OUTSIDE_TRAINING = 8
+    CAPPED = 16
+
+
+@dataclass(frozen=True)
+class Output:
+    """A branch that a model writes, named by the model's `branch` and this suffix."""
+
+    suffix: str = ""
+    role: Literal["correction", "sweight", "score", "replicas"] = "correction"
+    shape: tuple[int, ...] = ()
+
+    @property
+    def when_cut(self) -> float:
+        return np.nan if self.role == "score" else 0.0
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    values: Sequence[Floats]  # one array for each of the model's outputs, events first
+    status: Array  # int32
+
+
+class KeyRule(Record):
+    """How an event's key, and so its fold, is found."""
+
+    event_id: list[Formula] = []
+    values_behind: list[Formula] = []  # without an event_id: hash the branches behind these
+    with_entry: bool = False  # and the entry number too, where those have few distinct values
+
+
+class FileRecord(Record):
+    file: str
+    uuid: str
+    entries: int
+
+
+class TrainingPart(Record):
+    """Rows that a model was trained on."""
+
+    files: list[FileRecord]
+    cut: Formula | None
+    define: dict[str, Formula]
+
+
+class TrainingSample(Record):
+    parts: list[TrainingPart]
+    define: dict[str, Formula]  # those that carry over to other samples of its kind
+    key: KeyRule
+
+
+class WeightRule(Record):
+    """Where a model's branches are valid as event weights. Later jobs are held to it."""
+
+    not_for: list[str] = []
+    """Fitted variables, which may be neither looked at nor cut on."""
+
+    only_for: list[str] | None = None
+    """The only expressions whose distributions come out right."""
+
+
+class Model(Record):
+    """A saved model. A subclass holds one fitted part for each of `category_values`."""
+
+    format_version: int = FORMAT_VERSION
+    kind: str
+    branch: BranchName
+    features: list[Formula] = Field(min_length=1, max_length=MAX_FEATURES)
+    define: dict[str, Formula] = {}
+    cut: Formula | None = None  # reapplied to every input
+    key: KeyRule = KeyRule()
+    categories: list[Formula] = []
+    category_values: list[list[float]] = Field([[]], min_length=1, max_length=MAX_CATEGORIES)
+    settings: dict[str, JsonValue] = {}
+    samples: dict[str, TrainingSample] = {}
+    summary: dict[str, JsonValue] = {}
+
+    @model_validator(mode="after")
+    def _one_value_a_category(self) -> Self:
+        if any(len(values) != len(self.categories) for values in self.category_values):
+            raise ValueError("category_values do not match the categories")
+        return self
+
+    @abstractmethod
+    def outputs(self) -> list[Output]: ...
+
+    @abstractmethod
+    def _evaluate(self, part: int, events: Events, out_of_fold: bool) -> Evaluation:
+        """Evaluate at least one event, all of the category `category_values[part]`."""
+
+    def uses_keys(self, out_of_fold: bool | None) -> bool:
+        """Whether each event goes to the fold that never saw it; None asks for the default."""
+        return False
+
+    def weight_rule(self) -> WeightRule:
+        return WeightRule()
+
+    def evaluate(self, events: Events, out_of_fold: bool | None = None) -> Evaluation:
+        """Route events to their categories and evaluate them, block by block over the threads."""
+        values = [np.empty((len(events), *output.shape)) for output in self.outputs()]
+        status = np.empty(len(events), np.int32)
+        by_fold = self.uses_keys(out_of_fold)
+
+        def fill(task: tuple[int, slice | Ints]) -> None:
+            part, rows = task
+            result = self._evaluate(part, events[rows], by_fold)
+            status[rows] = result.status
+            for whole, piece in zip(values, result.values, strict=True):
+                whole[rows] = piece
+
+        parallel_map(fill, self._blocks(events))
+        return Evaluation(values, status)
+
+    def _blocks(self, events: Events) -> list[tuple[int, slice | Ints]]:
+        parts = {tuple(values): part for part, values in enumerate(self.category_values)}
+        tasks: list[tuple[int, slice | Ints]] = []
+        for category, rows in events.category_rows():
+            if category not in parts:
+                name = describe_category(self.categories, category)
+                raise InputError(f"the model was not trained on the category {name}")
+            if isinstance(rows, slice):
+                tasks += [(parts[category], block) for block in blocks(len(events))]
+            else:
+                tasks += [(parts[category], rows[block]) for block in blocks(len(rows))]
+        return tasks
+
+
+def blocks(events: int) -> list[slice]:
+    return [slice(start, start + BLOCK) for start in range(0, events, BLOCK)]

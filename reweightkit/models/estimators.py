@@ -1,0 +1,180 @@
+"""Reweighters for a notebook, with hep_ml's vocabulary."""
+
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from reweightkit.arrays import Array, Floats, Keys
+from reweightkit.errors import InputError
+from reweightkit.models.base import Evaluation, KeyRule, blocks
+from reweightkit.models.events import Events, crowded
+from reweightkit.models.kinds import find_class
+from reweightkit.models.reweighter import ReweighterModel
+from reweightkit.models.training import Options, Plan, train
+from reweightkit.stats.keys import hash_columns
+from reweightkit.threads import parallel_map
+
+_KEY_SAMPLE = 20_000
+
+
+def _table(data: ArrayLike, name: str) -> Array:
+    table = np.asarray(data)
+    table = table[:, None] if table.ndim == 1 else table
+    if table.ndim != 2 or not table.shape[1]:
+        raise InputError(f"the {name} must have the shape (events, features), not {table.shape}")
+    return table
+
+
+def _transposed(table: Array) -> Floats:
+    """(features, events) as doubles; copied in pieces that stay in the cache."""
+    if table.dtype == np.float64 and table.T.flags.c_contiguous:
+        return table.T
+    x = np.empty(table.shape[::-1])
+    for start in range(0, len(table), 2048):
+        x[:, start : start + 2048] = table[start : start + 2048].T
+    return x
+
+
+def _weights(weight: ArrayLike | None, events: int, name: str) -> Floats:
+    values = np.ones(events) if weight is None else np.ascontiguousarray(weight, np.float64)
+    if values.shape != (events,):
+        raise InputError(f"the {name} has {events} events, but weights of shape {values.shape}")
+    if not np.isfinite(values).all():
+        raise InputError(f"the {name} has weights that are not finite")
+    return values
+
+
+def _keys(x: Floats, with_entry: bool) -> Keys:
+    return hash_columns([*x, np.arange(x.shape[1])] if with_entry else x, x.shape[1])
+
+
+class Reweighter:
+    """Keyword arguments are the method's settings and `folds`, `replicas`, `seed`, `normalize`.
+
+    Samples are arrays or data frames of shape (events, features). After `fit`, `model` is what
+    `train-reweighter` would save.
+    """
+
+    _method: ClassVar[str]
+    _default_folds: ClassVar[int] = 1
+
+    def __init__(
+        self,
+        *,
+        folds: int | None = None,
+        replicas: int = 0,
+        seed: int = 0,
+        normalize: Literal["original", "target"] = "original",
+        **settings: Any,
+    ) -> None:
+        folds = self._default_folds if folds is None else folds
+        options = Options(folds=folds, replicas=replicas, seed=seed, normalize=normalize)
+        self._plan = Plan(find_class(self._method)(**settings), options)
+        self._model: ReweighterModel | None = None
+        self._columns: list[str] | None = None
+
+    @property
+    def model(self) -> ReweighterModel:
+        if self._model is None:
+            raise InputError("call fit first")
+        return self._model
+
+    def fit(
+        self,
+        original: ArrayLike,
+        target: ArrayLike,
+        original_weight: ArrayLike | None = None,
+        target_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Learn the weights that turn `original` into `target`."""
+        self._columns = list(original.columns) if hasattr(original, "columns") else None
+        width = _table(original, "original").shape[1]
+
+        def prepare(side: tuple[str, ArrayLike, ArrayLike | None]) -> tuple[Events, bool]:
+            name, data, weight = side
+            x = _transposed(self._features(data, name, width))
+            with_entry = crowded(_keys(x[:, :_KEY_SAMPLE], False))
+            return Events.of(
+                x, _weights(weight, x.shape[1], name), _keys(x, with_entry)
+            ), with_entry
+
+        sides = [("original", original, original_weight), ("target", target, target_weight)]
+        (of_original, with_entry), (of_target, _) = parallel_map(prepare, sides)
+        trained = train(self._plan, [of_original], [of_target])
+        features = [f"`{name}`" for name in self._columns or (f"x{j}" for j in range(width))]
+        self._model = ReweighterModel(
+            branch="rw",
+            features=features,
+            key=KeyRule(values_behind=features, with_entry=with_entry),
+            **self._plan.model_fields(trained),
+        )
+        return self
+
+    def predict_weights(
+        self,
+        original: ArrayLike,
+        original_weight: ArrayLike | None = None,
+        *,
+        out_of_fold: bool = False,
+    ) -> Floats:
+        """The correction times `original_weight`; by the fold that never saw each event, if asked."""
+        correction = self._evaluate(original, out_of_fold, 0)
+        if original_weight is None:
+            return correction
+        return correction * _weights(original_weight, len(correction), "original")
+
+    def predict_replicas(self, original: ArrayLike) -> Floats:
+        """The correction in each bootstrap replica: (events, replicas)."""
+        if len(self.model.outputs()) < 2:
+            raise InputError("this reweighter was made without replicas")
+        return self._evaluate(original, False, 1)
+
+    def _features(self, data: Any, name: str, width: int) -> Array:
+        if self._columns and hasattr(data, "columns"):
+            if absent := [column for column in self._columns if column not in data.columns]:
+                raise InputError(f"the {name} lacks the columns {absent}")
+            data = data[self._columns]
+        table = _table(data, name)
+        if table.shape[1] != width:
+            raise InputError(f"the {name} has {table.shape[1]} features, not {width}")
+        return table
+
+    def _evaluate(self, original: ArrayLike, out_of_fold: bool, output: int) -> Floats:
+        model = self.model
+        table = self._features(original, "original", len(model.features))
+        held_out_in = None
+        if model.uses_keys(out_of_fold):
+            held_out_in = model.fold_of(_keys(_transposed(table), model.key.with_entry))
+
+        def evaluate(block: slice) -> Evaluation:
+            fold = None if held_out_in is None else held_out_in[block]
+            return model.parts[0].evaluate(_transposed(table[block]), fold)
+
+        pieces = [result.values[output] for result in parallel_map(evaluate, blocks(len(table)))]
+        return np.concatenate(pieces) if pieces else np.empty((0, *model.outputs()[output].shape))
+
+
+class AutoReweighter(Reweighter):
+    """The default method, which needs no tuning. It averages three folds."""
+
+    _method = "reweight.auto:Auto"
+    _default_folds = 3
+
+
+class GBReweighter(Reweighter):
+    """Gradient-boosted trees, with hep_ml's settings and defaults."""
+
+    _method = "reweight.gb:GB"
+
+
+class BinsReweighter(Reweighter):
+    """The ratio of two histograms."""
+
+    _method = "reweight.bins:Bins"
+
+
+class ClassifierReweighter(Reweighter):
+    """The odds of a calibrated classifier."""
+
+    _method = "reweight.classifier:Classifier"

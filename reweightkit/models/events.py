@@ -1,0 +1,126 @@
+"""Events as models see them, and what can be learned from a stream of them in bounded memory."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from reweightkit.arrays import Array, Floats, Ints, Keys, Mask
+from reweightkit.errors import InputError
+
+Category = tuple[float, ...]
+Rows = slice | Mask | Ints
+
+MAX_CATEGORIES = 1000
+
+
+@dataclass(frozen=True)
+class Events:
+    """Rows that passed their cut. The last axis of every array runs over them."""
+
+    x: Floats  # (features, events)
+    weight: Floats
+    key: Keys  # zeros, unless a key was asked for
+    category: Floats  # (category expressions, events)
+
+    @classmethod
+    def of(cls, x: Floats, weight: Floats | None = None, key: Keys | None = None) -> "Events":
+        """Events without categories."""
+        n = x.shape[1]
+        weight = np.ones(n) if weight is None else weight
+        return cls(x, weight, np.zeros(n, np.uint64) if key is None else key, np.empty((0, n)))
+
+    @classmethod
+    def join(cls, pieces: Sequence["Events"]) -> "Events":
+        if len(pieces) == 1:
+            return pieces[0]
+        columns = zip(*(piece._arrays() for piece in pieces), strict=True)
+        return cls(*(np.concatenate(arrays, axis=-1) for arrays in columns))
+
+    def _arrays(self) -> tuple[Array, ...]:
+        return self.x, self.weight, self.key, self.category
+
+    def __len__(self) -> int:
+        return len(self.weight)
+
+    def __getitem__(self, rows: Rows) -> "Events":
+        if isinstance(rows, slice):
+            return Events(*(np.ascontiguousarray(a[..., rows]) for a in self._arrays()))
+        index = np.flatnonzero(rows) if rows.dtype == bool else rows
+        return Events(*(array.take(index, axis=-1) for array in self._arrays()))
+
+    def category_rows(self) -> Iterator[tuple[Category, slice | Ints]]:
+        """Each category that occurs, in rising order, with its rows."""
+        if not len(self):
+            return
+        if np.isnan(self.category).any():
+            raise InputError("an event's category is missing (NaN); cut such events away")
+        first = self.category[:, :1]
+        if (self.category == first).all():
+            yield tuple(first[:, 0].tolist()), slice(None)
+            return
+        order = np.lexsort(self.category[::-1])
+        ranked = self.category[:, order]
+        starts = np.flatnonzero((ranked[:, 1:] != ranked[:, :-1]).any(axis=0)) + 1
+        check_category_count(len(starts) + 1)
+        for rows in np.split(order, starts):
+            yield tuple(self.category[:, rows[0]].tolist()), rows
+
+    def by_category(self) -> Iterator[tuple[Category, "Events"]]:
+        return ((category, self[rows]) for category, rows in self.category_rows())
+
+
+# Each iteration gives the same events in the same order, in chunks of any size.
+Stream = Iterable[Events]
+
+
+def check_category_count(count: int) -> None:
+    if count > MAX_CATEGORIES:
+        raise InputError(
+            f"there are more than {MAX_CATEGORIES} categories; "
+            "a continuous variable belongs among the features"
+        )
+
+
+def describe_category(names: Sequence[str], category: Iterable[float]) -> str:
+    return ", ".join(f"{name} = {value:.15g}" for name, value in zip(names, category, strict=True))
+
+
+class Subsample:
+    """The `size` events with the lowest keys, in stream order: the same for any chunking."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._pieces: list[Events] = []
+        self._limit: np.uint64 | None = None
+
+    def add(self, events: Events) -> None:
+        self._pieces.append(events if self._limit is None else events[events.key <= self._limit])
+        if sum(map(len, self._pieces)) > 1.5 * self._size:
+            self._shrink()
+
+    def events(self) -> Events:
+        self._shrink()
+        self._pieces = [Events.join(self._pieces)]
+        return self._pieces[0]
+
+    def _shrink(self) -> None:
+        keys = np.concatenate([piece.key for piece in self._pieces])
+        if len(keys) > self._size:
+            self._limit = np.partition(keys, self._size - 1)[self._size - 1]
+            self._pieces = [Events.join([p[p.key <= self._limit] for p in self._pieces])]
+
+
+def gather(stream: Stream, size: int) -> Events:
+    """All of a stream that is not empty or, if it is longer, `size` events chosen by their keys."""
+    subsample = Subsample(size)
+    for events in stream:
+        subsample.add(events)
+    return subsample.events()
+
+
+def crowded(key: Keys) -> bool:
+    """Whether events share keys so widely that a fold would never see some feature values."""
+    ranked = np.sort(key)
+    most = min(20, max(2, len(key) // 50))
+    return bool((ranked[most:] == ranked[:-most]).any())

@@ -1,0 +1,58 @@
+"""The model file: one JSON document of plain data."""
+
+import hashlib
+import json
+
+from pydantic import ValidationError
+
+from reweightkit.errors import InputError
+from reweightkit.models.base import FORMAT_VERSION, Model
+from reweightkit.models.kinds import MODELS, validate_kind
+
+MAX_BYTES = 256 * 2**20
+
+
+def _digest(fields: dict[str, object]) -> str:
+    canonical = json.dumps(fields, sort_keys=True, separators=(",", ":"), allow_nan=False)
+    return hashlib.sha256(canonical.encode()).hexdigest()
+
+
+def dumps(model: Model) -> bytes:
+    """The file's bytes, a key to a line, closed by a checksum of the content."""
+    fields = model.model_dump(mode="json")
+    fields["checksum"] = _digest(fields)
+    lines = (f' "{key}": {json.dumps(value)}' for key, value in fields.items())
+    content = ("{\n" + ",\n".join(lines) + "\n}\n").encode()
+    if len(content) > MAX_BYTES:
+        raise InputError(f"the model exceeds {MAX_BYTES >> 20} MB; use fewer replicas or folds")
+    return content
+
+
+def loads(content: bytes, name: str) -> tuple[Model, str]:
+    """Validate a model file's bytes, and return the model and its checksum."""
+    try:
+        if len(content) > MAX_BYTES:
+            raise ValueError(f"it is larger than {MAX_BYTES >> 20} MB")
+        fields = json.loads(content)
+        version = fields.get("format_version") if isinstance(fields, dict) else None
+        if not isinstance(version, int) or version < 1:
+            raise ValueError("it has no format_version")
+        if version > FORMAT_VERSION:
+            raise ValueError(
+                f"its format version {version} is newer than {FORMAT_VERSION}; upgrade reweightkit"
+            )
+        recorded = fields.pop("checksum", None)
+        checksum = _digest(fields)
+        model: Model = validate_kind(MODELS, fields)
+        if recorded not in (None, checksum):
+            raise ValueError(
+                "its content does not match its checksum "
+                "(after a deliberate edit, delete the key 'checksum')"
+            )
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = f"{'.'.join(map(str, first['loc']))}: {first['msg'].removeprefix('Value error, ')}"
+        raise InputError(f"{name} is not a usable model: {cause.lstrip(': ')}") from None
+    except (ValueError, RecursionError, OverflowError) as error:
+        raise InputError(f"{name} is not a usable model: {error}") from None
+    return model, checksum

@@ -1,0 +1,124 @@
+"""A trained reweighter: folds, caps and replicas around any predictor of the log weight."""
+
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from reweightkit.arrays import Bytes, Floats, Keys, Mask
+from reweightkit.models.base import Evaluation, Model, Output, Status
+from reweightkit.models.domain import Domain
+from reweightkit.models.events import Events
+from reweightkit.models.kinds import AnyLinearPredictor
+from reweightkit.record import FloatArray, Record
+
+MAX_FOLDS = 20
+MAX_REPLICAS = 1000
+_LOG_LIMIT = 700.0  # exp overflows just above it
+
+
+class Fold(Record):
+    """The weight min(exp(predictor + offset), cap), learned without the events of this fold."""
+
+    predictor: AnyLinearPredictor
+    offset: float
+    cap: float = Field(gt=0)
+    replicas: FloatArray | None = None  # a row of the predictor's coefficients for each
+
+    def _uncapped(self, log_ratio: Floats) -> Floats:
+        return np.exp(np.minimum(log_ratio + self.offset, _LOG_LIMIT))
+
+    def weigh(self, x: Floats) -> tuple[Floats, Mask]:
+        """The weights, and which of them are capped."""
+        weight = self._uncapped(self.predictor.predict(x))
+        return np.minimum(weight, self.cap), weight > self.cap
+
+    def weigh_replicas(self, x: Floats) -> Floats:
+        if self.replicas is None:
+            return np.empty((0, x.shape[1]))
+        return np.minimum(self._uncapped(self.predictor.predict_with(x, self.replicas)), self.cap)
+
+
+class Correction(Record):
+    """The reweighter of one category."""
+
+    domain: Domain
+    mean: float = Field(gt=0)  # over the training original
+    replica_scales: FloatArray  # how each replica's normalisation differs from the nominal one
+    folds: list[Fold] = Field(min_length=1, max_length=MAX_FOLDS)
+
+    @model_validator(mode="after")
+    def _consistent_shapes(self) -> Self:
+        replicas = len(self.replica_scales)
+        if self.replica_scales.ndim != 1 or replicas > MAX_REPLICAS:
+            raise ValueError("replica_scales is not a list of one number a replica")
+        for fold in self.folds:
+            expected = (replicas, len(fold.predictor.coefficients())) if replicas else None
+            if (None if fold.replicas is None else fold.replicas.shape) != expected:
+                raise ValueError("the replicas do not match their predictor")
+            if fold.predictor.n_features != len(self.domain.missing):
+                raise ValueError("a predictor has the wrong number of features")
+        return self
+
+    def evaluate(self, x: Floats, held_out_in: Bytes | None) -> Evaluation:
+        """Average the folds or, given each event's fold, use that one alone."""
+        weight, capped = np.zeros(x.shape[1]), np.zeros(x.shape[1], bool)
+        replicas = np.zeros((len(self.replica_scales), x.shape[1]))
+        for k, fold in enumerate(self.folds):
+            rows = slice(None) if held_out_in is None else np.flatnonzero(held_out_in == k)
+            mine = x if isinstance(rows, slice) else x.take(rows, axis=1)
+            if mine.size:
+                fold_weight, fold_capped = fold.weigh(mine)
+                weight[rows] += fold_weight
+                capped[rows] |= fold_capped
+                replicas[:, rows] += fold.weigh_replicas(mine)
+        if held_out_in is None:
+            weight /= len(self.folds)
+            replicas /= len(self.folds)
+
+        missing, outside = self.domain.judge(x)
+        weight[missing] = replicas[:, missing] = self.mean
+        status = np.zeros(len(weight), np.int32)
+        status[capped & ~missing] = Status.CAPPED
+        status[outside] |= Status.OUTSIDE_TRAINING.value
+        status[missing] |= Status.MISSING.value
+        values = [weight, replicas.T * self.replica_scales] if len(replicas) else [weight]
+        return Evaluation(values, status)
+
+
+class ReweighterModel(Model):
+    kind: Literal["reweighter"] = "reweighter"
+    normalize: Literal["original", "target"] = "original"
+    seed: int = 0
+    parts: list[Correction]
+
+    @model_validator(mode="after")
+    def _alike_parts(self) -> Self:
+        if len(self.parts) != len(self.category_values):
+            raise ValueError("there is not one part for each category")
+        if len({(len(part.folds), len(part.replica_scales)) for part in self.parts}) > 1:
+            raise ValueError("the categories differ in their folds or replicas")
+        if any(len(part.domain.missing) != len(self.features) for part in self.parts):
+            raise ValueError("a part has the wrong number of features")
+        return self
+
+    @property
+    def folds(self) -> int:
+        return len(self.parts[0].folds)
+
+    def fold_of(self, key: Keys) -> Bytes:
+        """The fold whose predictor never saw each event."""
+        from reweightkit.stats.keys import fold_of  # numba, which a histogram does without
+
+        return fold_of(key, self.folds, self.seed)
+
+    def outputs(self) -> list[Output]:
+        replicas = len(self.parts[0].replica_scales)
+        return [Output(), Output("_replicas", "replicas", (replicas,))] if replicas else [Output()]
+
+    def uses_keys(self, out_of_fold: bool | None) -> bool:
+        return bool(out_of_fold) and self.folds > 1
+
+    def _evaluate(self, part: int, events: Events, out_of_fold: bool) -> Evaluation:
+        held_out_in = self.fold_of(events.key) if out_of_fold else None
+        return self.parts[part].evaluate(events.x, held_out_in)

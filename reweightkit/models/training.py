@@ -1,0 +1,265 @@
+"""Training a reweighter by any method: categories, folds, replicas, caps and normalisation."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from reweightkit import progress
+from reweightkit.arrays import Bytes, Floats, Keys
+from reweightkit.errors import InputError
+from reweightkit.models.base import blocks
+from reweightkit.models.events import Category, Events, Stream, describe_category
+from reweightkit.models.reweighter import MAX_FOLDS, MAX_REPLICAS, Correction, Fold
+from reweightkit.models.survey import Encoded, encode, survey
+from reweightkit.record import Record
+from reweightkit.reweight.cap import choose_cap
+from reweightkit.reweight.method import Fit, Method, Pair
+from reweightkit.stats.keys import bootstrap_counts
+from reweightkit.threads import parallel_map
+from reweightkit.trees.binning import Binned, Binning
+
+SIDES = ("original", "target")
+# Below this many feature values, folds are fitted side by side; above, their copies cost too much.
+_SIDE_BY_SIDE = 100_000_000
+
+
+class Options(Record):
+    """What is asked of every method."""
+
+    normalize: Literal["original", "target"] = Field(
+        "original", description="Whose total weight the reweighted original has, in each category."
+    )
+    folds: int = Field(
+        3, ge=1, le=MAX_FOLDS, description="Models to train, each without one share of the events."
+    )
+    replicas: int = Field(
+        0, ge=0, le=MAX_REPLICAS, description="Bootstrap replicas, for statistical uncertainties."
+    )
+    seed: int = Field(0, ge=0, lt=2**31, description="Decides the folds and the replicas.")
+
+
+@dataclass(frozen=True)
+class Totals:
+    events: int
+    weight: float
+
+
+@dataclass(frozen=True)
+class Trained:
+    """The outcome for one category."""
+
+    correction: Correction
+    original: Totals
+    target: Totals
+    drivers: dict[tuple[int, ...], float]
+
+
+@dataclass(frozen=True)
+class Plan:
+    method: Method
+    options: Options
+    categories: Sequence[str] = ()
+    has_event_id: tuple[bool, bool] = (False, False)  # if not, every row is an event of its own
+
+    def where(self, category: Category) -> str:
+        return f" where {describe_category(self.categories, category)}" if category else ""
+
+    def model_fields(self, trained: Mapping[Category, Trained]) -> dict[str, Any]:
+        """The fields of a `ReweighterModel` that training decides."""
+        return {
+            "categories": self.categories,
+            "category_values": list(trained),
+            "settings": {"method": self.method.model_dump(mode="json")},
+            "normalize": self.options.normalize,
+            "seed": self.options.seed,
+            "parts": [outcome.correction for outcome in trained.values()],
+        }
+
+
+@dataclass(frozen=True)
+class _Learned:
+    fit: Fit
+    replicas: Floats | None
+
+
+def train(plan: Plan, original: Stream, target: Stream) -> dict[Category, Trained]:
+    """Learn the weights that turn `original` into `target`, in each category."""
+    surveys = survey(original), survey(target)
+    for side, mine in zip(SIDES, surveys, strict=True):
+        if not mine:
+            raise InputError(f"the {side} has no events")
+        for category in sorted((surveys[0] | surveys[1]).keys() - mine.keys()):
+            raise InputError(f"the {side} has no events{plan.where(category)}")
+    binnings = {
+        category: plan.method.binning(*(side[category].subsample.events().x for side in surveys))
+        for category in surveys[0]
+    }
+    sides = [
+        encode(
+            stream,
+            found,
+            binnings,
+            plan.options.folds,
+            plan.options.seed,
+            has_id and plan.options.replicas > 0,
+        )
+        for stream, found, has_id in zip(
+            (original, target), surveys, plan.has_event_id, strict=True
+        )
+    ]
+    pairs = {category: (sides[0][category], sides[1][category]) for category in binnings}
+    totals = {category: _totals(plan, category, pair) for category, pair in pairs.items()}
+    learned = _fit_folds(plan, binnings, pairs)
+    scales = {category: _replica_scales(plan, pair) for category, pair in pairs.items()}
+    weights = {c: (pair[0].binned.weight, pair[0].fold) for c, pair in pairs.items()}
+    del sides, pairs  # the codes make room for the predictions
+
+    log_ratios = _predict(original, learned, {c: totals[c][0].events for c in totals})
+    trained = {}
+    for category, (of_original, of_target) in totals.items():
+        mean = of_target.weight / of_original.weight if plan.options.normalize == "target" else 1.0
+        folds = [
+            _settle(plan, category, k, result, log_ratios[category][k], *weights[category], mean)
+            for k, result in enumerate(learned[category])
+        ]
+        domain = surveys[0][category].domain
+        correction = Correction(
+            domain=domain, mean=mean, replica_scales=scales[category], folds=folds
+        )
+        drivers: Counter[tuple[int, ...]] = Counter()
+        for result in learned[category]:
+            drivers.update(result.fit.drivers)
+        trained[category] = Trained(correction, of_original, of_target, dict(drivers))
+    return trained
+
+
+def _totals(plan: Plan, category: Category, pair: Sequence[Encoded]) -> list[Totals]:
+    totals = []
+    for side, sample in zip(SIDES, pair, strict=True):
+        total = float(sample.binned.weight.sum())
+        if not 0 < total < np.inf:
+            where = plan.where(category)
+            raise InputError(f"the total weight of the {side}{where} is {total:g}, not positive")
+        totals.append(Totals(len(sample.binned), total))
+    return totals
+
+
+def _counts(plan: Plan, pair: Sequence[Encoded], k: int | None) -> Iterator[tuple[Bytes, Bytes]]:
+    """Each replica's bootstrap counts of the events that fold `k` trains on, or of all."""
+    keys: list[Keys] = []
+    for sample in pair:
+        key = np.arange(len(sample.fold), dtype=np.uint64) if sample.key is None else sample.key
+        keys.append(key if k is None or plan.options.folds == 1 else key[sample.fold != k])
+    for r in range(plan.options.replicas):
+        yield (
+            bootstrap_counts(keys[0], plan.options.seed, 0, r),
+            bootstrap_counts(keys[1], plan.options.seed, 1, r),
+        )
+
+
+def _replica_scales(plan: Plan, pair: Sequence[Encoded]) -> Floats:
+    """A transfer factor is as uncertain as the two totals; a shape correction is not."""
+    if plan.options.normalize == "original" or not plan.options.replicas:
+        return np.ones(plan.options.replicas)
+    original, target = (sample.binned.weight for sample in pair)
+    nominal = target.sum() / original.sum()
+    ratios = [(target * t).sum() / (original * o).sum() for o, t in _counts(plan, pair, None)]
+    if not np.isfinite(ratios).all():
+        raise InputError("there are too few events for replicas")
+    return np.asarray(np.array(ratios) / nominal)
+
+
+def _fit_folds(
+    plan: Plan, binnings: Mapping[Category, Binning], pairs: Mapping[Category, Sequence[Encoded]]
+) -> dict[Category, list[_Learned]]:
+    def without_fold(category: Category, side: int, k: int) -> Binned:
+        sample = pairs[category][side]
+        kept = sample.binned if plan.options.folds == 1 else sample.binned.select(sample.fold != k)
+        if not kept.weight.sum() > 0:
+            raise InputError(
+                f"the {SIDES[side]} has too few distinct events{plan.where(category)} "
+                f"for {plan.options.folds} folds"
+            )
+        return kept
+
+    def fit(task: tuple[Category, int]) -> _Learned:
+        category, k = task
+        pair = Pair(binnings[category], without_fold(category, 0, k), without_fold(category, 1, k))
+        result, replicas = plan.method.fit(pair, plan.options.seed + k), None
+        if plan.options.replicas:
+            replicas = plan.method.refit(result.predictor, pair, _counts(plan, pairs[category], k))
+        advance(1)
+        return _Learned(result, replicas)
+
+    tasks = [(category, k) for category in pairs for k in range(plan.options.folds)]
+    largest = max(sum(sample.binned.codes.size for sample in pair) for pair in pairs.values())
+    with progress.task("fitting", len(tasks)) as advance:
+        results = parallel_map(fit, tasks) if largest < _SIDE_BY_SIDE else list(map(fit, tasks))
+    return {
+        c: results[i * plan.options.folds : (i + 1) * plan.options.folds]
+        for i, c in enumerate(pairs)
+    }
+
+
+def _predict(
+    original: Stream, learned: Mapping[Category, Sequence[_Learned]], sizes: Mapping[Category, int]
+) -> dict[Category, Floats]:
+    """Every fold's log ratio for every original event, from raw values as `apply` will see them."""
+    log_ratios = {c: np.empty((len(learned[c]), sizes[c])) for c in learned}
+
+    def fill(task: tuple[Category, Events, slice, int]) -> None:
+        category, events, block, offset = task
+        x = np.ascontiguousarray(events.x[:, block])
+        start = offset + block.start
+        for result, out in zip(learned[category], log_ratios[category], strict=True):
+            out[start : start + x.shape[1]] = result.fit.predictor.predict(x)
+
+    filled: dict[Category, int] = defaultdict(int)
+    for chunk in original:
+        tasks = []
+        for category, events in chunk.by_category():
+            tasks += [(category, events, block, filled[category]) for block in blocks(len(events))]
+            filled[category] += len(events)
+        parallel_map(fill, tasks)
+    return log_ratios
+
+
+def _settle(
+    plan: Plan,
+    category: Category,
+    k: int,
+    learned: _Learned,
+    log_ratio: Floats,
+    weight: Floats,
+    fold: Bytes,
+    mean: float,
+) -> Fold:
+    """Choose the cap on the fold's training events, then give the whole original its mean."""
+
+    def scale_to_one(correction: Floats, weight: Floats) -> float:
+        total = (correction * weight).sum()
+        if not total > 0:
+            raise InputError(
+                f"the reweighted original has no positive total{plan.where(category)}: "
+                "its negative weights dominate where the target lives"
+            )
+        return float(weight.sum() / total)
+
+    top = float(log_ratio.max())
+    log_ratio -= top
+    correction = np.exp(log_ratio, out=log_ratio)
+    seen = slice(None) if plan.options.folds == 1 else fold != k
+    trained_on, its_weight = correction[seen], weight[seen]
+    scale = scale_to_one(trained_on, its_weight)
+    cap = choose_cap(trained_on * scale, its_weight) / scale
+    scale = mean * scale_to_one(np.minimum(correction, cap, out=correction), weight)
+    return Fold(
+        predictor=learned.fit.predictor,
+        offset=float(np.log(scale)) - top,
+        cap=cap * scale,
+        replicas=learned.replicas,
+    )
