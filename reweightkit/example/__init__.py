@@ -1,0 +1,1 @@
+"""A working example: sample data and the jobs that use it."""
