@@ -14,7 +14,7 @@ from reweightkit.stats.weighted import effective_size
 from reweightkit.threads import parallel_map
 
 RATIO = 30  # a range is bare where the target is this many times as dense as the original
-SMALLEST_SHARE = 5e-4
+SMALLEST_SHARE = 2e-4
 SIGNIFICANCE = 5.0  # in standard deviations, of the target's presence and the original's absence
 
 

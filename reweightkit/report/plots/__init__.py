@@ -1,0 +1,1 @@
+"""Figures. Only `settings` is light: import the other modules when a plot is wanted."""
