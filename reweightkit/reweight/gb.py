@@ -1,0 +1,95 @@
+"""The gradient-boosted reweighter (Rogozhnikov, arXiv:1608.05806)."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from reweightkit.arrays import Array, Bytes, Floats
+from reweightkit.record import LinearPredictor
+from reweightkit.reweight.method import Fit, Method, Pair
+from reweightkit.threads import parallel_map
+from reweightkit.trees.binning import blocks
+from reweightkit.trees.forest import MAX_DEPTH
+from reweightkit.trees.grower import Grower, Limits, Pull
+from reweightkit.trees.kernels import WEIGHT, multiply_by_leaves, sum_by_leaf
+from reweightkit.trees.tree import Tree, to_forest
+
+_ORIGINAL_SHARE = 0.05  # of `min_samples_leaf` must be the original's: no weight can fill a void
+
+
+class GB(Method):
+    """Shallow trees, each of which finds where the samples differ most and mends part of that."""
+
+    name: Literal["gb"] = "gb"
+    n_estimators: int = Field(40, ge=1, le=100_000, description="The number of trees.")
+    learning_rate: float = Field(
+        0.2, gt=0, le=1, description="The share of each leaf's log ratio that is applied."
+    )
+    max_depth: int = Field(3, ge=1, le=MAX_DEPTH, description="The depth of a tree.")
+    min_samples_leaf: float = Field(
+        200, ge=1, description="The fewest effective entries in a leaf, of both samples together."
+    )
+    loss_regularization: float = Field(
+        5, ge=0, description="Events added to both samples in each leaf, to keep its ratio tame."
+    )
+    subsample: float = Field(
+        1, ge=0.001, le=1, description="The share of the events from which each tree is grown."
+    )
+
+    def fit(self, pair: Pair, seed: int) -> Fit:
+        codes = [np.ascontiguousarray(sample.codes) for sample in (pair.original, pair.target)]
+        floors = (_ORIGINAL_SHARE * self.min_samples_leaf, 0.0)
+        limits = Limits(self.max_depth, self.min_samples_leaf, floors, subsample=self.subsample)
+        grower = Grower(pair.binning, codes, limits, seed)
+
+        # Both samples are held at this total, so that an average event weighs 1.
+        total = (len(pair.original) + len(pair.target)) / 2
+        weight = pair.original.weight * (total / pair.original.weight.sum())
+        goal = np.ascontiguousarray(pair.target.weight, np.float64)
+        target = Pull(goal, goal, goal, float(total / goal.sum()))
+
+        trees, values = [], []
+        for _ in range(self.n_estimators):
+            # With these pulls the grower's gain is (W_target - W_original)^2 / sum |w|.
+            tree, sums = grower.grow([Pull(weight, weight, weight, sign=-1.0), target])
+            have, want = sums[..., WEIGHT].T
+            if self.subsample < 1:
+                have = _leaf_totals(tree, codes[0], weight)
+                want = _leaf_totals(tree, codes[1], goal) * target.scale
+            value = self.learning_rate * self._log_ratio(want, have)
+            factor = np.exp(value)
+            factor *= _renormalisation(total, (have * factor)[tree.is_leaf].sum())
+
+            def reweight(rows: slice, leaves: Array, factor: Floats = factor) -> None:
+                multiply_by_leaves(weight[rows], leaves, factor)
+
+            grower.visit(0, reweight)
+            trees.append(tree)
+            values.append(value)
+
+        drivers = {(f,): float(gain) for f, gain in enumerate(grower.gains) if gain}
+        return Fit(to_forest(pair.binning, trees, values), drivers)
+
+    def refit(
+        self, predictor: LinearPredictor, pair: Pair, counts: Iterable[tuple[Bytes, Bytes]]
+    ) -> Floats:
+        raise NotImplementedError
+
+    def _log_ratio(self, want: Floats, have: Floats) -> Floats:
+        """ln(W_target / W_original) in each leaf, where a negative total counts as empty."""
+        extra = max(self.loss_regularization, 1e-3)
+        return np.log((np.maximum(want, 0) + extra) / (np.maximum(have, 0) + extra))
+
+
+def _renormalisation(total: float, reached: float) -> float:
+    return total / reached if reached > 0 else 1.0
+
+
+def _leaf_totals(tree: Tree, codes: Bytes, weight: Floats) -> Floats:
+    def block(rows: slice) -> Floats:
+        return sum_by_leaf(weight[rows], tree.leaves(codes, rows), len(tree))
+
+    totals: Floats = np.sum(parallel_map(block, blocks(len(weight), 1 << 17)), axis=0)
+    return totals
