@@ -13,7 +13,7 @@ from reweightkit.arrays import Floats
 from reweightkit.errors import suggest
 from reweightkit.expr import lists, operators
 from reweightkit.expr.operators import on_floats
-from reweightkit.expr.values import Value
+from reweightkit.expr.values import Value, blanked
 
 # A define or a branch of the same name wins. There is no `e` or `tau`: a file that lacks such a
 # branch must give an error, not a constant.
@@ -58,11 +58,7 @@ def _folded(function: np.ufunc) -> Function:
 def _strict(function: np.ufunc) -> Function:
     """For functions that would hide a missing argument: pow(NaN, 0) is 1 in C."""
 
-    def evaluate(x: Floats, y: Floats) -> Any:
-        result, missing = function(x, y), np.isnan(x) | np.isnan(y)
-        return np.where(missing, np.nan, result) if missing.any() else result
-
-    return _numeric(evaluate, 2)
+    return _numeric(lambda x, y: blanked(function(x, y), np.isnan(x) | np.isnan(y)), 2)
 
 
 def _special(name: str, *arrays: Floats) -> Any:
@@ -115,10 +111,10 @@ FUNCTIONS: dict[str, Function] = {
     "Alt$": Function(operators.alternative, 2),
     "Length$": Function(lists.length),
     "Sum$": Function(lists.total),
-    "Min$": Function(partial(lists.extreme, np.minimum)),
-    "Max$": Function(partial(lists.extreme, np.maximum)),
-    "MinIf$": Function(partial(lists.extreme_if, np.minimum), 2),
-    "MaxIf$": Function(partial(lists.extreme_if, np.maximum), 2),
+    "Min$": Function(partial(lists.extreme, -1.0)),
+    "Max$": Function(partial(lists.extreme, 1.0)),
+    "MinIf$": Function(partial(lists.extreme, -1.0), 2),
+    "MaxIf$": Function(partial(lists.extreme, 1.0), 2),
     "Entry$": Function(lambda entry: entry, 0),  # the scope supplies it
 }
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from reweightkit.arrays import Ints
-from reweightkit.expr.operators import whole
-from reweightkit.expr.values import Refusal, Value, aligned, either, flattened, with_gaps
+from reweightkit.arrays import Array, Ints
+from reweightkit.expr.operators import alternative, choose, whole
+from reweightkit.expr.values import Refusal, Value, aligned, blanked, either, flattened, with_gaps
 
 
 def subscript(value: Value, indices: list[Value | None]) -> Value:
@@ -64,30 +64,31 @@ def length(value: Value) -> Value:
 
 
 def total(value: Value) -> Value:
-    """Each event's elements added from first to last, as a C++ loop would."""
+    """The sum of the elements that are not missing, from first to last."""
     if not value.offsets:
-        return value
-    counts = length(value).data
-    events = np.repeat(np.arange(len(counts)), counts)
-    return Value(np.bincount(events, value.floats, len(counts)).astype(np.float64, copy=False))
+        return alternative(value, Value(0.0))
+    from reweightkit.expr.loops import sums
+
+    out = np.empty(len(value.offsets[0]) - 1)
+    sums(_elements(value), flattened(value.offsets), out)
+    return Value(out)
 
 
-def extreme(function: np.ufunc, value: Value) -> Value:
-    """Each event's smallest or largest element; as in ROOT, 0 where it has none."""
+def extreme(sign: float, value: Value, cut: Value | None = None) -> Value:
+    """The largest (sign 1) or smallest (-1) element that passes; as in ROOT, 0 without any."""
+    if cut is not None:
+        value = choose(cut, value, Value(np.nan))
     if not value.offsets:
-        return value
-    bounds = flattened(value.offsets)
-    filled = np.flatnonzero(bounds[1:] > bounds[:-1])
-    result = np.zeros(len(bounds) - 1)
-    result[filled] = function.reduceat(value.floats, bounds[filled])
-    return Value(result)
+        return alternative(value, Value(0.0))
+    from reweightkit.expr.loops import extremes
+
+    out = np.empty(len(value.offsets[0]) - 1)
+    extremes(_elements(value), flattened(value.offsets), sign, out)
+    return Value(out)
 
 
-def extreme_if(function: np.ufunc, *values: Value) -> Value:
-    """The same among the elements that pass a cut."""
-    (value, cut), offsets = aligned(*values)
-    numbers, passed = np.broadcast_arrays(value.floats, cut.true)
-    if not offsets:
-        return Value(np.where(passed, numbers, 0.0))
-    bounds = np.concatenate([[0], np.cumsum(passed)])[flattened(offsets)]
-    return extreme(function, Value(numbers[passed], (bounds,)))
+def _elements(value: Value) -> Array:
+    """As float32 where that is exact, else as float64, so that few loops are compiled."""
+    if np.can_cast(value.data.dtype, np.float32):
+        return blanked(np.ascontiguousarray(value.data, np.float32), value.gaps)
+    return value.floats

@@ -21,6 +21,13 @@ def on_floats(function: Callable[..., Any], *values: Value) -> Value:
     return Value(function(*arrays), offsets)
 
 
+def arithmetic(function: np.ufunc, *values: Value) -> Value:
+    """+ - * /, which round alike on any path, so NumPy may convert its input piece by piece."""
+    (a, b), offsets = aligned(*values)
+    result = function(a.data, b.data, dtype=np.float64)
+    return with_gaps(result, offsets, either(a.gaps, b.gaps))
+
+
 def negate(value: Value) -> Value:
     if value.is_constant and not value.is_float and value.gaps is None:
         return constant(-int(value.data))  # a negative literal is as exact as a positive one
@@ -45,10 +52,17 @@ def logical_and(a: Value, b: Value) -> Value:
 
 def compare(function: np.ufunc, *values: Value) -> Value:
     (a, b), offsets = aligned(*values)
-    if a.is_float != b.is_float:
-        a, b = _whole_constant(a), _whole_constant(b)
-    arrays = (a.floats, b.floats) if a.is_float or b.is_float else (a.data, b.data)
-    return with_gaps(function(*arrays), offsets, either(a.missing, b.missing))
+    result = function(_comparable(a, b), _comparable(b, a))
+    return with_gaps(result, offsets, either(a.missing, b.missing))
+
+
+def _comparable(value: Value, other: Value) -> Array:
+    """A constant in the other side's type if it fits exactly, which spares converting a column."""
+    if value.is_constant:
+        narrow = value.data.astype(other.data.dtype)
+        if narrow.item() == value.data.item():
+            return narrow
+    return value.data
 
 
 def _whole_constant(value: Value) -> Value:
@@ -151,9 +165,9 @@ BINARY: dict[str, Callable[[Value, Value], Value]] = {
     "&": partial(bitwise, "&"),
     "<<": partial(shift, "<<"),
     ">>": partial(shift, ">>"),
-    "+": partial(on_floats, np.add),
-    "-": partial(on_floats, np.subtract),
-    "*": partial(on_floats, np.multiply),
-    "/": partial(on_floats, np.divide),
+    "+": partial(arithmetic, np.add),
+    "-": partial(arithmetic, np.subtract),
+    "*": partial(arithmetic, np.multiply),
+    "/": partial(arithmetic, np.divide),
     "%": remainder,
 }

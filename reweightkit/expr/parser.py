@@ -80,7 +80,7 @@ def _ambiguity(outer: str, inner: str, inner_first: bool) -> str | None:
     if levels == (Level.COMPARE, Level.COMPARE):
         return f"(a {first} b) && (b {second} c)"
     if (
-        (levels[0] == Level.COMPARE and inner in ("&", "|"))
+        (levels[0] == Level.COMPARE and inner in ("&", "|", "<<", ">>"))
         or (levels[0] == Level.SHIFT and inner in ("+", "-", "%", "<<", ">>"))
         or (first == "%" and levels == (Level.PRODUCT, Level.PRODUCT))
     ):
@@ -139,12 +139,12 @@ class _Parser:
     def expression(self) -> Node:
         return self.above(Level.CHOICE)[0]
 
-    def above(self, lowest: int) -> tuple[Node, list[Token]]:
+    def above(self, lowest: int, negated: bool = False) -> tuple[Node, list[Token]]:
         """Read operators of level `lowest` and up. Also return the outermost unbracketed ones."""
         self.depth += 1
         if self.depth > MAX_DEPTH:
             raise self.too_deep()
-        node = self.prefixed(lowest)
+        node = self.prefixed(lowest, negated)
         bare: list[Token] = []
         while (level := _LEVELS.get(self.next.kind, -1)) >= lowest:
             operands, operators = [node], list[Token]()
@@ -171,22 +171,24 @@ class _Parser:
             last = self.above(Level.OR)[0]
         return Choice(tuple(conditions), (*values, last))
 
-    def prefixed(self, lowest: int) -> Node:
+    def prefixed(self, lowest: int, negated: bool) -> Node:
         if lowest <= Level.NOT and self.accept("not"):
             return Unary("!", self.above(Level.NOT)[0])
         if self.next.kind not in ("+", "-", "!", "~"):
-            return self.power()
+            return self.power(negated)
         sign = self.tokens.pop()
-        operand = self.above(Level.SIGN)[0]
+        operand = self.above(Level.SIGN, negated=sign.kind == "!")[0]
         if sign.kind == "~" and not _is_condition(operand):
             # On a flag stored as an integer, ~0 and ~1 would both pass a cut.
             raise self.error(sign, "'~' needs a condition in brackets", "; write ! for 'not'")
         return operand if sign.kind == "+" else Unary("-" if sign.kind == "-" else "!", operand)
 
-    def power(self) -> Node:
+    def power(self, negated: bool) -> Node:
         base = self.indexed(self.atom())
-        if not self.accept("^"):
+        if not (caret := self.accept("^")):
             return base
+        if negated:
+            raise self.ambiguous(caret, "(!a)^b or !(a^b)")
         sign = self.accept("-") or self.accept("+")
         exponent = self.indexed(self.atom())
         if self.next.kind == "^":

@@ -17,10 +17,7 @@ from reweightkit.expr.values import Refusal, Value, constant, from_column
 
 
 class Scope:
-    """Columns (NumPy or Awkward arrays) and defines, for one thread.
-
-    Results may share memory with the columns and with each other: do not write to them.
-    """
+    """Columns (NumPy or Awkward arrays) and defines, for one thread."""
 
     def __init__(
         self,
@@ -37,21 +34,21 @@ class Scope:
         self._defined: dict[str, Value] = {}
 
     def numbers(self, text: str) -> Floats:
-        """A float64 for each event, NaN where the value is missing."""
+        """A float64 for each event, NaN where missing. It may be shared: do not write to it."""
         with np.errstate(all="ignore"):
             return self._per_event(self._result(text).floats)
 
     def mask(self, text: str) -> Mask:
         """Which events pass a cut: those whose value is neither zero nor missing."""
         with np.errstate(all="ignore"):
-            return self._per_event(self._result(text).true)
+            return self._per_event(self._result(text).true).copy()
 
     def exact(self, text: str) -> Array:
         """As int64 or uint64 if the value is an integer that cannot be missing, else as float64."""
         with np.errstate(all="ignore"):
             value = self._result(text)
             is_exact = not value.is_float and value.gaps is None
-            return self._per_event(value.integers if is_exact else value.floats)
+            return self._per_event(value.integers if is_exact else value.floats).copy()
 
     def _per_event(self, array: Array) -> Array:
         return np.ascontiguousarray(array) if array.ndim else np.full(self.entries, array)

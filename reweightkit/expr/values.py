@@ -32,7 +32,7 @@ class Value:
     def floats(self) -> Floats:
         # Contiguous, as NumPy's functions round differently on strided input.
         floats = np.asarray(self.data, np.float64, order="C")
-        return floats if self.gaps is None else np.where(self.gaps, np.nan, floats)
+        return blanked(floats, self.gaps)
 
     @cached_property
     def integers(self) -> Array:
@@ -83,13 +83,21 @@ def either(*masks: Mask | None) -> Mask | None:
     return reduce(np.logical_or, present) if present else None
 
 
+def blanked(floats: Array, gaps: Mask | None, blank: float = np.nan) -> Array:
+    """Put `blank` in the gaps; most chunks have none."""
+    if gaps is None or (gaps.shape == floats.shape and not gaps.any()):
+        return floats
+    return np.where(gaps, blank, floats)
+
+
 def with_gaps(data: Any, offsets: tuple[Ints, ...], gaps: Mask | None) -> Value:
     """A value that is missing at `gaps`, whatever its type."""
     if gaps is None:
         return Value(data, offsets)
     if data.dtype.kind == "f":
-        return Value(np.where(gaps, np.nan, data), offsets)
-    data, gaps = np.broadcast_arrays(data, gaps)
+        return Value(blanked(data, gaps), offsets)
+    if data.shape != gaps.shape:
+        data, gaps = np.broadcast_arrays(data, gaps)
     return Value(data, offsets, gaps)
 
 

@@ -1,0 +1,29 @@
+"""Compiled reductions of each event's list, which skip NaN. Only jobs with lists import them."""
+
+import numpy as np
+
+from reweightkit.arrays import Array, Floats, Ints
+from reweightkit.jit import jit
+
+
+@jit()
+def sums(numbers: Array, bounds: Ints, out: Floats) -> None:
+    size = np.uint64(len(numbers))
+    for event in range(len(out)):
+        total = 0.0
+        for i in range(np.uint64(bounds[event]), min(np.uint64(bounds[event + 1]), size)):
+            total += numbers[i] if numbers[i] == numbers[i] else 0.0
+        out[event] = total
+
+
+@jit()
+def extremes(numbers: Array, bounds: Ints, sign: float, out: Floats) -> None:
+    """The largest element for a sign of 1 and the smallest for -1; 0 where there is none."""
+    size = np.uint64(len(numbers))
+    for event in range(len(out)):
+        best, found = -np.inf, False
+        for i in range(np.uint64(bounds[event]), min(np.uint64(bounds[event + 1]), size)):
+            number = sign * numbers[i]
+            best = number if number > best else best
+            found |= number == number
+        out[event] = sign * best if found else 0.0
