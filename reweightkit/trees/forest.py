@@ -1,5 +1,6 @@
 """A sum of trees as flat arrays, and its evaluation on raw feature values."""
 
+from collections.abc import Iterator
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
@@ -14,20 +15,25 @@ LEAF = -1  # in place of a feature
 MAX_DEPTH = 12
 
 _TILE = 256  # events evaluated together: their features stay in the first-level cache
-_TOP = 3  # levels evaluated whole, as vectorised selects
 
 
-class _Routes(NamedTuple):
-    """The trees laid out for `_evaluate`. A leaf is a split that leads back to itself."""
+class _Tops(NamedTuple):
+    """The trees' first three levels as complete trees, in which a leaf repeats itself."""
 
-    features: (
-        Ints  # those in use; feature k fills rows 2k (NaN low) and 2k + 1 (NaN high) of a tile
-    )
-    row: Array
+    features: Ints  # the k-th fills a tile's rows 2k (NaN goes left) and 2k + 1 (NaN goes right)
+    row: Ints  # (trees, 7)
+    threshold: Floats  # (trees, 7)
+    ends: Ints  # (trees, 8): the nodes that these levels lead to
+
+
+class _Steps(NamedTuple):
+    """Every node as a split, for the levels below. A leaf leads back to itself."""
+
+    feature: Array
     threshold: Floats
+    missing_right: Array
     left: Array
-    top: Array  # (trees, 15): the first levels as a complete tree
-    depth: Ints
+    levels: Ints  # how many each tree has below its top
 
 
 class Forest(LinearPredictor):
@@ -35,7 +41,7 @@ class Forest(LinearPredictor):
 
     The arrays hold an entry for each node, tree after tree and breadth first, so that a tree's
     k-th split has the children 2k + 1 and 2k + 2. An event goes right if its feature is at or
-    above the threshold (infinities count as the largest doubles), and NaN goes to its own side.
+    above the threshold (the lowest double stands for -inf), and NaN goes to its own side.
     """
 
     kind: Literal["trees"] = "trees"
@@ -46,11 +52,14 @@ class Forest(LinearPredictor):
     missing_left: IntArray
     value: FloatArray  # 0 for a split
 
-    _routes: _Routes = PrivateAttr()
+    _tops: _Tops = PrivateAttr()
+    _steps: _Steps = PrivateAttr()
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         nodes = self.feature.size
+        if not 1 <= self.n_features < 2**31:
+            raise ValueError("n_features is out of range")
         columns = (self.feature, self.threshold, self.missing_left, self.value)
         if self.roots.ndim != 1 or any(column.shape != (nodes,) for column in columns):
             raise ValueError("the trees' arrays differ in shape")
@@ -66,7 +75,7 @@ class Forest(LinearPredictor):
             raise ValueError("a tree must have one leaf more than it has splits")
         if (self.left() <= np.arange(nodes))[self.feature != LEAF].any():
             raise ValueError("a tree has nodes that its root does not lead to")
-        self._routes = self._lay_out()
+        self._tops, self._steps = self._lay_out()
         return self
 
     def left(self) -> Ints:
@@ -77,9 +86,13 @@ class Forest(LinearPredictor):
         return np.where(is_split, 2 * earlier_splits + tree + 1, nodes)
 
     def predict(self, x: Floats) -> Floats:
-        out = np.full(x.shape[1], self.offset)
-        _evaluate(self._checked(x), *self._routes, self.value, out, np.empty((0, 0), np.uint32))
-        return out
+        out = np.full((1, x.shape[1]), self.offset)
+        if not self._steps.levels.any():
+            self._add_tops(self._checked(x), self.value, out)
+            return out[0]
+        for rows, leaves in self._leaves(x):
+            _add_values(leaves, self.value, out[0, rows])
+        return out[0]
 
     def coefficients(self) -> Floats:
         """The leaves' values, then the offset."""
@@ -92,92 +105,130 @@ class Forest(LinearPredictor):
         values = np.zeros((len(is_leaf), len(coefficients)))
         values[is_leaf] = coefficients[:, :-1].T
         out = np.empty((len(coefficients), x.shape[1]))
-        for rows in blocks(x.shape[1], 8 * _TILE):
-            part = self._checked(x[:, rows])
-            leaves = np.empty((len(self.roots), part.shape[1]), np.uint32)
-            _evaluate(part, *self._routes, self.value, np.empty(0), leaves)
-            sums = np.tile(coefficients[:, -1].astype(np.float64), (part.shape[1], 1))
-            _add_leaves(leaves, values, sums)
+        for rows, leaves in self._leaves(x):
+            sums = np.tile(coefficients[:, -1].astype(np.float64), (leaves.shape[1], 1))
+            _add_rows(leaves, values, sums)
             out[:, rows] = sums.T
         return out
+
+    def _leaves(self, x: Floats) -> Iterator[tuple[slice, Array]]:
+        """Yield ranges of events, with the node at which each ends in each tree."""
+        numbers, trees = np.arange(len(self.feature), dtype=np.float64), len(self.roots)
+        for rows in blocks(x.shape[1], _TILE * (1 + 200 // (trees + 1))):
+            part = self._checked(x[:, rows])
+            reached = np.zeros((trees, part.shape[1]))
+            self._add_tops(part, numbers, reached)
+            leaves = reached.astype(np.uint32)
+            _descend(part, *self._steps, leaves)
+            yield rows, leaves
+
+    def _add_tops(self, x: Floats, values: Floats, out: Floats) -> None:
+        features, row, threshold, ends = self._tops
+        space = np.empty(2 * len(features) * _TILE + 8)
+        tile = space[-space.ctypes.data % 64 // 8 :]  # loads that straddle cache lines cost double
+        _select(x, features, row, threshold, values[ends], tile, out)
 
     def _checked(self, x: Floats) -> Floats:
         if len(x) != self.n_features:
             raise ValueError(f"expected {self.n_features} features, not {len(x)}")
         return np.ascontiguousarray(x, np.float64)
 
-    def _lay_out(self) -> _Routes:
+    def _lay_out(self) -> tuple[_Tops, _Steps]:
         is_split, left = self.feature != LEAF, self.left()
-        features = np.unique(self.feature[is_split])
-        row = is_split * (2 * np.searchsorted(features, self.feature) + 1 - self.missing_left)
+        feature, missing_right = self.feature * is_split, is_split & (self.missing_left == 0)
+        threshold = np.where(self.threshold == -LARGEST, -np.inf, self.threshold)
+        threshold[~is_split] = np.nan  # which nothing reaches
 
-        top = np.empty((len(self.roots), 2 ** (_TOP + 1) - 1), np.int64)
+        top = np.empty((len(self.roots), 15), np.int64)
         top[:, 0] = self.roots
-        for k in range(2**_TOP - 1):
+        for k in range(7):
             top[:, 2 * k + 1] = left[top[:, k]]
             top[:, 2 * k + 2] = left[top[:, k]] + is_split[top[:, k]]
+        inner, ends = top[:, :7].copy(), top[:, 7:].copy()
+        features = np.unique(feature[inner])
+        row = 2 * np.searchsorted(features, feature[inner]) + missing_right[inner]
 
-        depth, level = np.zeros(len(self.roots), np.int64), self.roots
+        levels, level = np.zeros(len(self.roots), np.int64), np.unique(ends)
         while len(level := level[is_split[level]]):
-            depth[np.searchsorted(self.roots, level, "right") - 1] += 1
-            if depth.max() > MAX_DEPTH:
+            levels[np.searchsorted(self.roots, level, "right") - 1] += 1
+            if 3 + levels.max() > MAX_DEPTH:
                 raise ValueError(f"a tree is deeper than {MAX_DEPTH}")
             level = np.concatenate([left[level], left[level] + 1])
 
-        threshold = np.where(is_split, self.threshold, np.nan)  # nothing is at or above NaN
-        row, left, top = (index.astype(np.uint32) for index in (row, left, top))
-        return _Routes(features, row, threshold, left, top, depth)
+        return _Tops(features, row, threshold[inner], ends), _Steps(
+            feature.astype(np.uint32), threshold, missing_right, left.astype(np.uint32), levels
+        )
 
 
 @jit()
-def _evaluate(
-    x: Floats,
-    features: Ints,
-    row: Array,
-    threshold: Floats,
-    left: Array,
-    top: Array,
-    depth: Ints,
-    value: Floats,
-    out: Floats,
-    leaves: Array,
+def _select(
+    x: Floats, features: Ints, row: Ints, threshold: Floats, ends: Floats, tile: Floats, out: Floats
 ) -> None:
-    """Add each tree's leaf value to `out`; or, if `leaves` has rows, note the leaves there."""
-    tile = np.empty((2 * len(features) + 1, _TILE))
-    node = np.empty(_TILE, np.uint32)
+    """Add the end that each event reaches to `out`, which has one row, or one for each tree.
+
+    All seven comparisons are made for every event: without branches, they vectorise.
+    """
     for start in range(0, x.shape[1], _TILE):
-        count = min(_TILE, x.shape[1] - start)
-        for k in range(len(features)):
-            column = x[features[k], start:]
+        first, count = np.uint64(start), np.uint64(min(_TILE, x.shape[1] - start))
+        mask, side = -2, 0  # while there is no NaN, a feature's even row serves for both sides
+        while side < mask + 3:
+            for k in range(len(features)):
+                f, into = features[k], np.uint64((2 * k + side) * _TILE)
+                for i in range(count):
+                    v = x[f, first + i]
+                    mask |= v != v
+                    tile[into + i] = np.inf if (v != v) & (side == 1) else v
+            side += 1
+
+        for n in range(len(row)):
+            x0, t0 = np.uint64((row[n, 0] & mask) * _TILE), threshold[n, 0]
+            x1, t1 = np.uint64((row[n, 1] & mask) * _TILE), threshold[n, 1]
+            x2, t2 = np.uint64((row[n, 2] & mask) * _TILE), threshold[n, 2]
+            x3, t3 = np.uint64((row[n, 3] & mask) * _TILE), threshold[n, 3]
+            x4, t4 = np.uint64((row[n, 4] & mask) * _TILE), threshold[n, 4]
+            x5, t5 = np.uint64((row[n, 5] & mask) * _TILE), threshold[n, 5]
+            x6, t6 = np.uint64((row[n, 6] & mask) * _TILE), threshold[n, 6]
+            e0, e1, e2, e3 = ends[n, 0], ends[n, 1], ends[n, 2], ends[n, 3]
+            e4, e5, e6, e7 = ends[n, 4], ends[n, 5], ends[n, 6], ends[n, 7]
+            target = n % len(out)
             for i in range(count):
-                finite = min(max(column[i], -LARGEST), LARGEST)
-                tile[2 * k, i] = finite if column[i] == column[i] else -np.inf
-                tile[2 * k + 1, i] = finite if column[i] == column[i] else np.inf
-        total = out[start:]
-        for tree in range(len(top)):
-            n = top[tree]
-            for i in range(count):
-                a = n[8] if tile[row[n[3]], i] >= threshold[n[3]] else n[7]
-                b = n[10] if tile[row[n[4]], i] >= threshold[n[4]] else n[9]
-                c = n[12] if tile[row[n[5]], i] >= threshold[n[5]] else n[11]
-                d = n[14] if tile[row[n[6]], i] >= threshold[n[6]] else n[13]
-                a = b if tile[row[n[1]], i] >= threshold[n[1]] else a
-                c = d if tile[row[n[2]], i] >= threshold[n[2]] else c
-                node[i] = c if tile[row[n[0]], i] >= threshold[n[0]] else a
-            for _ in range(_TOP, depth[tree]):
-                for i in range(count):
-                    at = node[i]
-                    node[i] = left[at] + (tile[row[at], i] >= threshold[at])
-            if len(leaves):
-                for i in range(count):
-                    leaves[tree, start + i] = node[i]
-            else:
-                for i in range(count):
-                    total[i] += value[node[i]]
+                a = e1 if tile[x3 + i] >= t3 else e0
+                b = e3 if tile[x4 + i] >= t4 else e2
+                c = e5 if tile[x5 + i] >= t5 else e4
+                d = e7 if tile[x6 + i] >= t6 else e6
+                a = b if tile[x1 + i] >= t1 else a
+                c = d if tile[x2 + i] >= t2 else c
+                out[target, first + i] += c if tile[x0 + i] >= t0 else a
 
 
 @jit()
-def _add_leaves(leaves: Array, values: Floats, sums: Floats) -> None:
+def _descend(
+    x: Floats,
+    feature: Array,
+    threshold: Floats,
+    missing_right: Array,
+    left: Array,
+    levels: Ints,
+    node: Array,
+) -> None:
+    """Take all events a level down at a time, so that no event waits for its own last step."""
+    for tree in range(len(node)):
+        for _ in range(levels[tree]):
+            for i in range(node.shape[1]):
+                at = node[tree, i]
+                v = x[feature[at], i]
+                node[tree, i] = left[at] + (v >= threshold[at] if v == v else missing_right[at])
+
+
+@jit()
+def _add_values(leaves: Array, value: Floats, out: Floats) -> None:
+    for tree in range(len(leaves)):
+        for i in range(len(out)):
+            out[i] += value[leaves[tree, i]]
+
+
+@jit()
+def _add_rows(leaves: Array, values: Floats, sums: Floats) -> None:
     """Add to each event's row of `sums` the rows of `values` at its leaves."""
     for i in range(len(sums)):
         for tree in range(len(leaves)):

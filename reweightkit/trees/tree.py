@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -59,7 +60,7 @@ def from_forest(binning: Binning, forest: Forest) -> tuple[list[Tree], list[Floa
     """The trees and values of a forest that was grown on this binning."""
     trees, values = [], []
     bounds = np.append(forest.roots, len(forest.feature))
-    for root, end in zip(bounds[:-1], bounds[1:], strict=True):
+    for root, end in pairwise(bounds):
         splits = []
         for k, node in enumerate(np.flatnonzero(forest.feature[root:end] != LEAF)):
             f, shift = forest.feature[root + node], forest.missing_left[root + node]
