@@ -1,0 +1,114 @@
+"""The scales on which a feature is seen: its rank, its value, its logarithm and its flags."""
+
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Literal
+
+import numpy as np
+
+from reweightkit.arrays import Array, Floats
+from reweightkit.reweight.auto.predictor import Coordinate
+from reweightkit.reweight.method import Pair
+from reweightkit.trees.binning import MISSING
+
+CODES = MISSING + 1
+_COUNTED = 200_000  # events of each sample that settle the ranks
+_KNOTS = 16
+_TAIL_EVENTS = 5  # coordinates are flat beyond this many events from either end
+_REACH = 7.0  # no coordinate goes further from its centre, in standard deviations
+
+Kind = Literal["rank", "value", "log", "flag"]
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A coordinate, of unit variance unless it is a flag, and its value for each code."""
+
+    kind: Kind
+    coordinate: Coordinate
+    table: Floats
+    seen: Floats  # the rising values that occur in training
+
+
+def tabulate(coordinate: Coordinate, centres: Floats) -> Floats:
+    table = np.full(CODES, coordinate.missing)
+    table[: len(centres)] = np.interp(centres, coordinate.knots, coordinate.values)
+    return table
+
+
+def scales_of(pair: Pair) -> list[Scale]:
+    scales = []
+    for feature, centres in enumerate(pair.binning.centres):
+        counts = sum(
+            np.bincount(codes[feature, :: 1 + codes.shape[1] // _COUNTED], minlength=CODES)
+            for codes in (pair.original.codes, pair.target.codes)
+        )
+        counts = np.asarray(counts)
+        for kind, knots, values, missing in _curves(centres, counts):
+            coordinate = Coordinate(
+                feature=feature, knots=knots.tolist(), values=values.tolist(), missing=missing
+            )
+            table = tabulate(coordinate, centres)
+            scales.append(Scale(kind, coordinate, table, np.unique(table[counts > 0])))
+    return scales
+
+
+def _curves(centres: Floats, counts: Array) -> list[tuple[Kind, Floats, Floats, float]]:
+    """The kind, knots, values and value for NaN of each coordinate of one feature."""
+    occupied = np.flatnonzero(counts[: len(centres)])
+    x, n = centres[occupied], counts[occupied]
+    curves: list[tuple[Kind, Floats, Floats, float]] = []
+    if counts[MISSING] and len(x):
+        curves.append(("flag", np.zeros(1), np.zeros(1), 1.0))
+    if len(x) < 2:
+        return curves
+
+    # A sentinel gets a flag, and sits in the middle of the other coordinates as NaN does.
+    low, high = _is_sentinel(x, n), _is_sentinel(-x[::-1], n[::-1])
+    below = np.array([x[0], (x[0] + x[1]) / 2] if low else [])
+    above = np.array([(x[-2] + x[-1]) / 2, x[-1]] if high else [])
+    if low:
+        curves.append(("flag", below, np.array([1.0, 0.0]), 0.0))
+    if high:
+        curves.append(("flag", above, np.array([0.0, 1.0]), 0.0))
+    x, n = x[int(low) : len(x) - high], n[int(low) : len(x) - high]
+
+    for kind, knots, values in _ordinary_curves(x, n):
+        values = np.r_[[0, values[0]][: len(below)], values, [values[-1], 0][: len(above)]]
+        curves.append((kind, np.r_[below, knots, above], values, 0.0))
+    return curves
+
+
+def _is_sentinel(x: Floats, n: Array) -> bool:
+    """Whether the lowest value is a common one that lies far below the bulk of the others."""
+    if len(x) < 5 or n[0] < _TAIL_EVENTS:
+        return False
+    first, last = x[1:][np.searchsorted(np.cumsum(n[1:]), np.array([0.1, 0.9]) * n[1:].sum())]
+    return bool(x[1] - x[0] > max(last - first, 10 * (x[3] - x[1])))
+
+
+def _ordinary_curves(x: Floats, n: Array) -> list[tuple[Kind, Floats, Floats]]:
+    cumulative = np.cumsum(n)
+    inside = (cumulative >= _TAIL_EVENTS) & (cumulative - n <= n.sum() - _TAIL_EVENTS)
+    if inside.sum() < 2:
+        return []
+    rank = np.array([NormalDist().inv_cdf(p) for p in (cumulative - n / 2)[inside] / n.sum()])
+    x, n = x[inside], n[inside]
+    grid = np.linspace(rank[0], rank[-1], _KNOTS)
+    knots = np.unique(np.abs(rank - grid[:, None]).argmin(axis=1))
+
+    def standardised(kind: Kind, at: Floats, values: Floats) -> tuple[Kind, Floats, Floats]:
+        u = np.interp(x, at, values)
+        mean = np.average(u, weights=n)
+        return kind, at, (values - mean) / np.sqrt(np.average((u - mean) ** 2, weights=n))
+
+    curves = [standardised("rank", x[knots], rank[knots])]
+    if len(x) > 2:
+        first, middle, last = np.interp([-1, 0, 1], rank, x)
+        reach = _REACH * (last - first) / 2
+        ends = np.clip(x[[0, -1]], middle - reach, middle + reach)
+        if ends[1] > ends[0]:
+            curves.append(standardised("value", ends, np.array([0.0, 1.0])))
+        if x[0] > 0 and last > 1.5 * first:
+            curves.append(standardised("log", x[knots], np.log(x[knots])))
+    return curves

@@ -1,0 +1,236 @@
+"""The loops over events, in single precision within blocks and double precision across them.
+
+A block's `rows` hold the coordinates, the units, the model's derivative with respect to each
+unit's bias, and a row of ones. A term, a derivative and a candidate are all a `Products` entry.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from reweightkit.arrays import Array, Bytes, Floats, Ints
+from reweightkit.jit import jit
+from reweightkit.reweight.auto.predictor import BUMP, LINE, WAVE, wave
+
+BLOCK = 512
+TILE = 4  # `add_products` takes rows in whole tiles
+F = np.float32
+
+
+class Products(NamedTuple):
+    """Products of three (row + offset), as arrays of shape (products, 3)."""
+
+    rows: Ints
+    offsets: Array
+
+
+class Network(NamedTuple):
+    feature: Ints  # of each coordinate
+    tables: Array  # each coordinate's value for each code
+    shape: Ints  # of each unit
+    bias: Array
+    slopes: Array  # (units, coordinates), mostly zero
+    terms: Products
+    amplitudes: Array
+
+
+@jit(fastmath=True)
+def fill_rows(codes: Bytes, n: int, net: Network, rows: Array, f: Array, scratch: Array) -> None:
+    """Evaluate the model `f` and its `rows` for the first n events of a block of codes."""
+    coordinates, units = len(net.feature), len(net.shape)
+    for c in range(coordinates):
+        table, code = net.tables[c], codes[net.feature[c]]
+        for i in range(n):
+            rows[c, i] = table[code[i]]
+    for k in range(units):
+        s, ds, pull = rows[coordinates + k], scratch[k], rows[coordinates + units + k]
+        bias = net.bias[k]
+        for i in range(n):
+            s[i], pull[i] = bias, 0
+        for c in range(coordinates):
+            slope, u = net.slopes[k, c], rows[c]
+            if slope != 0:
+                for i in range(n):
+                    s[i] += slope * u[i]
+        if net.shape[k] == WAVE:
+            for i in range(n):
+                s[i], ds[i] = wave(s[i]), 2 * np.pi * wave(s[i] + 0.25)
+        elif net.shape[k] != LINE:
+            for i in range(n):
+                t = min(max(s[i], F(-3)), F(3))
+                inverse = F(1) / (F(9) + F(3) * t * t)
+                root = (F(9) - t * t) * inverse
+                s[i], ds[i] = t * (F(9) + t * t / F(3)) * inverse, root * root
+        if net.shape[k] == BUMP:
+            for i in range(n):
+                s[i], ds[i] = F(1) - s[i] * s[i], F(-2) * s[i] * ds[i]
+    for i in range(n):
+        f[i] = 0
+    for term in range(len(net.amplitudes)):
+        r, o, amplitude = net.terms.rows[term], net.terms.offsets[term], net.amplitudes[term]
+        for j in range(3):
+            own, b, c = r[j], (j + 1) % 3, (j + 2) % 3
+            s0, s1, s2, o0, o1, o2 = rows[own], rows[r[b]], rows[r[c]], o[j], o[b], o[c]
+            if j == 0:
+                for i in range(n):
+                    f[i] += amplitude * (s0[i] + o0) * (s1[i] + o1) * (s2[i] + o2)
+            if own < coordinates + units and net.shape[own - coordinates] != LINE:
+                pull, ds = rows[own + units], scratch[own - coordinates]
+                for i in range(n):
+                    pull[i] += amplitude * ds[i] * (s1[i] + o1) * (s2[i] + o2)
+
+
+@jit(fastmath=True)
+def logistic(
+    f: Array, weight: Floats, sign: float, n: int, residual: Array, curvature: Array
+) -> float:
+    """Sum w ln(1 + exp(-sign f)); fill minus its derivative, and |w| p (1 - p).
+
+    The exponential and the logarithm are spelled out, since calls to libm are not vectorised.
+    """
+    loss = 0.0
+    for i in range(n):
+        margin = sign * f[i]
+        x = -min(abs(margin), 32.0) / 64
+        e = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x / 720)))))
+        for _ in range(6):
+            e *= e
+        p, z = e / (1 + e), e / (2 + e)
+        y = z * z
+        series = 1 / 7 + y * (1 / 9 + y * (1 / 11 + y * (1 / 13 + y / 15)))
+        log1p = 2 * z * (1 + y * (1 / 3 + y * (1 / 5 + y * series)))
+        loss += weight[i] * (log1p + max(-margin, 0.0))
+        residual[i] = sign * weight[i] * (p if margin > 0 else 1 - p)
+        curvature[i] = abs(weight[i]) * p * (1 - p)
+    return loss
+
+
+@jit(fastmath=True)
+def add_products(a: Array, b: Array, n: int, lower: bool, out: Floats) -> None:
+    """out += a[:, :n] @ b[:, :n].T, or its lower triangle: BLAS's bits depend on its threads."""
+    for j in range(0, len(a), TILE):
+        for k in range(0, j + 1 if lower else len(b), TILE):
+            s00 = s01 = s02 = s03 = s10 = s11 = s12 = s13 = F(0)
+            s20 = s21 = s22 = s23 = s30 = s31 = s32 = s33 = F(0)
+            j0, j1, j2, j3 = np.uint64(j), np.uint64(j + 1), np.uint64(j + 2), np.uint64(j + 3)
+            k0, k1, k2, k3 = np.uint64(k), np.uint64(k + 1), np.uint64(k + 2), np.uint64(k + 3)
+            for i in range(n):
+                a0, a1, a2, a3 = a[j0, i], a[j1, i], a[j2, i], a[j3, i]
+                b0, b1, b2, b3 = b[k0, i], b[k1, i], b[k2, i], b[k3, i]
+                s00, s01, s02, s03 = s00 + a0 * b0, s01 + a0 * b1, s02 + a0 * b2, s03 + a0 * b3
+                s10, s11, s12, s13 = s10 + a1 * b0, s11 + a1 * b1, s12 + a1 * b2, s13 + a1 * b3
+                s20, s21, s22, s23 = s20 + a2 * b0, s21 + a2 * b1, s22 + a2 * b2, s23 + a2 * b3
+                s30, s31, s32, s33 = s30 + a3 * b0, s31 + a3 * b1, s32 + a3 * b2, s33 + a3 * b3
+            sums = (s00, s01, s02, s03, s10, s11, s12, s13, s20, s21, s22, s23, s30, s31, s32, s33)
+            for m in range(TILE * TILE):
+                out[j + m // TILE, k + m % TILE] += sums[m]
+
+
+class Sums(NamedTuple):
+    """What a pass adds up for each column. Arrays that are not wanted are empty."""
+
+    gradient: Floats
+    variance: Floats  # of the gradient
+    hessian: Floats
+    histograms: Array  # (features, codes, gradient then variance of each column)
+
+
+class Workspace(NamedTuple):
+    codes: Bytes
+    weight: Floats
+    rows: Array
+    scratch: Array
+    vectors: Array
+    columns: Array
+    by_event: Array
+
+
+@jit(fastmath=True)
+def accumulate(
+    codes: Bytes,
+    weight: Floats,
+    events: tuple[int, int, int],
+    scales: tuple[float, float],
+    net: Network,
+    columns: Products,
+    work: Workspace,
+    sums: Sums,
+) -> float:
+    """Add a range of one sample's events to `sums`, and return their loss.
+
+    `scales` multiplies the weights (its sign is that of the class) and the curvatures.
+    """
+    first, last, stride = events
+    scale, thinning = scales
+    f, residual, root = work.vectors[0], work.vectors[1], work.vectors[2]
+    count, loss = len(columns.rows), 0.0
+    for start in range(first, last, BLOCK * stride):
+        n = min(BLOCK, (last - start + stride - 1) // stride)
+        for j in range(len(codes)):
+            source = codes[j, start:]
+            for i in range(n):
+                work.codes[j, i] = source[np.uint64(i * stride)]
+        for i in range(n):
+            work.weight[i] = abs(scale) * weight[np.uint64(start + i * stride)]
+        fill_rows(work.codes, n, net, work.rows, f, work.scratch)
+        loss += logistic(f, work.weight, np.sign(scale), n, residual, root)
+        for i in range(n):
+            root[i] = np.sqrt(F(thinning) * root[i])
+        for c in range(count):
+            r, o, column = columns.rows[c], columns.offsets[c], work.columns[c]
+            s0, s1, s2, o0, o1, o2 = (
+                work.rows[r[0]],
+                work.rows[r[1]],
+                work.rows[r[2]],
+                o[0],
+                o[1],
+                o[2],
+            )
+            for i in range(n):
+                column[i] = (s0[i] + o0) * (s1[i] + o1) * (s2[i] + o2)
+            if sums.histograms.size:
+                for i in range(n):
+                    g, h = column[i] * residual[i], column[i] * root[i]
+                    work.by_event[i, np.uint64(2 * c)] = g
+                    work.by_event[i, np.uint64(2 * c + 1)] = F(0.5) * (g * g + h * h)
+            else:
+                gradient = variance = F(0)
+                for i in range(n):
+                    g = column[i] * residual[i]
+                    gradient, variance = gradient + g, variance + g * g
+                    column[i] *= root[i]
+                sums.gradient[c] += gradient
+                sums.variance[c] += variance
+        if sums.hessian.size:
+            add_products(work.columns, work.columns, n, True, sums.hessian)
+        for j in range(len(sums.histograms)):
+            for i in range(n):
+                code = work.codes[j, i]
+                for m in range(work.by_event.shape[1]):
+                    sums.histograms[j, code, m] += work.by_event[i, m]
+    return loss
+
+
+@jit()
+def sweep(matrix: Floats, k: int) -> None:
+    """Goodnight's sweep: take variable k into a least-squares fit, or out again if it was in.
+
+    With a set of variables in, their block holds its inverse; the last column, which began as the
+    gradient, holds their solution; and the other variables have that set projected out.
+    """
+    pivot = matrix[k, k]
+    for j in range(matrix.shape[1]):
+        matrix[k, j] /= pivot
+    for i in range(len(matrix)):
+        if i != k:
+            row, own, factor = matrix[i], matrix[k], matrix[i, k]
+            for j in range(len(row)):
+                row[j] -= factor * own[j]
+            row[k] = -factor / pivot
+    matrix[k, k] = 1 / pivot
+
+
+@jit()
+def sweep_first(matrix: Floats, count: int) -> None:
+    for k in range(count):
+        sweep(matrix, k)
