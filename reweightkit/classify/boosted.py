@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import Field
 
-from reweightkit.arrays import Array, Floats
+from reweightkit.arrays import Floats
 from reweightkit.record import Record
-from reweightkit.threads import parallel_map
-from reweightkit.trees.binning import Binned, Binning, blocks
+from reweightkit.trees.binning import Binned, Binning
 from reweightkit.trees.forest import MAX_DEPTH, Forest
 from reweightkit.trees.grower import Grower, Limits, Pull
 from reweightkit.trees.kernels import CURVATURE, GRADIENT, WEIGHT, add_leaves
@@ -88,11 +87,7 @@ def boost(
         )
         value = settings.learning_rate * _newton_steps(sums, settings.l2_regularization)
         for sample, score in enumerate(scores):
-
-            def step(rows: slice, leaves: Array, to: Floats = score, by: Floats = value) -> None:
-                add_leaves(to[rows], leaves, by)
-
-            grower.visit(sample, step)
+            grower.update(add_leaves, score, sample, value)
         trees.append(tree)
         values.append(value)
         gains.append(grower.gains.copy())
@@ -157,12 +152,8 @@ class _Judge:
         self._best = self._total()
 
     def add(self, tree: Tree, value: Floats) -> None:
-        def step(task: tuple[int, slice]) -> None:
-            s, rows = task
-            add_leaves(self._scores[s][rows], tree.leaves(self._codes[s], rows), value)
-
-        sizes = enumerate(map(len, self._scores))
-        parallel_map(step, [(s, rows) for s, size in sizes for rows in blocks(size, 1 << 18)])
+        for score, codes in zip(self._scores, self._codes, strict=True):
+            tree.update(add_leaves, score, codes, value)
         self._count += 1
         total = self._total()
         if total < self._best or not self._losses:

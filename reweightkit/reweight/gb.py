@@ -1,20 +1,19 @@
 """The gradient-boosted reweighter (Rogozhnikov, arXiv:1608.05806)."""
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 from pydantic import Field
 
-from reweightkit.arrays import Array, Bytes, Floats
+from reweightkit.arrays import Bytes, Floats
 from reweightkit.record import LinearPredictor
+from reweightkit.reweight.leaves import refit_leaves
 from reweightkit.reweight.method import Fit, Method, Pair
-from reweightkit.threads import parallel_map
-from reweightkit.trees.binning import blocks
-from reweightkit.trees.forest import MAX_DEPTH
+from reweightkit.trees.forest import MAX_DEPTH, Forest
 from reweightkit.trees.grower import Grower, Limits, Pull
-from reweightkit.trees.kernels import WEIGHT, multiply_by_leaves, sum_by_leaf
-from reweightkit.trees.tree import Tree, to_forest
+from reweightkit.trees.kernels import WEIGHT, multiply_by_leaves
+from reweightkit.trees.tree import to_forest
 
 _ORIGINAL_SHARE = 0.05  # of `min_samples_leaf` must be the original's: no weight can fill a void
 
@@ -56,16 +55,12 @@ class GB(Method):
             tree, sums = grower.grow([Pull(weight, weight, weight, sign=-1.0), target])
             have, want = sums[..., WEIGHT].T
             if self.subsample < 1:
-                have = _leaf_totals(tree, codes[0], weight)
-                want = _leaf_totals(tree, codes[1], goal) * target.scale
+                have = tree.totals(codes[0], weight)
+                want = tree.totals(codes[1], goal) * target.scale
             value = self.learning_rate * self._log_ratio(want, have)
             factor = np.exp(value)
             factor *= _renormalisation(total, (have * factor)[tree.is_leaf].sum())
-
-            def reweight(rows: slice, leaves: Array, factor: Floats = factor) -> None:
-                multiply_by_leaves(weight[rows], leaves, factor)
-
-            grower.visit(0, reweight)
+            grower.update(multiply_by_leaves, weight, 0, factor)
             trees.append(tree)
             values.append(value)
 
@@ -75,7 +70,7 @@ class GB(Method):
     def refit(
         self, predictor: LinearPredictor, pair: Pair, counts: Iterable[tuple[Bytes, Bytes]]
     ) -> Floats:
-        raise NotImplementedError
+        return refit_leaves(cast(Forest, predictor), pair, counts, self.learning_rate)
 
     def _log_ratio(self, want: Floats, have: Floats) -> Floats:
         """ln(W_target / W_original) in each leaf, where a negative total counts as empty."""
@@ -85,11 +80,3 @@ class GB(Method):
 
 def _renormalisation(total: float, reached: float) -> float:
     return total / reached if reached > 0 else 1.0
-
-
-def _leaf_totals(tree: Tree, codes: Bytes, weight: Floats) -> Floats:
-    def block(rows: slice) -> Floats:
-        return sum_by_leaf(weight[rows], tree.leaves(codes, rows), len(tree))
-
-    totals: Floats = np.sum(parallel_map(block, blocks(len(weight), 1 << 17)), axis=0)
-    return totals

@@ -15,6 +15,7 @@ LEAF = -1  # in place of a feature
 MAX_DEPTH = 12
 
 _TILE = 256  # events evaluated together: their features stay in the first-level cache
+_ROW = _TILE + 8  # so that the rows do not compete for the same lines of it
 
 
 class _Tops(NamedTuple):
@@ -86,13 +87,14 @@ class Forest(LinearPredictor):
         return np.where(is_split, 2 * earlier_splits + tree + 1, nodes)
 
     def predict(self, x: Floats) -> Floats:
-        out = np.full((1, x.shape[1]), self.offset)
-        if not self._steps.levels.any():
-            self._add_tops(self._checked(x), self.value, out)
-            return out[0]
-        for rows, leaves in self._leaves(x):
-            _add_values(leaves, self.value, out[0, rows])
-        return out[0]
+        out = np.zeros(x.shape[1])
+        if self._steps.levels.any():
+            for rows, leaves in self._leaves(x):
+                _add_values(leaves, self.value, out[rows])
+        else:
+            self._reach(self._checked(x), self.value, out[None])
+        out += self.offset
+        return out
 
     def coefficients(self) -> Floats:
         """The leaves' values, then the offset."""
@@ -106,9 +108,9 @@ class Forest(LinearPredictor):
         values[is_leaf] = coefficients[:, :-1].T
         out = np.empty((len(coefficients), x.shape[1]))
         for rows, leaves in self._leaves(x):
-            sums = np.tile(coefficients[:, -1].astype(np.float64), (leaves.shape[1], 1))
+            sums = np.zeros((leaves.shape[1], len(coefficients)))
             _add_rows(leaves, values, sums)
-            out[:, rows] = sums.T
+            out[:, rows] = sums.T + coefficients[:, -1:]
         return out
 
     def _leaves(self, x: Floats) -> Iterator[tuple[slice, Array]]:
@@ -116,17 +118,17 @@ class Forest(LinearPredictor):
         numbers, trees = np.arange(len(self.feature), dtype=np.float64), len(self.roots)
         for rows in blocks(x.shape[1], _TILE * (1 + 200 // (trees + 1))):
             part = self._checked(x[:, rows])
-            reached = np.zeros((trees, part.shape[1]))
-            self._add_tops(part, numbers, reached)
+            reached = np.empty((trees, part.shape[1]))
+            self._reach(part, numbers, reached)
             leaves = reached.astype(np.uint32)
             _descend(part, *self._steps, leaves)
             yield rows, leaves
 
-    def _add_tops(self, x: Floats, values: Floats, out: Floats) -> None:
+    def _reach(self, x: Floats, values: Floats, out: Floats) -> None:
         features, row, threshold, ends = self._tops
-        space = np.empty(2 * len(features) * _TILE + 8)
+        space = np.zeros((2 * len(features) + 1) * _ROW + 8)
         tile = space[-space.ctypes.data % 64 // 8 :]  # loads that straddle cache lines cost double
-        _select(x, features, row, threshold, values[ends], tile, out)
+        _select(x, features, row, threshold, values[ends], tile[_ROW:], tile[:_ROW], out)
 
     def _checked(self, x: Floats) -> Floats:
         if len(x) != self.n_features:
@@ -162,9 +164,16 @@ class Forest(LinearPredictor):
 
 @jit()
 def _select(
-    x: Floats, features: Ints, row: Ints, threshold: Floats, ends: Floats, tile: Floats, out: Floats
+    x: Floats,
+    features: Ints,
+    row: Ints,
+    threshold: Floats,
+    ends: Floats,
+    tile: Floats,
+    total: Floats,
+    out: Floats,
 ) -> None:
-    """Add the end that each event reaches to `out`, which has one row, or one for each tree.
+    """Put the ends that the events reach in `out`: a row for each tree, or their sum in one.
 
     All seven comparisons are made for every event: without branches, they vectorise.
     """
@@ -173,7 +182,7 @@ def _select(
         mask, side = -2, 0  # while there is no NaN, a feature's even row serves for both sides
         while side < mask + 3:
             for k in range(len(features)):
-                f, into = features[k], np.uint64((2 * k + side) * _TILE)
+                f, into = features[k], np.uint64((2 * k + side) * _ROW)
                 for i in range(count):
                     v = x[f, first + i]
                     mask |= v != v
@@ -181,24 +190,27 @@ def _select(
             side += 1
 
         for n in range(len(row)):
-            x0, t0 = np.uint64((row[n, 0] & mask) * _TILE), threshold[n, 0]
-            x1, t1 = np.uint64((row[n, 1] & mask) * _TILE), threshold[n, 1]
-            x2, t2 = np.uint64((row[n, 2] & mask) * _TILE), threshold[n, 2]
-            x3, t3 = np.uint64((row[n, 3] & mask) * _TILE), threshold[n, 3]
-            x4, t4 = np.uint64((row[n, 4] & mask) * _TILE), threshold[n, 4]
-            x5, t5 = np.uint64((row[n, 5] & mask) * _TILE), threshold[n, 5]
-            x6, t6 = np.uint64((row[n, 6] & mask) * _TILE), threshold[n, 6]
+            x0, t0 = np.uint64((row[n, 0] & mask) * _ROW), threshold[n, 0]
+            x1, t1 = np.uint64((row[n, 1] & mask) * _ROW), threshold[n, 1]
+            x2, t2 = np.uint64((row[n, 2] & mask) * _ROW), threshold[n, 2]
+            x3, t3 = np.uint64((row[n, 3] & mask) * _ROW), threshold[n, 3]
+            x4, t4 = np.uint64((row[n, 4] & mask) * _ROW), threshold[n, 4]
+            x5, t5 = np.uint64((row[n, 5] & mask) * _ROW), threshold[n, 5]
+            x6, t6 = np.uint64((row[n, 6] & mask) * _ROW), threshold[n, 6]
             e0, e1, e2, e3 = ends[n, 0], ends[n, 1], ends[n, 2], ends[n, 3]
             e4, e5, e6, e7 = ends[n, 4], ends[n, 5], ends[n, 6], ends[n, 7]
-            target = n % len(out)
-            for i in range(count):
+            for i in range(np.uint64(_TILE)):
                 a = e1 if tile[x3 + i] >= t3 else e0
                 b = e3 if tile[x4 + i] >= t4 else e2
                 c = e5 if tile[x5 + i] >= t5 else e4
                 d = e7 if tile[x6 + i] >= t6 else e6
                 a = b if tile[x1 + i] >= t1 else a
                 c = d if tile[x2 + i] >= t2 else c
-                out[target, first + i] += c if tile[x0 + i] >= t0 else a
+                total[i] += c if tile[x0 + i] >= t0 else a
+            if len(out) > 1 or n == len(row) - 1:
+                target = min(n, len(out) - 1)
+                for i in range(count):
+                    out[target, first + i], total[i] = total[i], 0.0
 
 
 @jit()

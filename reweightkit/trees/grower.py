@@ -1,16 +1,16 @@
 """Growing one tree after another, level by level, from histograms of the events' derivatives."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from reweightkit.arrays import Array, Bytes, Floats, Ints, Mask
+from reweightkit.arrays import Bytes, Floats, Ints, Mask
 from reweightkit.threads import parallel_map
 from reweightkit.trees import kernels
 from reweightkit.trees.binning import Binning, blocks
 from reweightkit.trees.kernels import CODES, CURVATURE, FEATURE, LEFT, NODE, SUMS
-from reweightkit.trees.tree import Tree
+from reweightkit.trees.tree import LeafKernel, Tree
 
 _BLOCK = 1 << 16  # the fewest events that are worth histograms of their own, for each node
 _MOST_BLOCKS = 8
@@ -84,15 +84,15 @@ class Grower:
         self._pending = levels[-1]
         return Tree(np.concatenate(levels)), np.concatenate(sums)
 
-    def visit(self, sample: int, action: Callable[[slice, Array], None]) -> None:
-        """Call `action(rows, leaves)` for the last tree on blocks of a sample, over the threads."""
+    def update(self, kernel: LeafKernel, array: Floats, sample: int, values: Floats) -> None:
+        """`Tree.update` for the last tree, whose upper levels the events have passed already."""
 
-        def visit_block(rows: slice) -> None:
+        def update_block(rows: slice) -> None:
             node = self._nodes[sample][rows]
             kernels.route(self._codes[sample], rows.start, node, self._pending)
-            action(rows, node)
+            kernel(array[rows], node, values)
 
-        parallel_map(visit_block, _blocks(len(self._nodes[sample]), 1))
+        parallel_map(update_block, _blocks(len(self._nodes[sample]), 1))
 
     def _bag(self, events: int) -> Mask:
         if self._limits.subsample == 1:

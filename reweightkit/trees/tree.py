@@ -1,15 +1,20 @@
 """A tree in training, which works on codes, and its way to and from a `Forest`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
 from reweightkit.arrays import Array, Bytes, Floats, Ints, Mask
-from reweightkit.trees.binning import LARGEST, Binning
+from reweightkit.threads import parallel_map
+from reweightkit.trees.binning import LARGEST, Binning, blocks
 from reweightkit.trees.forest import LEAF, Forest
-from reweightkit.trees.kernels import CUT, FEATURE, NODE, SHIFT, route
+from reweightkit.trees.kernels import CUT, FEATURE, NODE, SHIFT, route, sum_by_leaf
+
+LeafKernel = Callable[[Floats, Array, Floats], None]
+
+_BLOCK = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,22 @@ class Tree:
         node = np.zeros(rows.stop - rows.start, np.uint16)
         route(codes, rows.start, node, self.splits)
         return node
+
+    def totals(self, codes: Bytes, weight: Floats) -> Floats:
+        """The weight that ends at each node."""
+
+        def block(rows: slice) -> Floats:
+            return sum_by_leaf(weight[rows], self.leaves(codes, rows), len(self))
+
+        return sum(parallel_map(block, blocks(len(weight), _BLOCK)), np.zeros(len(self)))
+
+    def update(self, kernel: LeafKernel, array: Floats, codes: Bytes, values: Floats) -> None:
+        """Apply `add_leaves` or `multiply_by_leaves` to an array with an entry for each event."""
+
+        def block(rows: slice) -> None:
+            kernel(array[rows], self.leaves(codes, rows), values)
+
+        parallel_map(block, blocks(len(array), _BLOCK))
 
 
 def to_forest(
