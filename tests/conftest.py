@@ -58,3 +58,10 @@ def pyroot(root_bin):
         return done.stdout
 
     return run
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """An empty working directory."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path

@@ -1,11 +1,19 @@
 """Helpers that tests share."""
 
+import io
+import json
 import os
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 import uproot
+import yaml
+
+from reweightkit.threads import set_threads
+from reweightkit_cli import main
 
 REPO = Path(__file__).resolve().parent.parent
 
@@ -32,3 +40,30 @@ def write_tree(path, columns, tree="events"):
 def read_tree(path, tree="events"):
     with uproot.open({str(path): None}) as file:
         return file[tree].arrays(library="np")
+
+
+class Outcome(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def report(self):
+        """What `--json` printed."""
+        assert self.code in (0, 5), self.err
+        return json.loads(self.out)
+
+
+def command(*arguments):
+    """Run a real command line in this process, which saves a second of imports."""
+    out, err = io.StringIO(), io.StringIO()
+    with redirect_stdout(out), redirect_stderr(err):
+        code = main.run([str(argument) for argument in arguments])
+    set_threads(None)
+    return Outcome(code, out.getvalue(), err.getvalue())
+
+
+def run_job(name, job, *arguments):
+    """Save a job, given as text or as a dict, in the working directory and run it."""
+    Path("job.yaml").write_text(job if isinstance(job, str) else yaml.safe_dump(job))
+    return command(name, "job.yaml", *arguments)

@@ -1,1 +1,155 @@
-def main() -> None: ...
+"""The commands and their options. Nothing heavy is imported until one of them runs."""
+
+import re
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+
+from reweightkit import __version__
+from reweightkit.errors import ReweightkitError
+
+Command = Callable[..., None]
+
+
+class _Workflow(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(cls=_Workflow, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="reweightkit")
+def cli() -> None:
+    """Event weights for particle physics, from YAML jobs and ROOT ntuples.
+
+    \b
+    Exit codes: 0 done, 1 a bug, 2 a wrong job, 3 an unusable input,
+    4 a storage failure (worth a retry), 5 a failed fit or check.
+    """
+
+
+_JSON = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+_FORCE = click.option("--force", is_flag=True, help="Replace files that are not our own output.")
+_JOB_OPTIONS = (
+    click.option(
+        "--set", "settings", multiple=True, metavar="KEY.PATH=VALUE", help="Change a key."
+    ),
+    click.option("--threads", type=click.IntRange(1, 1024), metavar="N", help="Threads to use."),
+    click.option("--dry-run", is_flag=True, help="Check the job and its files; read no events."),
+    _JSON,
+    _FORCE,
+    click.option("--depfile", metavar="FILE", help="Write the files read as a rule for Make."),
+    click.option("-q", "--quiet", is_flag=True, help="No progress and no tables."),
+    click.option("-v", "--verbose", is_flag=True, help="Log each step."),
+)
+
+
+def _job_options(command: Command) -> Command:
+    for option in reversed(_JOB_OPTIONS):
+        command = option(command)
+    return command
+
+
+def _add_job_command(name: str, summary: str) -> None:
+    @cli.command(name, help=summary)
+    @click.argument("job_file", metavar="JOB.yaml")
+    @_job_options
+    def command(**arguments: Any) -> None:
+        from reweightkit_cli.running import run_job
+
+        run_job(name, **arguments)
+
+
+def _parse_shard(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text.strip())
+    if not match or int(match[1]) >= int(match[2]):
+        raise click.BadParameter("give I/N, with I from 0 to N-1")
+    return int(match[1]), int(match[2])
+
+
+_add_job_command("splot", "Fit a mass peak and write sWeights.")
+_add_job_command("train-reweighter", "Learn weights that turn one sample into another.")
+_add_job_command("train-classifier", "Learn signal against background, also from data alone.")
+_add_job_command("decorrelate", "Learn a score whose cuts do not sculpt the mass.")
+
+
+@cli.command()
+@click.argument("job_file", metavar="JOB.yaml|MODEL.json")
+@click.argument("files", nargs=-1, metavar="[FILE]...")
+@click.option("-o", "--output", metavar="OUT", help="The ROOT file to write, or a template.")
+@click.option("--shard", metavar="I/N", callback=_parse_shard, help="Do share I (from 0) of N.")
+@click.option("--skip-existing", is_flag=True, help="Keep outputs of this same model and input.")
+@_job_options
+def apply(**arguments: Any) -> None:
+    """Stream ntuples through saved models."""
+    from reweightkit_cli.running import run_job
+
+    run_job("apply", **arguments)
+
+
+_add_job_command("check", "Judge whether two samples agree.")
+
+
+@cli.command()
+@click.argument("file")
+@_JSON
+def inspect(file: str, as_json: bool) -> None:
+    """Describe a model or a ROOT file."""
+    from reweightkit.jobs.inspect import run
+
+    from reweightkit_cli.render import show
+
+    show(run(file), as_json=as_json)
+
+
+@cli.command()
+@click.argument("model", metavar="MODEL.json")
+@click.option("-o", "--output", required=True, metavar="FILE.h", help="The header to write.")
+@click.option("--namespace", metavar="NAME", help="The C++ namespace; by default the file's stem.")
+@_FORCE
+def export(model: str, output: str, namespace: str | None, force: bool) -> None:
+    """Write a model as a C++ header."""
+    from reweightkit.jobs.export import run
+
+    from reweightkit_cli.render import show
+
+    show(run(model, output, namespace=namespace, force=force))
+
+
+@cli.command()
+@click.argument("folder")
+@_FORCE
+def init(folder: str, force: bool) -> None:
+    """Write a working example: jobs, data and a Makefile."""
+    from reweightkit.jobs.init import run
+
+    from reweightkit_cli.render import show
+
+    show(run(folder, force=force))
+
+
+def run(arguments: Sequence[str] | None = None) -> int:
+    """Run a command line and return its exit code."""
+    try:
+        cli.main(arguments, prog_name="reweightkit", standalone_mode=False)
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except click.Abort:
+        return 128 + signal.SIGINT
+    except ReweightkitError as error:
+        click.echo(f"error: {error}", err=True)
+        return error.exit_code
+    return 0
+
+
+def main() -> None:
+    # A batch system ends a job with a signal; unwinding removes the temporary files.
+    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGXCPU):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
+    sys.exit(run())

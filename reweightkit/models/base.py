@@ -1,5 +1,6 @@
 """The interface of every model: all that `apply` knows about one."""
 
+import json
 import re
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -91,11 +92,11 @@ class TrainingSample(Record):
 class WeightRule(Record):
     """Where a model's branches are valid as event weights. Later jobs are held to it."""
 
-    not_for: list[str] = []
-    """Fitted variables, which may be neither looked at nor cut on."""
+    not_for: dict[str, list[str]] = {}
+    """Fitted variables, to be neither looked at nor cut on, each with the branches behind it."""
 
     only_for: list[str] | None = None
-    """The only expressions whose distributions come out right."""
+    """The only branches whose distributions come out right."""
 
 
 class Model(Record):
@@ -131,8 +132,18 @@ class Model(Record):
         """Whether each event goes to the fold that never saw it; None asks for the default."""
         return False
 
-    def weight_rule(self) -> WeightRule:
-        return WeightRule()
+    def fitted_variables(self) -> list[str]:
+        """Expressions that the model's branches, as event weights, must stay independent of."""
+        return []
+
+    def weighs_only_features(self) -> bool:
+        """Whether its branches, as event weights, are right only for its own features."""
+        return False
+
+    def with_summary(self, figures: str) -> Self:
+        """With a report's JSON as its summary, to ten digits: the last ones depend on chunking."""
+        summary = json.loads(figures, parse_float=lambda text: float(f"{float(text):.10g}"))
+        return self.model_copy(update={"summary": summary})
 
     def evaluate(self, events: Events, out_of_fold: bool | None = None) -> Evaluation:
         """Route events to their categories and evaluate them, block by block over the threads."""

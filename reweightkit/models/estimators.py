@@ -8,14 +8,12 @@ from numpy.typing import ArrayLike
 from reweightkit.arrays import Array, Floats, Keys
 from reweightkit.errors import InputError
 from reweightkit.models.base import Evaluation, KeyRule, blocks
-from reweightkit.models.events import Events, crowded
+from reweightkit.models.events import KEY_SAMPLE, Events, crowded
 from reweightkit.models.kinds import find_class
 from reweightkit.models.reweighter import ReweighterModel
 from reweightkit.models.training import Options, Plan, train
 from reweightkit.stats.keys import hash_columns
 from reweightkit.threads import parallel_map
-
-_KEY_SAMPLE = 20_000
 
 
 def _table(data: ArrayLike, name: str) -> Array:
@@ -94,10 +92,9 @@ class Reweighter:
         def prepare(side: tuple[str, ArrayLike, ArrayLike | None]) -> tuple[Events, bool]:
             name, data, weight = side
             x = _transposed(self._features(data, name, width))
-            with_entry = crowded(_keys(x[:, :_KEY_SAMPLE], False))
-            return Events.of(
-                x, _weights(weight, x.shape[1], name), _keys(x, with_entry)
-            ), with_entry
+            with_entry = crowded(_keys(x[:, :KEY_SAMPLE], False))
+            events = Events.of(x, _weights(weight, x.shape[1], name), _keys(x, with_entry))
+            return events, with_entry
 
         sides = [("original", original, original_weight), ("target", target, target_weight)]
         (of_original, with_entry), (of_target, _) = parallel_map(prepare, sides)
@@ -118,7 +115,7 @@ class Reweighter:
         *,
         out_of_fold: bool = False,
     ) -> Floats:
-        """The correction times `original_weight`; by the fold that never saw each event, if asked."""
+        """The correction times `original_weight`; `out_of_fold` is for training events."""
         correction = self._evaluate(original, out_of_fold, 0)
         if original_weight is None:
             return correction

@@ -12,6 +12,7 @@ Category = tuple[float, ...]
 Rows = slice | Mask | Ints
 
 MAX_CATEGORIES = 1000
+KEY_SAMPLE = 20_000  # the first events of a sample, by which `crowded` judges it
 
 
 @dataclass(frozen=True)

@@ -112,6 +112,14 @@ class ReweighterModel(Model):
 
         return fold_of(key, self.folds, self.seed)
 
+    def without_replicas(self) -> "ReweighterModel":
+        """The same nominal weights, for a fraction of the work."""
+        parts = []
+        for part in self.parts:
+            folds = [fold.model_copy(update={"replicas": None}) for fold in part.folds]
+            parts.append(part.model_copy(update={"folds": folds, "replica_scales": np.empty(0)}))
+        return self.model_copy(update={"parts": parts})
+
     def outputs(self) -> list[Output]:
         replicas = len(self.parts[0].replica_scales)
         return [Output(), Output("_replicas", "replicas", (replicas,))] if replicas else [Output()]

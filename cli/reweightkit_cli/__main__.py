@@ -1,0 +1,3 @@
+from reweightkit_cli.main import main
+
+main()

@@ -1,0 +1,48 @@
+"""Reports on stdout."""
+
+import math
+
+import click
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from reweightkit.report.base import Cell, Note, Report, Table, brief
+
+_STYLES = {"plain": "", "good": "green", "warning": "yellow", "bad": "bold red"}
+
+
+def show(report: Report, *, as_json: bool = False) -> None:
+    if as_json:
+        click.echo(report.model_dump_json(indent=1))
+        return
+    console = Console(markup=False, emoji=False, highlight=False)  # users' text stays text
+    written = [Note(f"Wrote {brief(report.written)}.")] if report.written else []
+    previous: type | None = None
+    for block in [*report.blocks(), *written]:
+        if previous and Table in (previous, type(block)):
+            console.print()
+        if isinstance(block, Table):
+            console.print(Text(block.title, "bold"), _table(block))
+        else:
+            # A log keeps each note on one line, for grep.
+            console.print(Text(block.text, _STYLES[block.tone]), soft_wrap=not console.is_terminal)
+        previous = type(block)
+
+
+def _table(table: Table) -> RichTable:
+    drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, name in enumerate(table.header):
+        drawn.add_column(Text(name), justify="right" if index else "left", overflow="fold")
+    for row in table.rows:
+        drawn.add_row(*(Text(_text(cell)) for cell in row))
+    return drawn
+
+
+def _text(cell: Cell) -> str:
+    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
+        return "-"
+    if isinstance(cell, float):
+        return f"{cell:,.0f}" if 1e4 <= abs(cell) < 1e10 else f"{cell:.4g}"
+    return f"{cell:,}" if isinstance(cell, int) else cell

@@ -1,0 +1,57 @@
+"""Load one job, run it and show its report."""
+
+import importlib
+from collections.abc import Sequence
+from typing import Any
+
+from reweightkit.config import loader
+from reweightkit.config.document import Document
+from reweightkit.errors import FailedError, JobError
+from reweightkit.io.paths import expand
+from reweightkit.io.remote import redact
+from reweightkit.jobs.workspace import RunOptions
+from reweightkit.threads import set_threads
+from reweightkit_cli.monitor import watch
+from reweightkit_cli.render import show
+
+
+def run_job(
+    command: str,
+    *,
+    job_file: str,
+    settings: Sequence[str],
+    threads: int | None,
+    as_json: bool,
+    quiet: bool,
+    verbose: bool,
+    files: Sequence[str] = (),
+    output: str | None = None,
+    **options: Any,
+) -> None:
+    """`train-reweighter` is `jobs.train_reweighter.run` on a `TrainReweighterJob`, and so on."""
+    job_file = expand(job_file)
+    if command == "apply" and redact(job_file).lower().endswith(".json"):
+        document = Document("command line", {"model": job_file})
+    else:
+        document = loader.read(job_file)
+    if files:
+        loader.assign(document, "input.files", list(files))
+    if output:
+        loader.assign(document, "output.file", output)
+    for setting in settings:
+        loader.apply_setting(document, setting)
+
+    module = command.replace("-", "_")
+    config = importlib.import_module(f"reweightkit.config.{module}")
+    job = loader.validate(document, getattr(config, f"{command.title().replace('-', '')}Job"))
+    run = importlib.import_module(f"reweightkit.jobs.{module}").run
+    set_threads(threads)
+    try:
+        with watch(quiet=quiet, verbose=verbose):
+            report = run(job, RunOptions(job_file=job_file, **options))
+    except JobError as error:
+        raise loader.locate(document, error) from None
+    if as_json or not quiet:
+        show(report, as_json=as_json)
+    if report.failure:
+        raise FailedError(report.failure)

@@ -1,0 +1,79 @@
+"""Refusing sWeights and scores where they would give a wrong distribution.
+
+The provenance of the file that holds a weight branch says where that weight is valid.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from reweightkit.errors import JobError
+from reweightkit.expr import CONSTANTS, names_behind
+from reweightkit.expr.conditions import conditions
+from reweightkit.io.dataset import Input
+from reweightkit.io.provenance import ServedModel
+from reweightkit.io.reader import SAMPLE_ALONE, Chunk, Query
+
+
+def branches_of(text: str, defines: Mapping[str, str]) -> set[str]:
+    return set(names_behind([text], defines)) - CONSTANTS.keys()
+
+
+def weights_in_use(input: Input) -> list[ServedModel]:
+    """The models whose branches enter the sample's weight."""
+    if not input.part.weight or not input.tree.entries:
+        return []
+    names = branches_of(input.part.weight, SAMPLE_ALONE.defines(input))
+    records = [member.tree.provenance for member in input.members]
+    return [m for record in records if record for m in record.models if names & set(m.branches)]
+
+
+def _revealed(model: ServedModel, behind: set[str]) -> str | None:
+    """The fitted variable that these branches give away, directly or through its weights."""
+    for variable, branches in model.rule.not_for.items():
+        if behind >= set(branches) or behind & set(model.branches):
+            return variable
+    return None
+
+
+class WeightGuard:
+    """Checks the features when it is made, and the cut on each chunk."""
+
+    def __init__(self, input: Input, query: Query) -> None:
+        self._weight = input.part.weight or "1"
+        self._suspects: list[tuple[str, str]] = []
+        own = SAMPLE_ALONE.defines(input)
+        for model in weights_in_use(input):
+            for text in (*query.features, *query.categories):
+                self._check_feature(model, text, branches_of(text, query.defines(input)))
+            for condition in conditions(input.part.cut or "1", own):
+                if variable := _revealed(model, branches_of(condition, own)):
+                    self._suspects.append((condition, variable))
+
+    def _check_feature(self, model: ServedModel, text: str, behind: set[str]) -> None:
+        if variable := _revealed(model, behind):
+            raise JobError(
+                f"'{text}' depends on '{variable}', which the weight '{self._weight}' was fitted "
+                "in; sWeights subtract the background only in variables independent of that one",
+                text=text,
+            )
+        allowed = model.rule.only_for
+        if allowed is not None and not behind <= {*allowed, *model.branches}:
+            raise JobError(
+                f"the weight '{self._weight}' is a classifier's score, which stands in for the "
+                f"sWeight only in distributions of its own features ({', '.join(allowed)}), "
+                f"and '{text}' is not among them; weight with the sWeights",
+                text=text,
+            )
+
+    def check(self, chunk: Chunk) -> None:
+        for condition, variable in self._suspects:
+            scope = chunk.scope(SAMPLE_ALONE)
+            weighted = np.nan_to_num(scope.numbers(self._weight)) != 0
+            if (weighted & ~scope.mask(condition)).any():
+                raise JobError(
+                    f"the cut removes weighted rows by '{variable}', which the weight "
+                    f"'{self._weight}' was fitted in, so the background would no longer cancel; "
+                    "narrow the fit's `range` instead",
+                    text=chunk.input.part.cut,
+                )

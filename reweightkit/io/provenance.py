@@ -1,0 +1,72 @@
+"""What a ROOT output says about its making, as JSON in a TObjString."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from pydantic import ConfigDict, JsonValue, ValidationError
+
+from reweightkit.errors import InputError
+from reweightkit.models.base import FileRecord, WeightRule
+from reweightkit.record import Record
+
+KEY = "reweightkit"
+
+
+class Span(FileRecord):
+    """The entries of an input file that an output has rows for."""
+
+    tree: str
+    start: int
+    stop: int
+
+
+class ServedModel(Record):
+    file: str | None
+    kind: str
+    checksum: str
+    branches: list[str]
+    rule: WeightRule
+    factor: float = 1.0
+
+
+class Provenance(Record):
+    model_config = ConfigDict(extra="ignore")
+
+    version: str
+    job: dict[str, JsonValue]
+    mode: Literal["friend", "copy"] = "friend"
+    models: list[ServedModel] = []
+    inputs: list[Span] = []
+    friends: list[FileRecord] = []
+    shard: tuple[int, int] | None = None
+
+    @classmethod
+    def read(cls, directory: Any) -> "Provenance | None":
+        """`hadd` keeps each merged file's record as a cycle: their inputs follow one another."""
+        keys = directory.keys(recursive=False, filter_name=KEY, filter_classname="TObjString")
+        keys.sort(key=lambda key: int(key.rpartition(";")[2]))
+        try:
+            records = [cls.model_validate_json(str(directory[key])) for key in keys]
+        except ValidationError:
+            raise InputError(f"the provenance in {directory.file_path} is damaged") from None
+        if len(records) < 2 or records[-1].mode == "copy":
+            return records[-1] if records else None
+        inputs = [span for record in records for span in record.inputs]
+        return records[-1].model_copy(update={"inputs": inputs, "shard": None})
+
+    def same_work(self, other: "Provenance") -> bool:
+        """Whether both come from the same job, models and input, wherever those were kept."""
+        places = {"__all__": {"file"}}
+        ignored: Any = {"version": True, "models": places, "inputs": places, "friends": places}
+        return self.model_dump(exclude=ignored) == other.model_dump(exclude=ignored)
+
+
+def rows_of(spans: Iterable[Span]) -> list[tuple[str, str, int, int]]:
+    """The rows that spans stand for, in a form that does not show how they were split."""
+    rows: list[tuple[str, str, int, int]] = []
+    for span in spans:
+        if rows and rows[-1][:2] == (span.uuid, span.tree) and rows[-1][3] == span.start:
+            rows[-1] = (*rows[-1][:3], span.stop)
+        elif span.stop > span.start:
+            rows.append((span.uuid, span.tree, span.start, span.stop))
+    return rows

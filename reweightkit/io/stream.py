@@ -1,0 +1,107 @@
+"""A sample as a stream of events for training: read again for each pass, unless it is small."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from reweightkit import progress
+from reweightkit.errors import InputError, JobError
+from reweightkit.expr import CONSTANTS, defines_behind, names_behind
+from reweightkit.io.dataset import Dataset, record_of
+from reweightkit.io.guards import WeightGuard
+from reweightkit.io.reader import Query, Reader
+from reweightkit.models.base import KeyRule, TrainingPart, TrainingSample
+from reweightkit.models.events import KEY_SAMPLE, Events, crowded
+
+KEPT_BYTES = 200 * 2**20
+
+
+class SampleStream:
+    """The rows that pass the cut. Making one looks up every name and reads no event."""
+
+    def __init__(self, dataset: Dataset, query: Query) -> None:
+        self.dataset, self.query = dataset, query
+        self._readers = [Reader(input, [query]) for input in dataset.inputs]
+        self._guards = [WeightGuard(input, query) for input in dataset.inputs]
+        self._kept: list[Events] | None = None
+        self.entries = sum(input.tree.entries for input in dataset.inputs)
+
+    @classmethod
+    def keyed(cls, dataset: Dataset, query: Query) -> "SampleStream":
+        """With keys from the sample's `event_id`, else from the features: see `settle_keys`."""
+        event_ids = {tuple(part.event_id) for part in dataset.parts}
+        if len(event_ids) > 1:
+            raise JobError(
+                "all parts of a sample need the same event_id; `define` can rename branches",
+                key=dataset.name,
+            )
+        event_id = list(event_ids.pop())
+        rule = KeyRule(event_id=event_id, values_behind=[] if event_id else list(query.features))
+        return cls(dataset, replace(query, key=rule))
+
+    def settle_keys(self) -> None:
+        """Before the first pass: add the entry number to keys that too many events share."""
+        rule = self.query.key
+        if rule is None or rule.event_id:
+            return
+        keys = np.empty(0, np.uint64)
+        for events in self._read(KEY_SAMPLE):
+            keys = np.concatenate([keys, events.key])[:KEY_SAMPLE]
+            if len(keys) == KEY_SAMPLE:
+                break
+        if crowded(keys):
+            self.query = replace(self.query, key=rule.model_copy(update={"with_entry": True}))
+
+    def __iter__(self) -> Iterator[Events]:
+        if self._kept is not None:
+            yield from self._kept
+            return
+        kept, size = [], 0
+        with progress.task(f"reading the {self.dataset.name}", self.entries) as advance:
+            for events in self._read(advance=advance):
+                size += events.x.nbytes + events.category.nbytes + 16 * len(events)
+                kept.append(events)
+                if size > KEPT_BYTES:
+                    kept.clear()
+                yield events
+        if not size:
+            cuts = ", ".join(dict.fromkeys(f"'{p.cut}'" for p in self.dataset.parts if p.cut))
+            cause = f"the cut {cuts} keeps none of its {self.entries} entries"
+            cause = cause if cuts and self.entries else "its trees are empty"
+            raise InputError(f"the {self.dataset.name} has no events: {cause}")
+        if size <= KEPT_BYTES:
+            self._kept = kept
+
+    def _read(
+        self, step: int | None = None, advance: progress.Advance = lambda steps: None
+    ) -> Iterator[Events]:
+        for reader, guard in zip(self._readers, self._guards, strict=True):
+            for chunk in reader.chunks(step=step):
+                guard.check(chunk)
+                events = chunk.events(self.query)[1]
+                advance(chunk.entries)
+                if len(events):
+                    yield events
+
+    def record(self) -> TrainingSample:
+        """What a model remembers of this sample."""
+        parts = []
+        for part in self.dataset.parts:
+            files = [record_of(input.tree) for input in self.dataset.inputs if input.part is part]
+            parts.append(TrainingPart(files=files, cut=part.cut, define=part.define))
+        return TrainingSample(parts=parts, define=self.defines(), key=self.query.key or KeyRule())
+
+    def defines(self, *more: str) -> dict[str, str]:
+        """The defines behind the query and `more` that mean the same for any sample of this kind.
+
+        A constant, or one that differs between parts, describes these files alone.
+        """
+        first, *others = (part.define for part in self.dataset.parts)
+        texts = [*self.query.texts(self.dataset.inputs[0]), *more]
+        return {
+            name: first[name]
+            for name in defines_behind(texts, first)
+            if all(other.get(name) == first[name] for other in others)
+            and any(raw not in CONSTANTS for raw in names_behind([f"`{name}`"], first))
+        }

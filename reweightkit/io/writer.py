@@ -1,0 +1,72 @@
+"""New branches, as a friend tree or inside a copy of the input."""
+
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import awkward as ak
+import numpy as np
+import uproot
+
+from reweightkit.arrays import Array
+from reweightkit.io import remote
+from reweightkit.io.provenance import KEY, Provenance
+from reweightkit.io.tree import Tree
+
+Columns = Mapping[str, Array]
+Types = Mapping[str, np.dtype[Any]]
+
+_BASKET_ENTRIES = 100_000
+_BASKET_BYTES = 32 * 2**20
+
+
+def _baskets(chunks: Iterable[Columns]) -> Iterator[Columns]:
+    """Join small chunks, as from many small files: small baskets are slow to write and read."""
+    held: list[Columns] = []
+    entries = size = 0
+
+    def joined() -> Columns:
+        return {name: np.concatenate([chunk[name] for chunk in held]) for name in held[0]}
+
+    for chunk in chunks:
+        held.append(chunk)
+        entries += len(next(iter(chunk.values())))
+        size += sum(column.nbytes for column in chunk.values())
+        if entries >= _BASKET_ENTRIES or size >= _BASKET_BYTES:
+            yield joined() if len(held) > 1 else chunk
+            held, entries, size = [], 0, 0
+    if held:
+        yield joined()
+
+
+def write_friend(
+    path: Path, like: Tree, types: Types, chunks: Iterable[Columns], provenance: Provenance
+) -> None:
+    """Write a tree with the name and the format of `like`."""
+    # Weights hardly compress, so the codec is the fastest one that has a checksum.
+    with path.open("w+b") as sink, uproot.recreate(sink, compression=uproot.LZ4(1)) as file:
+        if like.is_rntuple:
+            empty = {name: np.empty(0, dtype) for name, dtype in types.items()}
+            form = ak.Array({k: ak.from_numpy(v, regulararray=True) for k, v in empty.items()})
+            tree = file.mkrntuple(like.name, form.layout.form)
+        else:
+            tree = file.mktree(like.name, dict(types))
+        for basket in _baskets(chunks):
+            if like.is_rntuple:
+                basket = {k: ak.from_numpy(v, regulararray=True) for k, v in basket.items()}
+            tree.extend(basket)
+        file[KEY] = provenance.model_dump_json()
+
+
+def write_copy(
+    path: Path, like: Tree, types: Types, chunks: Iterable[Columns], provenance: Provenance
+) -> None:
+    """Copy the file of `like`, and add the branches to that tree."""
+    from reweightkit.io.splice import extend_copy
+
+    if remote.is_remote(like.location):
+        remote.download(like.location, path)
+    else:
+        shutil.copyfile(like.location, path)
+    extend_copy(path, like.name, types, _baskets(chunks), {KEY: provenance.model_dump_json()})

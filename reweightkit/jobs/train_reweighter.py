@@ -1,0 +1,92 @@
+"""`train-reweighter`: learn the weights that turn `original` into `target`."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from reweightkit import __version__
+from reweightkit.config.train_reweighter import TrainReweighterJob
+from reweightkit.io import paths
+from reweightkit.io.provenance import Provenance
+from reweightkit.io.reader import Query
+from reweightkit.io.stream import SampleStream
+from reweightkit.jobs.closure import Closing
+from reweightkit.jobs.delivery import Delivery
+from reweightkit.jobs.workspace import RunOptions, Workspace
+from reweightkit.models.reweighter import ReweighterModel
+from reweightkit.models.training import Plan, Trained, train
+from reweightkit.report.base import Report
+from reweightkit.report.reweighter import Driver, FeatureClosure, ReweighterReport
+from reweightkit.reweight.bins import Bins
+
+
+def run(job: TrainReweighterJob, options: RunOptions) -> Report:
+    work = Workspace("train-reweighter", job, job.output, options)
+    query = Query(job.features, job.categories)
+    original = SampleStream.keyed(work.open(job.original, "original"), query)
+    target = SampleStream.keyed(work.open(job.target, "target"), query)
+    delivery = Delivery(work, original.dataset, job.output)
+    histogram = work.name_of(job.output.histogram, "histogram")
+    map_place = paths.split_tree(histogram) if histogram else None
+    if map_place:
+        work.plan(map_place.location, "output.histogram", is_root=True)
+    work.check()
+    branch = job.output.branch or "rw"
+    delivery.check_names([branch, f"{branch}_status"])
+    if options.dry_run:
+        return work.dry_run()
+
+    original.settle_keys()
+    target.settle_keys()
+    has_event_id = bool(job.original[0].event_id), bool(job.target[0].event_id)
+    plan = Plan(job.method, job, job.categories, has_event_id)
+    trained = train(plan, original, target)
+    samples = {"original": original.record(), "target": target.record()}
+    model = ReweighterModel(
+        branch=branch,
+        features=job.features,
+        define=samples["original"].define,
+        key=samples["original"].key,
+        samples=samples,
+        **plan.model_fields(trained),
+    )
+
+    closing = Closing(model, trained, original, target)
+    categories = closing.reports()
+    report = ReweighterReport(
+        method=job.method.name,
+        folds=job.folds,
+        normalize=job.normalize,
+        closure=[
+            FeatureClosure(
+                feature=rows[0].feature,
+                ks_before=max(row.ks_before for row in rows),
+                ks_after=max(row.ks_after for row in rows),
+            )
+            for rows in zip(*(category.closure for category in categories), strict=True)
+        ],
+        drivers=_drivers(trained.values(), job.features),
+        categories=categories,
+    )
+    with work:
+        model = model.with_summary(report.model_dump_json(include={"drivers", "categories"}))
+        delivery.write_trained(model)
+        if map_place and isinstance(job.method, Bins):
+            from reweightkit.io.histograms import write_maps
+
+            record = Provenance(version=__version__, job=work.job_record())
+            with work.staging.file(map_place.location) as path:
+                write_maps(path, map_place.tree or branch, model, job.method.edges, record)
+        if work.wants_plots:
+            work.save_plots(closing.plots(job.plots), job.plots)
+        return work.finish(report)
+
+
+def _drivers(trained: Iterable[Trained], features: list[str]) -> list[Driver]:
+    gains: Counter[tuple[int, ...]] = Counter()
+    for outcome in trained:
+        gains.update(outcome.drivers)
+    total = (+gains).total()
+    return [
+        Driver(features=[features[j] for j in indices], share=gain / total)
+        for indices, gain in (+gains).most_common(100)
+    ]

@@ -1,0 +1,181 @@
+"""What every job does with files: open its inputs, check its targets, and write them whole."""
+
+import io
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from reweightkit.errors import JobError
+from reweightkit.io import paths, remote
+from reweightkit.io.dataset import Dataset
+from reweightkit.io.sample import Part
+from reweightkit.io.staging import Staging, check_target
+from reweightkit.models import file as model_file
+from reweightkit.models.base import Model
+from reweightkit.record import Record
+from reweightkit.report.base import DryRunReport, Report, SampleFound
+from reweightkit.report.plots.settings import PlotSettings
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+AnyReport = TypeVar("AnyReport", bound=Report)
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """What the command line adds to a job."""
+
+    dry_run: bool = False
+    force: bool = False
+    shard: tuple[int, int] | None = None  # this job's number from 0, and how many there are
+    skip_existing: bool = False
+    depfile: str | None = None
+    job_file: str | None = None
+
+
+class Workspace:
+    """Open the inputs, plan the outputs, call `check`; then write within `with`, and `finish`."""
+
+    def __init__(self, command: str, job: Record, output: Record, options: RunOptions) -> None:
+        self.command, self.job, self.options = command, job, options
+        self.staging = Staging()
+        self._datasets: list[Dataset] = []
+        self._inputs = [options.job_file] if options.job_file else []
+        self._targets: list[tuple[str, str, bool]] = []
+        self._model, self._report, self._plots = (
+            self.name_of(getattr(output, key, None), key) for key in ("model", "report", "plots")
+        )
+        for key, target in (("model", self._model), ("report", self._report)):
+            if target:
+                self.plan(target, f"output.{key}", is_root=False)
+        if options.depfile:
+            self.plan(options.depfile, "--depfile", is_root=False)
+
+    @property
+    def shard_label(self) -> str:
+        """What `{shard}` stands for: padded, so that a glob gives `hadd` the right order."""
+        index, count = self.options.shard or (0, 1)
+        return f"{index:0{len(str(count - 1))}}"
+
+    def name_of(self, text: str | None, key: str) -> str | None:
+        """An output that is one file for the whole job."""
+        if text is not None and paths.is_template(text):
+            raise JobError("this is one file, so it takes no template", key=f"output.{key}")
+        return text and paths.fill(text, ".", ".", shard=self.shard_label)
+
+    def open(self, sample: Sequence[Part], name: str) -> Dataset:
+        dataset = Dataset(sample, name)
+        self._datasets.append(dataset)
+        self._inputs += dataset.locations()
+        return dataset
+
+    def read(self, location: str) -> None:
+        """Note an input that is no sample."""
+        self._inputs.append(location)
+
+    def load_model(self, text: str) -> tuple[Model, str]:
+        """A model and its checksum."""
+        self.read(location := paths.expand(text))
+        content = paths.read_bytes(location, model_file.MAX_BYTES)
+        return model_file.loads(content, remote.redact(location))
+
+    def plan(self, target: str, key: str, *, is_root: bool) -> None:
+        self._targets.append((target, key, is_root))
+
+    def check(self) -> None:
+        """Refuse, before any work, targets that would cost somebody a file."""
+        inputs, taken = set(map(paths.identity, self._inputs)), dict[str, str]()
+        for target, key, is_root in self._targets:
+            name, identity = remote.redact(target), paths.identity(target)
+            if identity in inputs:
+                raise JobError(f"{name} is an input of this job, so it cannot be written", key=key)
+            if taken.setdefault(identity, key) != key:
+                raise JobError(f"{name} is also the name of {taken[identity]}", key=key)
+            try:
+                check_target(target, is_root=is_root, force=self.options.force)
+            except JobError as error:
+                raise JobError(str(error), key=key) from None
+        if self._plots and not remote.is_remote(self._plots):
+            check_target(os.path.join(self._plots, ".plot"), is_root=False, force=True)
+
+    def dry_run(self) -> DryRunReport:
+        samples = []
+        for dataset in self._datasets:
+            trees = dataset.opened()
+            entries = sum(tree.entries for tree in trees)
+            samples.append(SampleFound(name=dataset.name, files=len(trees), entries=entries))
+        targets = [target for target, _, _ in self._targets] + [self._plots]
+        names = [remote.redact(target) for target in targets if target]
+        return DryRunReport(command=self.command, samples=samples, would_write=names)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.staging.__exit__(*exception)
+
+    def save_model(self, model: Model) -> tuple[Model, str]:
+        """Return the model as `apply` will load it, and its checksum."""
+        content = model_file.dumps(model)
+        if self._model:
+            self.staging.write(self._model, content)
+        return model_file.loads(content, "the new model")
+
+    @property
+    def model_name(self) -> str | None:
+        return self._model and remote.redact(self._model)
+
+    @property
+    def wants_plots(self) -> bool:
+        return self._plots is not None
+
+    def save_plots(self, figures: Iterable[tuple[str, "Figure"]], settings: PlotSettings) -> None:
+        """Draw and save figures by their stems. Call it only if `wants_plots`."""
+        from reweightkit.report.plots.style import save
+
+        folder, mark, query = (self._plots or "").partition("?")
+        for stem, figure in figures:
+            save(figure, content := io.BytesIO(), settings)
+            name = f"{folder.rstrip('/')}/{stem}.{settings.format}{mark}{query}"
+            self.staging.write(name, content.getvalue())
+
+    def finish(self, report: AnyReport) -> AnyReport:
+        """Put every file in place; the report, which lists the others, comes last."""
+        self.staging.commit()
+        if self.options.depfile and not report.failure:
+            self.staging.write(self.options.depfile, self._make_rule().encode())
+        report.written = [*self.staging.written]
+        if self._report:
+            report.written.append(remote.redact(self._report))
+            self.staging.write(self._report, report.model_dump_json(indent=1).encode() + b"\n")
+        self.staging.commit()
+        return report
+
+    def _make_rule(self) -> str:
+        """The outputs depend on the inputs; an input's empty rule lets Make survive its removal."""
+        targets = _for_make(target for target, key, _ in self._targets if key != "--depfile")
+        inputs = _for_make(self._inputs)
+        rule = " ".join(targets).replace("%", r"\%") + ": " + " \\\n  ".join(inputs)
+        return "\n".join([rule, *(name.replace("%", r"\%") + ":" for name in inputs)]) + "\n"
+
+    def job_record(self) -> dict[str, Any]:
+        """The job for provenance: without its lists of files, and without tokens."""
+
+        def clean(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: clean(inner) for key, inner in value.items() if key != "files"}
+            if isinstance(value, list):
+                return [clean(inner) for inner in value]
+            return remote.redact(value) if isinstance(value, str) else value
+
+        return {"command": self.command} | dict(clean(self.job.model_dump(mode="json")))
+
+
+def _for_make(locations: Iterable[str]) -> list[str]:
+    """Local files as Make spells them; what it has no escape for is matched by a wildcard."""
+    names = (name for name in dict.fromkeys(locations) if not remote.is_remote(name))
+    escaped = (re.sub(r"[ #:*?\[]", r"\\\g<0>", re.sub(r"\\", "\0", name)) for name in names)
+    return [re.sub(r"[\0-\x1f;=|()]", "?", name).replace("$", "$$") for name in escaped]

@@ -1,0 +1,58 @@
+"""What went into the new branches."""
+
+from collections.abc import Sequence
+
+from reweightkit.report.base import Block, Figures, Note, Report, Table
+
+_STATUS_TEXTS = {
+    "cut": "removed by the cut",
+    "outside_fit": "outside the fit range",
+    "missing": "missing a feature",
+    "outside_training": "outside the training range",
+    "capped": "capped",
+}
+
+
+class BranchSummary(Figures):
+    """Over the rows that passed the cut and have a value."""
+
+    name: str
+    rows: int
+    mean: float | None
+    smallest: float | None
+    largest: float | None
+
+
+class ModelSummary(Figures):
+    branch: str
+    factor: float
+    branches: list[BranchSummary]
+    status: dict[str, int]
+
+
+def branch_blocks(models: Sequence[ModelSummary]) -> list[Block]:
+    rows = [(b.name, b.rows, b.mean, b.smallest, b.largest) for m in models for b in m.branches]
+    blocks: list[Block] = []
+    if rows:
+        blocks.append(Table("Branches", ("branch", "rows", "mean", "smallest", "largest"), rows))
+    for model in models:
+        if model.factor != 1:
+            blocks.append(Note(f"{model.branch} is scaled by `normalize: {model.factor!r}`."))
+        blocks += status_notes(f"{model.branch}_status", model.status)
+    return blocks
+
+
+def status_notes(subject: str, status: dict[str, int]) -> list[Block]:
+    counts = [f"{count:,} {_STATUS_TEXTS[name]}" for name, count in status.items() if count]
+    return [Note(f"{subject}: {', '.join(counts)}.")] if counts else []
+
+
+class ApplyReport(Report):
+    command: str = "apply"
+    entries: int
+    models: list[ModelSummary]
+    skipped: list[str]
+
+    def blocks(self) -> list[Block]:
+        kept = [Note(f"{len(self.skipped)} outputs were up to date.")] if self.skipped else []
+        return [*(branch_blocks(self.models) if self.entries else []), *kept]

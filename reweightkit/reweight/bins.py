@@ -1,0 +1,149 @@
+"""The ratio of two histograms."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Literal, cast
+
+import numpy as np
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from reweightkit.arrays import Bytes, Floats
+from reweightkit.errors import JobError
+from reweightkit.record import LinearPredictor, OneOrMany
+from reweightkit.reweight.grid import Grid
+from reweightkit.reweight.method import Fit, Method, Pair
+from reweightkit.stats.weighted import effective_size
+from reweightkit.trees.binning import MISSING, Binning
+
+MAX_CELLS = 1_000_000
+FEWEST_EVENTS = 5  # effective ones in an average cell
+_DEFAULT_EVENTS = 100
+_LOG_ZERO = -1000.0  # its exponential is exactly 0
+
+
+def _rising(edges: list[float]) -> list[float]:
+    if edges and (len(edges) < 2 or (np.diff(edges) <= 0).any()):
+        raise ValueError("edges must be two or more rising numbers")
+    return edges
+
+
+def _nested(edges: object) -> object:
+    is_flat = isinstance(edges, list | tuple | np.ndarray) and len(edges) and np.isscalar(edges[0])
+    return [edges] if is_flat else edges
+
+
+Edges = Annotated[list[float], Field(max_length=MISSING + 1), AfterValidator(_rising)]
+
+
+class Bins(Method):
+    """Each cell's weight is the target's share in it over the original's."""
+
+    name: Literal["bins"] = "bins"
+    n_bins: Annotated[list[Annotated[int, Field(ge=1, le=MISSING)]], OneOrMany] = Field(
+        [], description="One number, or one for each feature; by default about 100 events a cell."
+    )
+    spacing: Literal["quantile", "uniform"] = Field(
+        "quantile", description="Bins of equal population, or of equal width."
+    )
+    edges: Annotated[list[Edges], BeforeValidator(_nested)] = Field(
+        [], description="A list of edges for each feature; `[]` leaves that one to `n_bins`."
+    )
+    smoothing: float = Field(
+        0, ge=0, le=100, description="The width, in bins, of a Gaussian blur of both histograms."
+    )
+
+    def binning(self, original: Floats, target: Floats) -> Binning:
+        width = len(original)
+        cells = min(original.shape[1], target.shape[1]) / _DEFAULT_EVENTS
+        counts = self.n_bins or [int(np.clip(cells ** (1 / width), 2, 100))]
+        counts = counts * width if len(counts) == 1 else counts
+        for key, given in (("n_bins", counts), ("edges", self.edges)):
+            if given and len(given) != width:
+                raise JobError(f"give one entry for each of {width} features", key=f"method.{key}")
+        inner = [
+            np.array(given[1:-1]) if given else self._inner_edges(values, count)
+            for values, count, given in zip(
+                np.hstack([original, target]), counts, self.edges or [[]] * width, strict=True
+            )
+        ]
+        return Binning(inner, [np.r_[edges[:1] - 1, edges] for edges in inner])
+
+    def _inner_edges(self, values: Floats, count: int) -> Floats:
+        values = np.sort(values[np.isfinite(values)])
+        if not len(values):
+            return values
+        if self.spacing == "uniform":
+            edges = np.linspace(values[0], values[-1], count + 1)[1:-1]
+        else:
+            edges = values[np.arange(1, count) * len(values) // count]
+            # A value that fills whole bins, such as a sentinel, ends where the next one begins.
+            repeated = edges[np.r_[values[0], edges[:-1]] == edges] if len(edges) else edges
+            following = np.searchsorted(values, repeated, "right")
+            edges = np.r_[edges, values[following[following < len(values)]]]
+        return np.unique(edges[edges > values[0]])
+
+    def fit(self, pair: Pair, seed: int) -> Fit:
+        samples = pair.original, pair.target
+        edges = list(pair.binning.edges)
+        missing = [any((s.codes[j] == MISSING).any() for s in samples) for j in range(len(edges))]
+        shape = [len(e) + 1 + m for e, m in zip(edges, missing, strict=True)]
+        self._check_size(shape, min(effective_size(sample.weight) for sample in samples))
+        empty = Grid(
+            n_features=len(edges), edges=edges, missing=missing, values=np.zeros(math.prod(shape))
+        )
+        original, target = (self._fill(empty, sample.codes, sample.weight) for sample in samples)
+        return Fit(empty.model_copy(update={"values": _log_ratio(original, target)}))
+
+    def refit(
+        self, predictor: LinearPredictor, pair: Pair, counts: Iterable[tuple[Bytes, Bytes]]
+    ) -> Floats:
+        grid, original, target = cast(Grid, predictor), pair.original, pair.target
+        return np.array(
+            [
+                _log_ratio(
+                    self._fill(grid, original.codes, original.weight * of_original),
+                    self._fill(grid, target.codes, target.weight * of_target),
+                )
+                for of_original, of_target in counts
+            ]
+        )
+
+    def _check_size(self, shape: Sequence[int], events: float) -> None:
+        cells = math.prod(shape)
+        blur = max(1.0, 2 * math.sqrt(math.pi) * self.smoothing)  # the bins that a blur averages
+        if cells > MAX_CELLS or events < FEWEST_EVENTS * math.prod(max(1, n / blur) for n in shape):
+            fitting = int(min(events / _DEFAULT_EVENTS, MAX_CELLS) ** (1 / len(shape)))
+            fewer = f"about {fitting} bins a feature" if fitting > 1 else "fewer features"
+            raise JobError(
+                f"{cells:,} cells are too many for {events:,.0f} effective events; "
+                f"use {fewer}, or `method: auto`",
+                key="method",
+            )
+
+    def _fill(self, grid: Grid, codes: Bytes, weight: Floats) -> Floats:
+        import boost_histogram as bh
+
+        axes = (bh.axis.Integer(0, n, underflow=False, overflow=False) for n in grid.shape)
+        histogram = bh.Histogram(*axes)
+        for start in range(0, len(weight), 2**20):  # it converts what it is given to doubles
+            rows = slice(start, start + 2**20)
+            bins = (np.minimum(c[rows], n - 1) for c, n in zip(codes, grid.shape, strict=True))
+            histogram.fill(*bins, weight=weight[rows])
+        contents = np.array(histogram.values())
+        if self.smoothing:
+            from scipy.ndimage import gaussian_filter1d
+
+            for axis, edges in enumerate(grid.edges):
+                numbers = np.moveaxis(contents, axis, 0)[: len(edges) + 1]  # NaN has no neighbour
+                numbers[:] = gaussian_filter1d(numbers, self.smoothing, axis=0)
+        return contents.ravel()
+
+
+def _log_ratio(original: Floats, target: Floats) -> Floats:
+    """A cell without positive weight in the original gets 1; without it in the target, 0."""
+    log_ratio = np.where(original > 0, _LOG_ZERO, 0.0)
+    both = (original > 0) & (target > 0)
+    if both.any():
+        scale = original[original > 0].sum() / target[both].sum()
+        log_ratio[both] = np.log(scale * target[both] / original[both])
+    return log_ratio
