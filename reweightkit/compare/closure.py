@@ -24,6 +24,6 @@ def closure(original: Side, target: Side, correction: Floats) -> list[Closure]:
 
     def distances(feature: int) -> Closure:
         order = ranking(original, target, feature)
-        return Closure(before.project(order).ks, after.project(order).fresh_ks())
+        return Closure(before.pooled_ks(order), after.project(order).fresh_ks())
 
     return parallel_map(distances, range(len(original.x)))

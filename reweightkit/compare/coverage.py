@@ -35,7 +35,7 @@ class Gap:
 
 def uncovered(original: Side, target: Side) -> list[Gap]:
     """The bare ranges of each feature, the largest first; none for mere fluctuations."""
-    of_original, of_target = np.split(shares(original.weight, target.weight), [len(original)])
+    of_original, of_target = shares(original.weight, target.weight)
     # Light events cover a range as well as any; heavy ones cover it by their weight.
     present = of_original != 0
     cover = np.maximum(np.abs(of_original), present / present.sum())

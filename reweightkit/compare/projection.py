@@ -1,4 +1,4 @@
-"""One feature of two weighted samples: exact distances, and a table of fine cells."""
+"""One feature of two weighted samples: exact distances, and curves on fine cells."""
 
 from dataclasses import dataclass
 
@@ -11,8 +11,6 @@ from reweightkit.jit import jit
 from reweightkit.stats.ranks import Ranking, rank
 
 CELLS = 1024
-# The columns of a table. The first three are pairs: the original's, then the target's.
-SHARE, ABSOLUTE, SQUARES, STEP_SQUARES, MEASURE = 0, 2, 4, 6, 7
 
 
 def ranking(original: Side, target: Side, feature: int) -> Ranking:
@@ -20,55 +18,53 @@ def ranking(original: Side, target: Side, feature: int) -> Ranking:
     return rank(np.concatenate([original.x[feature], target.x[feature]]))
 
 
-def shares(original: Floats, target: Floats) -> Floats:
-    """Each event's part of its sample's total weight: the original's, then the target's."""
+def shares(original: Floats, target: Floats) -> tuple[Floats, Floats]:
+    """Each event's part of its sample's total weight."""
     totals = original.sum(), target.sum()
     if not min(totals) > 0:
         raise InputError("a sample whose total weight is not positive cannot be compared")
-    return np.concatenate([original / totals[0], target / totals[1]])
+    return original / totals[0], target / totals[1]
+
+
+@jit()
+def _largest(order: Ints, last: Mask, difference: Floats) -> float:
+    largest = running = 0.0
+    for i in range(len(order)):
+        running += difference[np.uint64(order[i])]  # unsigned, to spare the test for a sign
+        if last[i]:
+            largest = max(largest, abs(running))
+    return largest
 
 
 @jit()
 def _sweep(
-    order: Ints, last: Mask, share: Floats, split: int, scale: Floats, table: Floats, cell: Array
-) -> tuple[float, float, float]:
-    """Walk up the values, with `share` in their order; fill `table`, and `cell` if it has room."""
-    largest = squares = above = below_original = below_target = measured = 0.0
-    original = target = original_size = target_size = original_square = target_square = 0.0
-    start = 0
+    order: Ints, last: Mask, difference: Floats, split: int, scale: Floats, cell: Array
+) -> tuple[float, float, float, Floats]:
+    """Walk up the distinct values for the exact distances, and note each event's cell."""
+    largest = squares = area = running = before = measured = measure = of_target = 0.0
+    # Scattered memory is reached in loops of its own, where many accesses are in flight at once.
+    steps, cells = np.empty(len(order)), np.empty(len(order), np.uint16)
     for i in range(len(order)):
-        of_target = share[i] * (order[i] >= split)
-        of_original = share[i] - of_target
-        original += of_original
-        target += of_target
-        original_size += abs(of_original)
-        target_size += abs(of_target)
-        original_square += of_original**2
-        target_square += of_target**2
-        if not last[i]:
-            continue
-        measure = scale[0] * original_size + scale[1] * target_size
-        above += original * (below_target + target / 2)
-        below_original += original
-        below_target += target
-        largest = max(largest, abs(below_original - below_target))
-        squares += measure * (below_original - below_target) ** 2
-        here = min(int(CELLS * (measured + measure / 2)), CELLS - 1)
-        measured += measure
-        table[here, SHARE] += original
-        table[here, SHARE + 1] += target
-        table[here, ABSOLUTE] += original_size
-        table[here, ABSOLUTE + 1] += target_size
-        table[here, SQUARES] += original_square
-        table[here, SQUARES + 1] += target_square
-        table[here, STEP_SQUARES] += (original_square + target_square) ** 2
-        table[here, MEASURE] += measure
-        if len(cell):
-            for j in range(start, i + 1):
-                cell[order[j]] = here
-        original = target = original_size = target_size = original_square = target_square = 0.0
-        start = i + 1
-    return largest, squares, above
+        steps[i] = difference[np.uint64(order[i])]
+    grain = np.zeros(CELLS)
+    for i in range(len(order)):
+        side = np.uint64(order[i] >= split)
+        running += steps[i]
+        of_target += steps[i] * side
+        measure += abs(steps[i]) * scale[side]
+        if last[i]:
+            largest = max(largest, abs(running))
+            squares += measure * running**2
+            area += of_target * (before + running)
+            cells[i] = min(int(CELLS * (measured + measure / 2)), CELLS - 1)
+            grain[cells[i]] += measure**2
+            measured += measure
+            before, measure, of_target = running, 0.0, 0.0
+    here = cells[-1]
+    for i in range(len(order) - 1, -1, -1):
+        here = cells[i] if last[i] else here
+        cell[np.uint64(order[i])] = here
+    return largest, squares, 0.5 + area / 2, grain
 
 
 @jit()
@@ -81,21 +77,20 @@ def _by_fold(cell: Array, fold: Bytes, weight: Floats, folds: int) -> Floats:
 
 @dataclass(frozen=True)
 class Projection:
-    """The difference D = F_original - F_target of the distribution functions."""
+    """The difference D = F_original - F_target of the distribution functions.
+
+    Its cells hold equal parts of the pooled sample, but never divide equal values.
+    """
 
     ks: float  # max |D|
     squares: float  # the mean of D^2 over the pooled sample
     above: float  # P(original > target), with ties as half
-    table: Floats  # (CELLS, columns): cells of equal measure, which never divide equal values
-    noise: Floats  # (folds, CELLS): what fresh events would add to D; see `Weighting`
-
-    def curves(self) -> Floats:
-        """D at the end of each cell; first as it is, then with each fold's noise."""
-        curve = np.cumsum(self.table[:, SHARE] - self.table[:, SHARE + 1])
-        return np.vstack([curve, curve + self.noise])
+    grain: Floats  # for each cell, the sum of its distinct values' squared parts of the pool
+    cell: Array  # of each event
+    curves: Floats  # D at each cell's end: as it is, then as fresh events would give it
 
     def fresh_ks(self) -> float:
-        return refreshed(self.ks, np.abs(self.curves()).max(axis=1))
+        return min(refreshed(self.ks, np.abs(self.curves).max(axis=1)), max(self.ks, 1))
 
 
 def refreshed(exact: float, on_curves: Floats) -> float:
@@ -116,34 +111,43 @@ class Weighting:
     def __init__(self, original: Side, target: Side, correction: Floats | None = None) -> None:
         self.original, self.target = original, target
         self.weight = self.common = original.weight
-        self.folds, self.has_every_model = 1, False
+        self.folds = 1 + int(max(original.fold.max(initial=0), target.fold.max(initial=0)))
+        self.is_corrected, self.has_every_model = correction is not None, False
         if correction is not None:
             self.weight = original.weight * held_out(correction, original.fold)
-            self.folds = 1 + int(max(original.fold.max(), target.fold.max()))
             self.has_every_model = correction.ndim == 2
             if self.has_every_model:
                 self.common = original.weight * correction.mean(axis=0)
-        self.share = shares(self.weight, target.weight)
-        sides = np.split(self.share, [len(original)])
-        self.variances = np.array([np.square(side).sum() for side in sides])
+        self.shares = shares(self.weight, target.weight)
+        self.difference = np.concatenate([self.shares[0], -self.shares[1]])
+        self.variances = np.array([np.square(side).sum() for side in self.shares])
         # The pooled sample counts each side by its effective size, and each event by |weight|.
         self.pooling = self.variances[::-1] / self.variances.sum()
-        self.scale = self.pooling / [np.abs(side).sum() for side in sides]
+        self.scale = self.pooling / [np.abs(side).sum() for side in self.shares]
+
+    def pooled_ks(self, ranking: Ranking) -> float:
+        return _largest(*ranking, self.difference)
 
     def project(self, ranking: Ranking) -> Projection:
-        table = np.zeros((CELLS, MEASURE + 1))
-        cell = np.empty(len(self.share) if self.folds > 1 else 0, np.uint16)
-        share = self.share.take(ranking.order)
-        distances = _sweep(*ranking, share, len(self.original), self.scale, table, cell)
-        noise = self._noise(cell) if self.folds > 1 else np.zeros((1, CELLS))
-        return Projection(*distances, table, noise)
+        cell, split = np.empty(len(self.difference), np.uint16), len(self.original)
+        exact = _sweep(*ranking, self.difference, split, self.scale, cell)
+        original, own = self._running(cell[:split], self.original, self.weight)
+        target, of_target = self._running(cell[split:], self.target, self.target.weight)
+        noise = np.zeros((1, CELLS))
+        if self.is_corrected and self.folds > 1:
+            _, common = self._running(cell[:split], self.original, self.common)
+            noise = self._noise(own - of_target, common - of_target)
+        return Projection(*exact, cell, original - target + np.vstack([np.zeros(CELLS), noise]))
 
-    def _noise(self, cell: Array) -> Floats:
-        original_cell, target_cell = np.split(cell, [len(self.original)])
-        target = self._fluctuations(target_cell, self.target.fold, self.target.weight)
-        own = self._fluctuations(original_cell, self.original.fold, self.weight) - target
-        # With one correction for all folds, they differ by their events alone.
-        events = self._fluctuations(original_cell, self.original.fold, self.common) - target
+    def _running(self, cell: Array, side: Side, weight: Floats) -> tuple[Floats, Floats]:
+        """The distribution function, and how each fold's departs from it, to first order."""
+        parts = np.cumsum(_by_fold(cell, side.fold, weight, self.folds), axis=1)
+        parts /= parts[:, -1].sum()
+        whole = parts.sum(axis=0)
+        return whole, self.folds * (parts - parts[:, -1:] * whole)
+
+    def _noise(self, own: Floats, events: Floats) -> Floats:
+        """From the folds' departures with their `own` models, and by their `events` alone."""
         models, others = own - events, self.folds - 1
         size = np.square(events).sum() + 1e-300
         if self.has_every_model:
@@ -152,8 +156,3 @@ class Weighting:
             learnt = min(others * np.sqrt(np.square(models).sum() / size), 1)
             events = own / (1 + learnt / others)
         return np.asarray(events * np.sqrt(2 * learnt / others))
-
-    def _fluctuations(self, cell: Array, fold: Bytes, weight: Floats) -> Floats:
-        """Each fold's distribution function less that of all, to first order."""
-        running = np.cumsum(_by_fold(cell, fold, weight, self.folds), axis=1) / weight.sum()
-        return np.asarray(self.folds * (running - running[:, -1:] * running.sum(axis=0)))

@@ -17,6 +17,7 @@ class Roc:
     false_rate: Floats
     auc: float
     auc_error: float
+    null_error: float  # what the error would be if the score told the classes nothing
 
     def thinned(self, points: int = 200) -> tuple[Floats, Floats]:
         """The false and true rates at no more than `points` thresholds, for a plot."""
@@ -40,5 +41,6 @@ def roc(score: Floats, positive: Floats, negative: Floats) -> Roc:
     auc = float((np.diff(true_rate) * negatives_below).sum())
     step = np.cumsum(last) - last
     influence = positive * (negatives_below[step] - auc) + negative * (positives_above[step] - auc)
-    error = float(np.sqrt(np.square(influence).sum()))
-    return Roc(np.r_[np.inf, score[order[last]]], true_rate, false_rate, auc, error)
+    by_chance = (positive - negative) * (negatives_below - positives_above)[step] / 2
+    error, null_error = (float(np.sqrt(np.square(e).sum())) for e in (influence, by_chance))
+    return Roc(np.r_[np.inf, score[order[last]]], true_rate, false_rate, auc, error, null_error)

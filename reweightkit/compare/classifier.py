@@ -1,0 +1,184 @@
+"""The classifier two-sample test: learn on one part of the events, and judge on the rest."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import Field
+
+from reweightkit.arrays import Bytes, Floats, Ints
+from reweightkit.compare.learners import Learner, Scorer
+from reweightkit.compare.nulls import normal_tail
+from reweightkit.compare.region import Condition, find_region
+from reweightkit.compare.samples import Side, held_out
+from reweightkit.record import Record
+from reweightkit.stats.keys import hash_columns, uniform
+from reweightkit.stats.roc import Roc, roc
+from reweightkit.stats.weighted import effective_size
+from reweightkit.trees.binning import Binned, Binning
+
+MOST_TO_LEARN = 150_000  # events of each sample; larger samples keep more for judging
+_FEWEST = 10  # effective events on which a classifier is trained or judged
+_GLANCE = 20_000  # events that suffice for edges, repeated rows and importances
+_LOCATE_BELOW = 0.01  # the p-value at which there is a difference to locate
+_LEADING = 5  # features among which the region is sought
+
+
+class Region(Record):
+    conditions: list[Condition]
+    original_share: float  # both from events that had no part in finding it
+    target_share: float
+
+
+class ClassifierTest(Record):
+    auc: float
+    error: float
+    p: float
+    noise: float  # the AUC's standard deviation for a continuous score that tells nothing
+    importance: list[float] = []  # the AUC that is lost when each feature is shuffled
+    region: Region | None = None
+    curve: list[list[float]] = Field([], exclude=True)  # the ROC: original's, target's efficiency
+
+
+@dataclass(frozen=True)
+class _Split:
+    """A sample's coded events, and which of them are for learning and for judging."""
+
+    side: Side
+    codes: Bytes
+    learn: Ints  # in a random order
+    judge: Ints
+
+    def binned(self, rows: Ints, weight: Floats) -> Binned:
+        return Binned(self.codes.take(rows, axis=1), weight[rows])
+
+
+class Holdout:
+    """Two samples, coded and split once for all the corrections that are to be tested."""
+
+    def __init__(self, original: Side, target: Side, learner: Learner, seed: int) -> None:
+        self._learner, self._seed = learner, seed
+        sides = original, target
+        draws = _draws(original, target, seed)
+        learn = [np.flatnonzero(u < min(0.5, MOST_TO_LEARN / len(u))) for u in draws]
+        learn = [
+            rows[np.argsort(u[rows], kind="stable")] for rows, u in zip(learn, draws, strict=True)
+        ]
+        glance = [side.x[:, rows[:_GLANCE]] for side, rows in zip(sides, learn, strict=True)]
+        self.binning = Binning.from_sample(np.hstack(glance))
+        self.original, self.target = (
+            _Split(side, self.binning.encode(side.x), rows, np.delete(np.arange(len(side)), rows))
+            for side, rows in zip(sides, learn, strict=True)
+        )
+
+    def test(self, correction: Floats | None = None) -> ClassifierTest | None:
+        """Test the corrected original against the target; None if there are too few events.
+
+        With a row of `correction` for each fold's model, each fold is judged by a classifier
+        of its own, which has learnt against that model alone. Held-out weights of all folds
+        together would teach it the opposite of the fluctuations that it then meets.
+        """
+        original, target = self.original, self.target
+        models = np.ones((1, 1)) if correction is None else np.atleast_2d(correction)
+        curves, sizes = [], []
+        for k, model in enumerate(models):
+            weights = original.side.weight * model, target.side.weight
+            learn, judge = [], []
+            for split, weight in zip((original, target), weights, strict=True):
+                rows = split.judge
+                rows = rows[split.side.fold[rows] == k] if len(models) > 1 else rows
+                learn.append(split.binned(split.learn, weight))
+                judge.append(split.binned(rows, weight))
+            if not all(_suffices(part.weight) for part in learn + judge):
+                return None
+            scorer = self._learner.fit(self.binning, learn[0], learn[1], self._seed + k)
+            curves.append(_roc(scorer, *judge))
+            sizes += [effective_size(part.weight) for part in judge]
+
+        auc = sum(curve.auc for curve in curves) / len(curves)
+        null_error = math.hypot(*(curve.null_error for curve in curves)) / len(curves)
+        result = ClassifierTest(
+            auc=auc,
+            error=math.hypot(*(curve.auc_error for curve in curves)) / len(curves),
+            p=normal_tail((auc - 0.5) / null_error) if null_error > 1e-12 else 1.0,
+            noise=math.sqrt(sum(1 / size for size in sizes) / 12) / len(curves),
+            curve=_mean_curve(curves),
+        )
+        if result.p > _LOCATE_BELOW:
+            return result
+        importance = _importance(scorer, *judge)
+        weight = original.side.weight
+        weight = weight if correction is None else weight * held_out(correction, original.side.fold)
+        leading = [int(f) for f in np.argsort(-importance, kind="stable")[:_LEADING]]
+        found = {"importance": importance.tolist(), "region": self._region(weight, leading)}
+        return result.model_copy(update=found)
+
+    def _region(self, weight: Floats, features: list[int]) -> Region | None:
+        sides = (self.original, weight), (self.target, self.target.side.weight)
+        original, target = (split.binned(split.learn, w) for split, w in sides)
+        difference = np.r_[
+            original.weight / original.weight.sum(), -target.weight / target.weight.sum()
+        ]
+        codes = np.hstack([original.codes, target.codes])
+        conditions = find_region(self.binning, codes, difference, features)
+        if not conditions:
+            return None
+        shares = []
+        for split, w in sides:
+            inside = np.logical_and.reduce([c.holds(split.side.x) for c in conditions])
+            shares.append((w * inside)[split.judge].sum() / w[split.judge].sum())
+        return Region(conditions=conditions, original_share=shares[0], target_share=shares[1])
+
+
+def _draws(original: Side, target: Side, seed: int) -> list[Floats]:
+    """A number in [0, 1) for each event.
+
+    Copies of an event get the same one, or the classifier would meet again what it has learnt
+    by heart. Rows that are common, as with discrete features, are no copies.
+    """
+    keys = [hash_columns(side.x, len(side)) for side in (original, target)]
+    glance = np.concatenate([key[:: 1 + len(key) // _GLANCE] for key in keys])
+    values, counts = np.unique(glance, return_counts=True)
+    common = values[counts >= max(6, len(glance) // 2000)]
+    for index, key in enumerate(keys):
+        rows = np.flatnonzero(np.isin(key, common))
+        key[rows] = hash_columns([rows, np.full(len(rows), index)], len(rows))
+    return [uniform(key, seed, 3) for key in keys]
+
+
+def _suffices(weight: Floats) -> bool:
+    return bool(weight.sum() > 0) and effective_size(weight) >= _FEWEST
+
+
+def _roc(scorer: Scorer, original: Binned, target: Binned) -> Roc:
+    return roc(
+        np.r_[scorer(original.codes), scorer(target.codes)],
+        positive=np.r_[np.zeros(len(original)), target.weight],
+        negative=np.r_[original.weight, np.zeros(len(target))],
+    )
+
+
+def _mean_curve(curves: list[Roc]) -> list[list[float]]:
+    grid = np.linspace(0, 1, 101)
+    rates = [np.interp(grid, np.maximum.accumulate(c.false_rate), c.true_rate) for c in curves]
+    return [[0.0, *grid.tolist()], [0.0, *np.mean(rates, axis=0).tolist()]]
+
+
+def _importance(scorer: Scorer, original: Binned, target: Binned) -> Floats:
+    parts = [s.select(np.arange(len(s)) % (1 + len(s) // _GLANCE) == 0) for s in (original, target)]
+    codes, split = np.hstack([part.codes for part in parts]), len(parts[0])
+    shuffle = np.random.default_rng(0).permutation(codes.shape[1])
+
+    def auc() -> float:
+        halves = (
+            Binned(codes[:, :split], parts[0].weight),
+            Binned(codes[:, split:], parts[1].weight),
+        )
+        return _roc(scorer, *halves).auc
+
+    whole, losses = auc(), []
+    for row in codes:
+        kept, row[:] = row.copy(), row[shuffle]
+        losses.append(whole - auc())
+        row[:] = kept
+    return np.array(losses)

@@ -1,0 +1,66 @@
+"""Every test of two samples, before any correction and after each."""
+
+import math
+from collections.abc import Sequence
+
+from reweightkit import progress
+from reweightkit.arrays import Floats
+from reweightkit.compare.classifier import ClassifierTest, Holdout
+from reweightkit.compare.health import Health, YieldTest
+from reweightkit.compare.learners import Learner
+from reweightkit.compare.projection import Weighting, ranking
+from reweightkit.compare.samples import Side
+from reweightkit.compare.univariate import FeatureTests, feature_tests
+from reweightkit.record import Record
+from reweightkit.threads import parallel_map
+
+
+class Comparison(Record):
+    features: list[FeatureTests]
+    ks_noise: float  # sqrt(1/n + 1/m) of the effective sizes: KS is 0.87 of it, by chance
+    classifier: ClassifierTest | None  # None with too few events
+    original: Health
+    target: Health
+    yields: YieldTest | None
+
+
+def compare(
+    original: Side,
+    target: Side,
+    corrections: Sequence[Floats | None],
+    learner: Learner,
+    *,
+    yields: Sequence[bool] = (),
+    seed: int = 0,
+) -> list[Comparison]:
+    """Compare under each correction of the original, and where `yields` says so, the totals too.
+
+    A correction is None, a factor for each event, or a row of them for each fold's model.
+    """
+    weightings = [Weighting(original, target, correction) for correction in corrections]
+    holdout = Holdout(original, target, learner, seed)
+
+    def test_feature(feature: int) -> list[FeatureTests]:
+        order = ranking(original, target, feature)
+        tests = [feature_tests(weighting, order) for weighting in weightings]
+        advance(1)
+        return tests
+
+    with progress.task("testing features", len(original.x)) as advance:
+        by_feature = parallel_map(test_feature, range(len(original.x)))
+    comparisons, of_target = [], Health.of(target.weight)
+    with progress.task("training classifiers", len(corrections)) as advance:
+        for index, weighting in enumerate(weightings):
+            health = Health.of(weighting.weight)
+            comparisons.append(
+                Comparison(
+                    features=[tests[index] for tests in by_feature],
+                    ks_noise=math.sqrt(weighting.variances.sum()),
+                    classifier=holdout.test(corrections[index]),
+                    original=health,
+                    target=of_target,
+                    yields=YieldTest.of(health, of_target) if yields and yields[index] else None,
+                )
+            )
+            advance(1)
+    return comparisons

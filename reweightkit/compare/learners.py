@@ -1,0 +1,157 @@
+"""The classifiers that try to tell two samples apart, as a job names them."""
+
+import warnings
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from reweightkit.arrays import Bytes, Floats
+from reweightkit.classify.boosted import Boosting, classify
+from reweightkit.record import ByName, OneOrMany, Record
+from reweightkit.trees.binning import MISSING, Binned, Binning
+
+Scorer = Callable[[Bytes], Floats]  # of coded events; higher is more like the target
+
+
+class Learner(Record):
+    @abstractmethod
+    def fit(self, binning: Binning, original: Binned, target: Binned, seed: int) -> Scorer:
+        """Learn from events in a random order, whose weights have a positive total."""
+
+
+class Trees(Learner):
+    """Our own boosted trees, stopped where they gain no more on a fifth of the events."""
+
+    name: Literal["trees"] = "trees"
+    n_estimators: int = Field(200, ge=1, le=10_000, description="The most trees to grow.")
+    learning_rate: float = Field(0.2, gt=0, le=1, description="The share of each step taken.")
+    max_depth: int = Field(4, ge=1, le=8, description="The depth of a tree.")
+
+    def fit(self, binning: Binning, original: Binned, target: Binned, seed: int) -> Scorer:
+        def fifth(sample: Binned, held_out: bool) -> Binned:
+            return sample.select((np.arange(len(sample)) < len(sample) // 5) == held_out)
+
+        parts = [fifth(s, held_out) for held_out in (False, True) for s in (original, target)]
+        if not min(part.weight.sum() for part in parts) > 0:
+            return lambda codes: np.zeros(codes.shape[1])
+        settings = Boosting(
+            **self.model_dump(exclude={"name"}),
+            min_samples_leaf=float(np.clip((len(original) + len(target)) / 200, 20, 200)),
+            patience=12,
+        )
+        held_out = parts[2], parts[3]
+        forest = classify(binning, *parts[:2], settings, held_out=held_out, seed=seed).forest
+        return lambda codes: binning.evaluate(forest.predict, codes)
+
+
+class _ScikitLearn(Learner):
+    """Settings carry scikit-learn's names. The inputs are the features' ranks."""
+
+    @abstractmethod
+    def _estimator(self, **settings: Any) -> Any: ...
+
+    def fit(self, binning: Binning, original: Binned, target: Binned, seed: int) -> Scorer:
+        from sklearn.exceptions import ConvergenceWarning
+        from threadpoolctl import threadpool_limits
+
+        codes = np.hstack([original.codes, target.codes])
+        ranks = rank_table(codes)
+        with_gaps = np.flatnonzero((codes == MISSING).any(axis=1))
+
+        def inputs(codes: Bytes) -> Floats:
+            columns = np.take_along_axis(ranks, codes, axis=1)
+            return np.ascontiguousarray(np.vstack([columns, codes[with_gaps] == MISSING]).T)
+
+        # A negative weight counts for the other class. That leaves the difference of the
+        # densities as it is, and suits any learner.
+        signed = np.r_[
+            -original.weight / original.weight.sum(), target.weight / target.weight.sum()
+        ]
+        weight = np.abs(signed) / np.abs(signed).mean()
+        estimator = self._estimator(**self.model_dump(exclude={"name"}), random_state=seed)
+        with threadpool_limits(1), warnings.catch_warnings():  # sums in one order
+            warnings.simplefilter("ignore", ConvergenceWarning)  # any score makes a valid test
+            estimator.fit(inputs(codes), signed > 0, sample_weight=weight)
+
+        def score(codes: Bytes) -> Floats:
+            with threadpool_limits(1):
+                return np.array(estimator.predict_proba(inputs(codes))[:, 1], np.float64)
+
+        return score
+
+
+def rank_table(codes: Bytes) -> Floats:
+    """For each feature and code, its rank among these events, with mean 0 and variance near 1."""
+    shares = np.array([np.bincount(row, minlength=MISSING + 1) for row in codes]) / codes.shape[1]
+    return np.asarray((np.cumsum(shares, axis=1) - shares / 2 - 0.5) * np.sqrt(12))
+
+
+class HistGradientBoosting(_ScikitLearn):
+    """scikit-learn's HistGradientBoostingClassifier."""
+
+    name: Literal["hist_gradient_boosting"] = "hist_gradient_boosting"
+    max_iter: int = Field(100, ge=1, le=10_000, description="The most trees to grow.")
+    learning_rate: float = Field(0.1, gt=0, le=1, description="The share of each step taken.")
+    max_leaf_nodes: int = Field(31, ge=2, le=4096, description="The most leaves of a tree.")
+    max_depth: int | None = Field(None, ge=1, le=100, description="The greatest depth of a tree.")
+    min_samples_leaf: int = Field(20, ge=1, description="The fewest events in a leaf.")
+    l2_regularization: float = Field(0, ge=0, description="Added to a leaf's curvature.")
+
+    def _estimator(self, **settings: Any) -> Any:
+        from sklearn.ensemble import HistGradientBoostingClassifier
+
+        return HistGradientBoostingClassifier(**settings)
+
+
+class RandomForest(_ScikitLearn):
+    """scikit-learn's RandomForestClassifier."""
+
+    name: Literal["random_forest"] = "random_forest"
+    n_estimators: int = Field(100, ge=1, le=5000, description="The number of trees.")
+    max_depth: int | None = Field(12, ge=1, le=100, description="The greatest depth of a tree.")
+    min_samples_leaf: int = Field(50, ge=1, description="The fewest events in a leaf.")
+
+    def _estimator(self, **settings: Any) -> Any:
+        from sklearn.ensemble import RandomForestClassifier
+
+        return RandomForestClassifier(**settings)
+
+
+class Mlp(_ScikitLearn):
+    """scikit-learn's MLPClassifier."""
+
+    name: Literal["mlp"] = "mlp"
+    hidden_layer_sizes: Annotated[list[Annotated[int, Field(ge=1, le=2048)]], OneOrMany] = Field(
+        [32, 32], min_length=1, max_length=16, description="The units of each hidden layer."
+    )
+    alpha: float = Field(1e-4, ge=0, le=1e6, description="The penalty on squared coefficients.")
+    learning_rate_init: float = Field(2e-3, gt=0, le=1, description="Adam's step size.")
+    max_iter: int = Field(20, ge=1, le=10_000, description="The most passes over the events.")
+
+    def _estimator(self, **settings: Any) -> Any:
+        from sklearn.neural_network import MLPClassifier
+
+        return MLPClassifier(**settings)
+
+
+class Logistic(_ScikitLearn):
+    """scikit-learn's LogisticRegression. Being linear, it is blind to correlations."""
+
+    name: Literal["logistic"] = "logistic"
+    C: float = Field(1, ge=1e-12, description="The inverse strength of the penalty.")
+    max_iter: int = Field(100, ge=1, le=10_000, description="The most steps of the solver.")
+
+    def _estimator(self, **settings: Any) -> Any:
+        from sklearn.linear_model import LogisticRegression
+
+        return LogisticRegression(**settings)
+
+
+AnyLearner = Annotated[
+    Trees | HistGradientBoosting | RandomForest | Mlp | Logistic,
+    Field(discriminator="name"),
+    ByName,
+]
