@@ -10,6 +10,7 @@ from pydantic import Field
 
 from reweightkit.arrays import Bytes, Floats
 from reweightkit.classify.boosted import Boosting, classify
+from reweightkit.compare.pairs import Products, rank_table
 from reweightkit.record import ByName, OneOrMany, Record
 from reweightkit.trees.binning import MISSING, Binned, Binning
 
@@ -42,9 +43,11 @@ class Trees(Learner):
             min_samples_leaf=float(np.clip((len(original) + len(target)) / 200, 20, 200)),
             patience=12,
         )
-        held_out = parts[2], parts[3]
-        forest = classify(binning, *parts[:2], settings, held_out=held_out, seed=seed).forest
-        return lambda codes: binning.evaluate(forest.predict, codes)
+        products = Products.that_differ(*parts[:2])
+        binning = products.extend_binning(binning)
+        a, b, c, d = (Binned(products.extend(part.codes), part.weight) for part in parts)
+        forest = classify(binning, a, b, settings, held_out=(c, d), seed=seed).forest
+        return lambda codes: binning.evaluate(forest.predict, products.extend(codes))
 
 
 class _ScikitLearn(Learner):
@@ -58,7 +61,7 @@ class _ScikitLearn(Learner):
         from threadpoolctl import threadpool_limits
 
         codes = np.hstack([original.codes, target.codes])
-        ranks = rank_table(codes)
+        ranks = np.sqrt(3) * rank_table(codes)  # of unit variance
         with_gaps = np.flatnonzero((codes == MISSING).any(axis=1))
 
         def inputs(codes: Bytes) -> Floats:
@@ -81,12 +84,6 @@ class _ScikitLearn(Learner):
                 return np.array(estimator.predict_proba(inputs(codes))[:, 1], np.float64)
 
         return score
-
-
-def rank_table(codes: Bytes) -> Floats:
-    """For each feature and code, its rank among these events, with mean 0 and variance near 1."""
-    shares = np.array([np.bincount(row, minlength=MISSING + 1) for row in codes]) / codes.shape[1]
-    return np.asarray((np.cumsum(shares, axis=1) - shares / 2 - 0.5) * np.sqrt(12))
 
 
 class HistGradientBoosting(_ScikitLearn):

@@ -77,10 +77,10 @@ def _margins(bottom: float) -> dict[str, Any]:
 
 
 @styled
-def save(figure: Figure, stream: IO[bytes], format: str) -> None:
+def save(figure: Figure, stream: IO[bytes], settings: PlotSettings) -> None:
     """Write without a date, so that the same job gives the same bytes."""
-    metadata = {"CreationDate": None} if format == "pdf" else None
-    figure.savefig(stream, format=format, metadata=metadata)
+    metadata = {"CreationDate": None} if settings.format == "pdf" else None
+    figure.savefig(stream, format=settings.format, metadata=metadata)
 
 
 def plain(text: str) -> str:
