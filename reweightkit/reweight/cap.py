@@ -7,8 +7,8 @@ import numpy as np
 from reweightkit.arrays import Floats
 from reweightkit.trees.binning import blocks
 
-_WITNESSES = 10  # a correction that this many training events reach has been measured
-_HARMLESS = 0.01  # an event may add this share to the sum of squared weights, whatever its rank
+_WITNESSES = 30  # a correction that this many training events reach has been measured
+_HARMLESS = 0.005  # an event may add this share to the sum of squared weights, whatever its rank
 
 
 def choose_cap(correction: Floats, weight: Floats) -> float:
@@ -21,7 +21,7 @@ def choose_cap(correction: Floats, weight: Floats) -> float:
     if not weight.all():
         correction, weight = correction[weight != 0], weight[weight != 0]
     events = len(correction)
-    rank = events - min(_WITNESSES, math.ceil(math.sqrt(events) / 10))
+    rank = events - min(_WITNESSES, math.ceil(math.sqrt(events) / 8))
     witnessed = float(np.fmin(np.partition(correction, rank)[rank], 1e100))
 
     unit = max(weight.max(), -weight.min())

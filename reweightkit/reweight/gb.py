@@ -15,7 +15,7 @@ from reweightkit.trees.grower import Grower, Limits, Pull
 from reweightkit.trees.kernels import WEIGHT, multiply_by_leaves
 from reweightkit.trees.tree import to_forest
 
-_ORIGINAL_SHARE = 0.05  # of `min_samples_leaf` must be the original's: no weight can fill a void
+_ORIGINAL_SHARE = 0.1  # of `min_samples_leaf` must be the original's: no weight can fill a void
 
 
 class GB(Method):

@@ -9,6 +9,7 @@ import numpy as np
 from reweightkit.arrays import Bytes, Floats, Ints, Mask
 from reweightkit.jit import jit
 from reweightkit.threads import parallel_map
+from reweightkit.trees.simd import aligned_zeros, count_16
 
 MISSING = 255  # the code of NaN; values take the codes 0 to 254
 LARGEST = float(np.finfo(np.float64).max)
@@ -73,7 +74,10 @@ class Binning:
 
     @cached_property
     def _edge_table(self) -> Floats:
-        return _padded(self.edges)
+        edges = _padded(self.edges)
+        table = aligned_zeros(len(edges), 17 * 16)
+        table[:] = np.hstack([edges, edges[:, 15::16]])
+        return table
 
     @cached_property
     def _centre_table(self) -> Floats:
@@ -163,13 +167,11 @@ def _padded(rows: Sequence[Floats]) -> Floats:
 
 @jit()
 def _search(column: Floats, edges: Floats, codes: Bytes) -> None:
-    """A binary search without branches, so that many events are in flight at once."""
+    """Find the run of 16 edges, by the runs' last edges in row 16, and then the place in it."""
     for i in range(len(column)):
-        value, code = column[i], np.uint64(0)
-        for level in range(8):
-            step = np.uint64(128 >> level)
-            code += step * np.uint64(edges[code + step - np.uint64(1)] <= value)
-        codes[i] = code if value == value else np.uint64(MISSING)
+        value = column[i]
+        run = count_16(edges, 16, value)
+        codes[i] = 16 * run + count_16(edges, run, value) if value == value else MISSING
 
 
 @jit()

@@ -10,6 +10,7 @@ from reweightkit.arrays import Array, Floats, Ints
 from reweightkit.jit import jit
 from reweightkit.record import FloatArray, IntArray, LinearPredictor
 from reweightkit.trees.binning import LARGEST, blocks
+from reweightkit.trees.simd import aligned_zeros
 
 LEAF = -1  # in place of a feature
 MAX_DEPTH = 12
@@ -126,8 +127,7 @@ class Forest(LinearPredictor):
 
     def _reach(self, x: Floats, values: Floats, out: Floats) -> None:
         features, row, threshold, ends = self._tops
-        space = np.zeros((2 * len(features) + 1) * _ROW + 8)
-        tile = space[-space.ctypes.data % 64 // 8 :]  # loads that straddle cache lines cost double
+        tile = aligned_zeros((2 * len(features) + 1) * _ROW)
         _select(x, features, row, threshold, values[ends], tile[_ROW:], tile[:_ROW], out)
 
     def _checked(self, x: Floats) -> Floats:

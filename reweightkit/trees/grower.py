@@ -10,6 +10,7 @@ from reweightkit.threads import parallel_map
 from reweightkit.trees import kernels
 from reweightkit.trees.binning import Binning, blocks
 from reweightkit.trees.kernels import CODES, CURVATURE, FEATURE, LEFT, NODE, SUMS
+from reweightkit.trees.simd import aligned_zeros
 from reweightkit.trees.tree import LeafKernel, Tree
 
 _BLOCK = 1 << 16  # the fewest events that are worth histograms of their own, for each node
@@ -126,7 +127,7 @@ class Grower:
         def fill_block(task: tuple[int, slice]) -> Floats:
             s, rows = task
             codes, node, pull = self._codes[s], self._nodes[s][rows], pulls[s]
-            histogram = np.zeros((slots, len(codes), CODES, SUMS))
+            histogram = aligned_zeros(slots, len(codes), CODES, SUMS)
             kernels.route(codes, rows.start, node, splits)
             kernels.fill(
                 *(histogram, codes, rows.start, node, slot, bags[s][rows]),

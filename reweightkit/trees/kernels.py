@@ -1,15 +1,11 @@
 """The loops over events and bins in training. They call each other, so they share a file."""
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from reweightkit.arrays import Array, Bytes, Floats, Ints, Mask
 from reweightkit.jit import jit
 from reweightkit.trees.binning import MISSING
+from reweightkit.trees.simd import add_4
 
 # What a histogram's bin sums over its events.
 GRADIENT, CURVATURE, WEIGHT, SQUARES = range(4)
@@ -21,24 +17,6 @@ NODE, FEATURE, CUT, SHIFT, LEFT = range(5)
 
 _TILE = 2048
 _FEW_SPLITS = 32  # up to here, a vectorised pass for each split beats one look-up for each event
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _add_row(_: Any, target: Any, row: Any, source: Any, source_row: Any) -> Any:
-    """`target[row] += source[source_row]` on rows of four doubles, as one vector instruction."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        def address(k: int) -> Any:
-            data = context.make_array(signature.args[k])(context, builder, arguments[k]).data
-            index = context.cast(builder, arguments[k + 1], signature.args[k + 1], types.intp)
-            vectors = builder.bitcast(data, ir.VectorType(ir.DoubleType(), SUMS).as_pointer())
-            return builder.gep(vectors, [index])
-
-        into, term = address(0), address(2)
-        total = builder.fadd(builder.load(into, align=8), builder.load(term, align=8))
-        builder.store(total, into, align=8)
-
-    return types.void(target, row, source, source_row), generate
 
 
 @jit()
@@ -110,13 +88,13 @@ def fill(
             a, b, c = codes[f, start:], codes[f + 1, start:], codes[f + 2, start:]
             for j in range(count):
                 i, base = rows[j], bases[j] + f * CODES
-                _add_row(histogram, base + a[i], sums, j)
-                _add_row(histogram, base + CODES + b[i], sums, j)
-                _add_row(histogram, base + 2 * CODES + c[i], sums, j)
+                add_4(histogram, base + a[i], sums, j)
+                add_4(histogram, base + CODES + b[i], sums, j)
+                add_4(histogram, base + 2 * CODES + c[i], sums, j)
         for f in range(features - features % 3, features):
             a = codes[f, start:]
             for j in range(count):
-                _add_row(histogram, bases[j] + f * CODES + a[rows[j]], sums, j)
+                add_4(histogram, bases[j] + f * CODES + a[rows[j]], sums, j)
 
 
 @jit()
@@ -154,7 +132,7 @@ def best_split(
     gradient = curvature = best = 0.0
     for s in range(samples):
         for code in range(CODES):
-            _add_row(whole, s, histogram[s, node], code)
+            add_4(whole, s, histogram[s, node], code)
         gradient += whole[s, GRADIENT]
         curvature += whole[s, CURVATURE]
     unsplit = gradient * gradient / (curvature + damping)
@@ -171,7 +149,7 @@ def best_split(
                 g = h = 0.0
                 for s in range(samples):
                     row = ((s * histogram.shape[1] + node) * len(bins) + f) * CODES + code
-                    _add_row(left, s, histogram, row)
+                    add_4(left, s, histogram, row)
                     g += left[s, GRADIENT]
                     h += left[s, CURVATURE]
                 gain = g * g / (h + damping) + (gradient - g) ** 2 / (curvature - h + damping)
