@@ -1,0 +1,138 @@
+"""Toy studies of `splot`: pulls, the bias of sWeighted means, and finding a peak unaided."""
+
+import numpy as np
+
+from common import arguments, table
+from reweightkit.splot.analysis import splot
+from reweightkit.threads import set_threads
+
+SPECIES = {"signal": "gauss", "background": "exponential"}
+CONTROL_MEANS = (0.25, -0.5)  # of signal and background
+
+
+def sample_from(density, n, rng):
+    """Draw on [0, 1]."""
+    grid = np.linspace(0, 1, 20001)
+    cdf = np.r_[0, np.cumsum(density((grid[1:] + grid[:-1]) / 2))]
+    return np.interp(rng.random(n), cdf / cdf[-1], grid)
+
+
+def peak(mean, sigma, alpha=np.inf, n=3.0):
+    """A Gaussian, with a power-law tail below `alpha` sigmas."""
+
+    def density(t):
+        z = (t - mean) / sigma
+        core = np.maximum(z, -alpha)
+        return np.exp(-(core**2) / 2) * (1 + min(alpha, 1e3) / n * (core - z)) ** -n
+
+    return density
+
+
+def pull_toy(weighting, rng, signal=1000, background=4000):
+    """The pulls of both yields and of the sWeighted mean of a control variable, and that mean."""
+    counts = rng.poisson([signal, background])
+    mass = np.r_[
+        sample_from(peak(0.5, 0.04), counts[0], rng),
+        sample_from(lambda t: np.exp(-1.5 * t), counts[1], rng),
+    ]
+    control = rng.normal(np.repeat(CONTROL_MEANS, counts))
+    weight = {
+        "none": np.ones(len(mass)),
+        "exponential": rng.exponential(size=len(mass)),
+        "signed": rng.choice([-1, 1], len(mass), p=[0.1, 0.9]) / 0.8,
+    }[weighting]
+    result = splot(5000 + 600 * mass, weight, range=[5000, 5600], species=SPECIES)
+    if result.problem:
+        return [np.nan] * 3
+    pulls = [
+        (estimate.value - truth) / estimate.error
+        for estimate, truth in zip(result.yields.values(), (signal, background), strict=True)
+    ]
+    sweight = weight * result.predict_weights(5000 + 600 * mass)["signal"]
+    return [*pulls, np.average(control, weights=sweight) - CONTROL_MEANS[0]]
+
+
+def pull_row(weighting, toys):
+    rng = np.random.default_rng(1)
+    results = np.array([pull_toy(weighting, rng) for _ in range(toys)])
+    good = results[np.isfinite(results[:, 0])]
+    mean, width = good.mean(axis=0), good.std(axis=0)
+    pulls = [f"{mean[k]:+.3f}, {width[k]:.3f}" for k in (0, 1)]
+    return weighting, len(good), *pulls, f"{mean[2]:+.4f} ± {width[2] / len(good) ** 0.5:.4f}"
+
+
+def search_toy(events, purity, rng):
+    """Random shapes, position, width and units. Returns the expected significance and the outcome."""
+    mean, sigma = rng.uniform(0.2, 0.8), np.exp(rng.uniform(np.log(0.005), np.log(0.08)))
+    slope, bend = rng.uniform(-4, 1), rng.uniform(-0.3, 0.3)
+    shapes = [("gauss", peak(mean, sigma)), ("crystal_ball", peak(mean, sigma, 1.5))]
+    backgrounds = [
+        ("exponential", lambda t: np.exp(slope * t)),
+        (
+            {"shape": "chebyshev", "order": 2},
+            lambda t: 1 + slope / 4 * (t - 0.5) + bend * (8 * t * (t - 1) + 1),
+        ),
+    ]
+    (shape, signal), (form, background) = shapes[rng.integers(2)], backgrounds[rng.integers(2)]
+    grid = np.linspace(0, 1, 4001)
+    s = events * purity * signal(grid) / signal(grid).sum()
+    b = events * (1 - purity) * background(grid) / background(grid).sum()
+    significance = np.sqrt(2 * np.sum((s + b) * np.log1p(s / b) - s))
+
+    counts = rng.poisson([events * purity, events * (1 - purity)])
+    mass = np.r_[sample_from(signal, counts[0], rng), sample_from(background, counts[1], rng)]
+    unit = 10.0 ** rng.integers(-3, 5)
+    species = {"signal": shape, "background": form}
+    result = splot((mass + 3) * unit, range=[3 * unit, 4 * unit], species=species)
+    if result.problem:
+        return significance, "advice" if "fix the shape" in result.problem else "failed"
+    fitted = {name: estimate.value / unit for name, estimate in result.fit.parameters.items()}
+    is_there = abs(fitted["signal.mean"] - 3 - mean) < 1.5 * sigma
+    return significance, "found" if is_there and 1 / 3 < fitted[
+        "signal.sigma"
+    ] / sigma < 3 else "other"
+
+
+def search_rows(toys):
+    rng, outcomes = np.random.default_rng(2), []
+    for events in (500, 5000, 50_000, 1_000_000):
+        for purity in (0.02, 0.1, 0.5, 0.95):
+            repeats = toys if events < 1e6 else max(toys // 10, 1)
+            outcomes += [(events, *search_toy(events, purity, rng)) for _ in range(repeats)]
+    groups = {"above 5": lambda n, z: z > 5, "5 to 7": lambda n, z: 5 < z < 7}
+    for size in (500, 5000, 50_000, 1_000_000):
+        groups[f"above 5, {size} events"] = lambda n, z, size=size: z > 5 and n == size
+    groups["below 5"] = lambda n, z: z <= 5
+    for name, belongs in groups.items():
+        mine = [outcome for n, z, outcome in outcomes if belongs(n, z)]
+        yield name, len(mine), *map(mine.count, ("found", "other", "advice", "failed"))
+
+
+def main():
+    options = arguments(__doc__).parse_args()
+    set_threads(options.threads)
+    table(
+        [
+            "Weights",
+            "Fits",
+            "Signal pull: mean, width",
+            "Background pull",
+            "Bias of the control's mean",
+        ],
+        (pull_row(w, 50 if options.quick else 1000) for w in ("none", "exponential", "signed")),
+    )
+    table(
+        [
+            "Expected significance",
+            "Toys",
+            "Peak found",
+            "Another fit",
+            "Exit 5 with advice",
+            "Else",
+        ],
+        search_rows(10 if options.quick else 100),
+    )
+
+
+if __name__ == "__main__":
+    main()

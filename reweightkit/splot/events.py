@@ -1,0 +1,202 @@
+"""The events of a fit, kept in fixed blocks, and the histograms that stand in for them."""
+
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from tempfile import SpooledTemporaryFile
+from typing import Self
+
+import numpy as np
+
+from reweightkit.arrays import Floats, Ints
+from reweightkit.errors import InputError
+from reweightkit.splot.density import within
+from reweightkit.splot.formulas import Interval
+from reweightkit.threads import parallel_map
+
+BLOCK = 1 << 15
+FINE_BINS = 51_200
+_CELLS_PER_AXIS = {1: 1200, 2: 80}
+
+
+class Spool:
+    """Holds arrays in memory up to 256 MB, and in a nameless temporary file beyond."""
+
+    def __init__(self) -> None:
+        self._file = SpooledTemporaryFile(256 << 20)  # noqa: SIM115
+        self._lock = threading.Lock()
+        weakref.finalize(self, self._file.close)
+
+    def keep(self, array: Floats) -> Callable[[], Floats]:
+        """Store the array, and return the function that fetches it."""
+        with self._lock:
+            offset, shape, size = self._file.seek(0, 2), array.shape, array.nbytes
+            self._file.write(array.tobytes())
+
+        def fetch() -> Floats:
+            with self._lock:
+                self._file.seek(offset)
+                return np.frombuffer(self._file.read(size)).reshape(shape)
+
+        return fetch
+
+
+@dataclass(frozen=True)
+class Points:
+    """Events, or cells that each stand for several."""
+
+    x: Floats
+    """(variables, points)"""
+
+    weight: Floats
+    square: Floats
+    """The sum of the squared weights."""
+
+
+@dataclass(frozen=True)
+class Histogram:
+    edges: list[Floats]
+    weight: Floats
+    square: Floats
+
+    def merged(self, cuts: Sequence[Ints]) -> "Histogram":
+        """Keep only the edges with these indices, which include the first and the last."""
+        edges = [e[cut] for e, cut in zip(self.edges, cuts, strict=True)]
+        return Histogram(edges, merge(self.weight, cuts), merge(self.square, cuts))
+
+    def rebinned(self, bins: int) -> "Histogram":
+        return self.merged([np.arange(bins + 1) * (len(e) - 1) // bins for e in self.edges])
+
+
+def merge(cells: Floats, cuts: Sequence[Ints]) -> Floats:
+    for axis, cut in enumerate(cuts):
+        cells = np.add.reduceat(cells, cut[:-1], axis=axis)
+    return cells
+
+
+def equal_shares(content: Floats, bins: int) -> Ints:
+    """The indices of the edges that divide a histogram's content most evenly."""
+    total = np.cumsum(content)
+    inner = total.searchsorted(total[-1] * np.arange(1, bins) / bins) + 1
+    return np.unique(np.r_[0, inner, len(content)])
+
+
+class Events:
+    """The events within the ranges and outside the gaps of the first. Add all, then use them.
+
+    Sums run over blocks of a fixed size, so they do not depend on how the events arrived.
+    """
+
+    def __init__(
+        self, ranges: Sequence[Interval], gaps: Sequence[Interval] = (), spool: Spool | None = None
+    ) -> None:
+        self.ranges, self.gaps = list(ranges), list(gaps)
+        self.count = 0
+        self.weighted = False
+        self.lowest = np.full(len(ranges), np.inf)
+        self.highest = -self.lowest
+        self._spool = spool or Spool()
+        self._blocks: list[Callable[[], Floats]] = []
+        self._rest = np.empty((len(ranges) + 1, 0))
+
+    def add(self, x: Floats, weight: Floats | None = None) -> Self:
+        """Take those of (variables, events) that belong here."""
+        weight = np.ones(x.shape[1]) if weight is None else weight
+        keep = within(x, self.ranges) & (weight != 0)
+        for low, high in self.gaps:
+            keep &= (x[0] <= low) | (x[0] >= high)
+        new = np.vstack([x, weight])
+        new = new if keep.all() else new.compress(keep, axis=1)
+        if not np.isfinite(new[-1]).all():
+            raise InputError("some weights are not finite")
+        self.count += new.shape[1]
+        self.weighted |= bool((new[-1] != 1).any())
+        self.lowest = np.minimum(self.lowest, new[:-1].min(axis=1, initial=np.inf))
+        self.highest = np.maximum(self.highest, new[:-1].max(axis=1, initial=-np.inf))
+        rows = np.hstack([self._rest, new])
+        ends = range(0, rows.shape[1] + 1, BLOCK)
+        kept = rows if self.weighted else rows[:-1]
+        self._blocks += [self._spool.keep(kept[:, a:b]) for a, b in pairwise(ends)]
+        self._rest = rows[:, ends[-1] :].copy()
+        return self
+
+    def _block(self, number: int) -> tuple[Floats, Floats]:
+        block = self._blocks[number]() if number < len(self._blocks) else self._rest
+        n = len(self.ranges)
+        return block[:n], block[n] if len(block) > n else np.ones(BLOCK)
+
+    def sum(self, function: Callable[[Floats, Floats], Floats]) -> Floats:
+        """Add up `function(x, weight)` over the blocks."""
+        total, numbers = function(*self._block(len(self._blocks))), range(len(self._blocks))
+        for start in numbers[::32]:  # which bounds the results held at once
+            batch = numbers[start : start + 32]
+            total = sum(parallel_map(lambda k: function(*self._block(k)), batch), total)
+        return total
+
+    def without(self, gaps: Sequence[Interval]) -> "Events":
+        if not gaps:
+            return self
+        rest = Events(self.ranges, gaps, self._spool)
+        for number in range(len(self._blocks) + 1):
+            rest.add(*self._block(number))
+        return rest
+
+    def _fine_bin(self, x: Floats, axis: int) -> Ints:
+        low, high = self.ranges[axis]
+        position = (x[axis] - low) * (FINE_BINS / (high - low))
+        return np.minimum(position.astype(np.int64), FINE_BINS - 1)
+
+    @cached_property
+    def spectra(self) -> list[Histogram]:
+        """A very fine histogram of each variable."""
+
+        def spectrum(axis: int) -> Histogram:
+            def fill(x: Floats, w: Floats) -> Floats:
+                index = self._fine_bin(x, axis)
+                sums = (w, w * w) if self.weighted else (w,)
+                return np.array([np.bincount(index, s, FINE_BINS) for s in sums], float)
+
+            sums = self.sum(fill)
+            return Histogram([np.linspace(*self.ranges[axis], FINE_BINS + 1)], sums[0], sums[-1])
+
+        return [spectrum(axis) for axis in range(len(self.ranges))]
+
+    @cached_property
+    def total(self) -> float:
+        return float(self.spectra[0].weight.sum())
+
+    @cached_property
+    def unit(self) -> float:
+        """The weight of one effective event."""
+        return float(self.spectra[0].square.sum()) / self.total
+
+    @cached_property
+    def compressed(self) -> tuple[Histogram, Points]:
+        """A grid that is finest where the events are densest, and its filled cells' centroids."""
+        bins = _CELLS_PER_AXIS[len(self.ranges)]
+        cuts = [equal_shares(s.square + s.square.mean(), bins) for s in self.spectra]
+        cell_of = [np.repeat(np.arange(len(cut) - 1), np.diff(cut)) for cut in cuts]
+        shape = tuple(len(cut) - 1 for cut in cuts)
+
+        def fill(x: Floats, w: Floats) -> Floats:
+            indices = [cells[self._fine_bin(x, axis)] for axis, cells in enumerate(cell_of)]
+            cell, size = np.ravel_multi_index(indices, shape), np.abs(w)
+            sums = (w, w * w, size, *(x * size))
+            return np.array([np.bincount(cell, s, np.prod(shape)) for s in sums], float)
+
+        sums = self.sum(fill)
+        edges = [s.edges[0][cut] for s, cut in zip(self.spectra, cuts, strict=True)]
+        filled = sums.compress(sums[2] > 0, axis=1)
+        points = Points(filled[3:] / filled[2], filled[0], filled[1])
+        if self.count <= 2 * np.prod(shape):  # few enough to stand for themselves
+            points = Points(self._rest[:-1], self._rest[-1], self._rest[-1] ** 2)
+        return Histogram(edges, sums[0].reshape(shape), sums[1].reshape(shape)), points
+
+    @cached_property
+    def probes(self) -> Floats:
+        """Points all over the ranges, (variables, points), at which to check a density."""
+        grid = np.meshgrid(*self.compressed[0].edges)
+        return np.array([coordinate.ravel() for coordinate in grid])

@@ -1,0 +1,195 @@
+"""The species of a job as one flat table of parameters, and the curves that use them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from graphlib import CycleError, TopologicalSorter
+
+import numpy as np
+
+from reweightkit.arrays import Floats
+from reweightkit.errors import JobError, suggest
+from reweightkit.expr import CONSTANTS, Scope, parse
+from reweightkit.splot.density import Component, Curve, Factor, Mixture
+from reweightkit.splot.formulas import Interval
+from reweightkit.splot.shapes import Default, Values, integral, parameters_of
+from reweightkit.splot.slots import Slot, make_slot
+from reweightkit.splot.species import Form, Parameter
+
+MAX_PARAMETERS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Leaf:
+    """One shape within a species. Numbers are indices of slots."""
+
+    name: str
+    form: Form
+    axis: int
+    slots: list[int]
+    fraction: int | None
+
+    @property
+    def species(self) -> str:
+        return self.name.partition(".")[0]
+
+
+@lru_cache(maxsize=4096)
+def _compute(formula: str, names: tuple[str, ...], values: Values) -> float:
+    columns = {name: np.array([value]) for name, value in zip(names, values, strict=True)}
+    return float(Scope(columns, {}, 1).numbers(formula)[0])
+
+
+class Layout:
+    """Checks the description, without any events. A vector `values` has a number for each slot."""
+
+    def __init__(
+        self,
+        species: Mapping[str, Form],
+        ranges: Sequence[Interval],
+        parameters: Mapping[str, Parameter] | None = None,
+    ) -> None:
+        self.ranges = list(ranges)
+        self.slots: list[Slot] = []
+        self.factors: dict[str, list[list[Leaf]]] = {}
+        """Each species' leaves, by variable."""
+
+        self.templates: dict[str, Values] = {}
+        """The heights of each leaf that is a template."""
+
+        for name, form in species.items():
+            self._add(name, f"species.{name}", form, "yield", Default("yield", 0, 0), 0)
+        self.yields = list(range(len(species)))
+        for name, form in species.items():
+            self.factors[name] = self._product(name, form)
+        for name, given in (parameters or {}).items():
+            if given.value is None and not given.formula and not given.constraint:
+                raise JobError(f"{name} needs a start value", key=f"parameters.{name}")
+            slot = make_slot(name, f"parameters.{name}", Default("smooth", 0), given, (0, 1))
+            self.slots.append(replace(slot, unit=abs(slot.start) or 1))
+        if len(self.slots) > MAX_PARAMETERS:
+            raise JobError(f"a fit may have at most {MAX_PARAMETERS} parameters", key="species")
+        self.index = {slot.name: i for i, slot in enumerate(self.slots)}
+        self._formulas = self._ordered_formulas()
+
+    def _add(self, owner: str, key: str, form: Form, name: str, default: Default, axis: int) -> int:
+        given, limits = form.given.get(name, Parameter()), self.ranges[axis]
+        self.slots.append(make_slot(f"{owner}.{name}", f"{key}.{name}", default, given, limits))
+        return len(self.slots) - 1
+
+    def _product(self, name: str, form: Form) -> list[list[Leaf]]:
+        key, variables = f"species.{name}", len(self.ranges)
+        form.check(key, ["yield"])
+        if (len(form.parts) if form.shape == "product" else 1) != variables:
+            raise JobError(
+                "two variables need `shape: product` with a part for each, and one variable cannot "
+                "have it",
+                key=key,
+            )
+        if variables == 1:
+            return [self._sum(name, key, form, 0)]
+        factors = []
+        for axis, (label, part) in enumerate(form.parts.items()):
+            part.check(f"{key}.parts.{label}", [])
+            factors.append(self._sum(f"{name}.{label}", f"{key}.parts.{label}", part, axis))
+        return factors
+
+    def _sum(self, name: str, key: str, form: Form, axis: int) -> list[Leaf]:
+        if form.shape != "sum":
+            return [self._leaf(name, key, form, axis, None)]
+        leaves = []
+        for number, (label, part) in enumerate(form.parts.items(), 1):
+            is_last, place = number == len(form.parts), (f"{name}.{label}", f"{key}.parts.{label}")
+            part.check(place[1], [] if is_last else ["fraction"])
+            share = Default("fraction", (1.2 if number == 1 else 0.8) / len(form.parts), 0, 1)
+            fraction = None if is_last else self._add(*place, part, "fraction", share, axis)
+            leaves.append(self._leaf(*place, part, axis, fraction))
+        return leaves
+
+    def _leaf(self, name: str, key: str, form: Form, axis: int, fraction: int | None) -> Leaf:
+        if form.parts:
+            raise JobError(f"a {form.shape} cannot stand here: only sums go in a product", key=key)
+        slots = [
+            self._add(name, key, form, parameter, default, axis)
+            for parameter, default in parameters_of(form.shape, form.degree).items()
+        ]
+        return Leaf(name, form, axis, slots, fraction)
+
+    def _ordered_formulas(self) -> list[tuple[int, str, tuple[str, ...]]]:
+        needs = {}
+        for slot in self.slots:
+            if text := slot.given.formula:
+                for name in parse(text).names:
+                    if name not in self.index and name not in CONSTANTS:
+                        hint = suggest(name, self.index)
+                        raise JobError(f"no parameter '{name}'{hint}", text=text)
+                needs[slot.name] = tuple(name for name in parse(text).names if name in self.index)
+        try:
+            order = [self.index[n] for n in TopologicalSorter(needs).static_order() if n in needs]
+        except CycleError as error:
+            circle = " -> ".join(error.args[1])
+            raise JobError(f"formulas depend on each other: {circle}", key="species") from None
+        return [(i, str(self.slots[i].given.formula), needs[self.slots[i].name]) for i in order]
+
+    def leaves(self) -> list[Leaf]:
+        return [leaf for factors in self.factors.values() for terms in factors for leaf in terms]
+
+    def peaks(self, axis: int) -> list[Leaf]:
+        """The leaves that have a position, which is their first parameter."""
+        placed = [leaf for leaf in self.leaves() if leaf.axis == axis and leaf.slots]
+        return [leaf for leaf in placed if self.slots[leaf.slots[0]].role == "position"]
+
+    def smooth_species(self) -> list[str]:
+        """Those that in some variable have neither a peak nor a template."""
+
+        def is_smooth(leaf: Leaf) -> bool:
+            return leaf not in self.peaks(leaf.axis) and leaf.form.shape != "template"
+
+        return [
+            name
+            for name, factors in self.factors.items()
+            if any(all(map(is_smooth, leaves)) for leaves in factors)
+        ]
+
+    def resolve(self, values: Floats) -> list[float]:
+        """The values with every formula computed."""
+        resolved: list[float] = values.tolist()
+        for i, formula, names in self._formulas:
+            resolved[i] = _compute(formula, names, tuple(resolved[self.index[n]] for n in names))
+        return resolved
+
+    def terms(self, leaves: list[Leaf], resolved: list[float]) -> list[tuple[Leaf, Values, float]]:
+        """The leaves of a sum, each with its parameters and its fraction."""
+        shares = [max(resolved[leaf.fraction], 0) for leaf in leaves if leaf.fraction is not None]
+        shares.append(max(1 - sum(shares), 0))
+        total = sum(shares)
+        return [
+            (
+                leaf,
+                self.templates.get(leaf.name) or tuple(resolved[i] for i in leaf.slots),
+                s / total,
+            )
+            for leaf, s in zip(leaves, shares, strict=True)
+        ]
+
+    def mixture(self, values: Floats) -> Mixture:
+        resolved = self.resolve(values)
+
+        def factor(leaves: list[Leaf], limits: Interval) -> Factor:
+            curves = [
+                Curve(
+                    shape=leaf.form.shape,
+                    parameters=p,
+                    integral=integral(leaf.form.shape, limits, p),
+                    fraction=fraction,
+                )
+                for leaf, p, fraction in self.terms(leaves, resolved)
+            ]
+            return Factor(range=limits, curves=curves)
+
+        return Mixture(
+            species={
+                name: Component(events=resolved[i], factors=list(map(factor, factors, self.ranges)))
+                for i, (name, factors) in enumerate(self.factors.items())
+            }
+        )

@@ -1,0 +1,197 @@
+"""The extended likelihood and its derivatives, on a sample's cells or on its events."""
+
+from collections.abc import Sequence
+from functools import lru_cache, reduce
+
+import numpy as np
+
+from reweightkit.arrays import Floats
+from reweightkit.splot.density import FLOOR, add
+from reweightkit.splot.events import Events, Points
+from reweightkit.splot.layout import Layout, Leaf
+from reweightkit.splot.shapes import SHAPES, Values, integral
+
+_IMPOSSIBLE = 1e30
+
+
+class Evaluator:
+    """The model at fixed points. It remembers curves, as most steps change only one."""
+
+    def __init__(self, layout: Layout, x: Floats) -> None:
+        def curve(leaf: Leaf, p: Values) -> Floats:
+            shape, limits = leaf.form.shape, layout.ranges[leaf.axis]
+            scale = np.divide(1, integral(shape, limits, p))
+            return np.asarray(SHAPES[shape](x[leaf.axis], limits, p) * scale)
+
+        self._layout = layout
+        self._curve = lru_cache(3 * len(layout.leaves()) + 2)(curve)
+
+    def _factor(self, leaves: list[Leaf], resolved: list[float]) -> Floats:
+        terms = self._layout.terms(leaves, resolved)
+        if len(terms) == 1:
+            return self._curve(*terms[0][:2])
+        return add(self._curve(leaf, p) * fraction for leaf, p, fraction in terms)
+
+    def densities(self, resolved: list[float]) -> list[Floats]:
+        return [
+            reduce(np.multiply, (self._factor(leaves, resolved) for leaves in factors))
+            for factors in self._layout.factors.values()
+        ]
+
+    def total(self, resolved: list[float]) -> Floats:
+        """The sum of yield times density. The yields are the first of the values."""
+        return add(f * n for f, n in zip(self.densities(resolved), resolved, strict=False)) + FLOOR
+
+
+def _points(layout: Layout, events: Events) -> Points:
+    """The cells; where a shape's end floats, also the outermost events, which it must cover."""
+    cells = events.compressed[1]
+    is_exact = len(cells.weight) == events.count
+    if is_exact or not any(slot.role == "end" and slot.free for slot in layout.slots):
+        return cells
+    outermost = cells.x[:, np.r_[cells.x.argmin(axis=1), cells.x.argmax(axis=1)]]
+    axes = np.arange(len(cells.x))
+    outermost[axes, axes], outermost[axes, len(axes) + axes] = events.lowest, events.highest
+    weight = np.full(2 * len(axes), events.unit)
+    return Points(
+        np.hstack([cells.x, outermost]), np.r_[cells.weight, weight], np.r_[cells.square, weight**2]
+    )
+
+
+class Likelihood:
+    """Minus the log likelihood in effective events, so that a rise of 1/2 is about one error.
+
+    `low`, `high` and `unit` start as the slots' and are the fit's to adjust.
+    """
+
+    def __init__(self, layout: Layout, events: Events) -> None:
+        self.layout, self.events = layout, events
+        self.points = _points(layout, events)
+        self.model = Evaluator(layout, self.points.x)
+        self.low = np.array([slot.low for slot in layout.slots])
+        self.high = np.array([slot.high for slot in layout.slots])
+        self.unit = np.array([slot.unit for slot in layout.slots], float)
+        self.unit[layout.yields] = events.total
+        constraints = [slot.given.constraint for slot in layout.slots]
+        self._centre = np.array([c.mean if c else 0 for c in constraints])
+        self.stiffness = np.array([c.sigma**-2 if c else 0 for c in constraints])
+        # Logarithms of the density over this level stay small, and so does their rounding.
+        self._level = events.total / np.prod(np.diff(layout.ranges))
+
+    def seen(self, resolved: list[float]) -> list[float]:
+        """The share of each species that lies outside the gaps."""
+
+        def hidden(leaf: Leaf, p: Values) -> float:
+            shape, limits = leaf.form.shape, self.layout.ranges[0]
+            inside = sum(integral(shape, limits, p, gap) for gap in self.events.gaps)
+            return float(np.divide(inside, integral(shape, limits, p)))
+
+        if not self.events.gaps:
+            return [1.0] * len(self.layout.yields)
+        return [
+            1 - sum(hidden(leaf, p) * share for leaf, p, share in self.layout.terms(f[0], resolved))
+            for f in self.layout.factors.values()
+        ]
+
+    def _without_events(self, values: Floats, resolved: list[float]) -> float:
+        """The expected count's term and the constraints."""
+        expected = sum(n * share for n, share in zip(resolved, self.seen(resolved), strict=False))
+        pulls = float(np.square(values - self._centre) @ self.stiffness)
+        return (expected - self.events.total) / self.events.unit + pulls / 2
+
+    def _log_sum(self, total: Floats, weight: Floats) -> float:
+        return float((weight * np.log(total * (1 / self._level))).sum()) / self.events.unit
+
+    def __call__(self, values: Floats) -> float:
+        resolved = self.layout.resolve(values)
+        total = self.model.total(resolved)
+        value = self._without_events(values, resolved) - self._log_sum(total, self.points.weight)
+        return value if np.isfinite(value) else _IMPOSSIBLE
+
+    def is_possible(self, values: Floats) -> bool:
+        return self(values) < _IMPOSSIBLE
+
+    def _shifted(self, values: Floats, which: Sequence[int], steps: Floats) -> list[list[Floats]]:
+        shifts = np.eye(len(values))[list(which)] * steps
+        return [[values + shift, values - shift] for shift in shifts]
+
+    def scores(self, values: Floats, which: Sequence[int], steps: Floats) -> Floats:
+        """The derivatives of the log density at the points: (which, points)."""
+
+        def total(v: Floats) -> Floats:
+            return self.model.total(self.layout.resolve(v))
+
+        rises = [total(up) - total(down) for up, down in self._shifted(values, which, steps)]
+        rows = np.array(rises).reshape(len(which), len(self.points.weight))
+        return rows / (2 * steps[list(which), None] * total(values))
+
+    def information(self, values: Floats, which: Sequence[int], steps: Floats) -> Floats:
+        """The covariance of the gradient."""
+        scores = self.scores(values, which, steps)
+        spread = np.einsum("ik,jk->ij", scores * self.points.square, scores) / self.events.unit**2
+        return np.asarray(spread + np.diag(self.stiffness[list(which)]))
+
+    def errors(self, values: Floats, which: Sequence[int]) -> Floats:
+        """Each parameter's error were the others known, for step sizes; a tenth of a unit at most."""
+        size = np.where(self.low > 0, np.minimum(self.unit, np.abs(values)), self.unit)
+        information = np.zeros(len(values))
+        information[list(which)] = np.nan_to_num(
+            self.information(values, which, size * 1e-7).diagonal()
+        )
+        return np.asarray(np.maximum(information, 100 / size**2) ** -0.5)
+
+    def gradient(
+        self, values: Floats, which: Sequence[int], steps: Floats, exact: bool = False
+    ) -> tuple[float, Floats]:
+        """The value and its derivatives, on the cells or, if `exact`, on the events."""
+        resolve, pairs = self.layout.resolve, self._shifted(values, which, steps)
+        here, there = resolve(values), [(resolve(up), resolve(down)) for up, down in pairs]
+
+        def sums(model: Evaluator, weight: Floats) -> Floats:
+            with np.errstate(all="ignore"):
+                total = model.total(here)
+                share = weight / total
+                rises = [np.einsum("k,k", model.total(a) - model.total(b), share) for a, b in there]
+                return np.array([self._log_sum(total, weight), *rises])
+
+        if exact:
+            result = self.events.sum(lambda x, weight: sums(Evaluator(self.layout, x), weight))
+        else:
+            result = sums(self.model, self.points.weight)
+        rises = [
+            self._without_events(up, a) - self._without_events(down, b)
+            for (up, down), (a, b) in zip(pairs, there, strict=True)
+        ]
+        slopes = (rises - result[1:] / self.events.unit) / (2 * steps[list(which)])
+        return self._without_events(values, here) - result[0], slopes
+
+    def hessian(self, values: Floats, which: Sequence[int], steps: Floats) -> Floats:
+        rises = [
+            self.gradient(up, which, steps)[1] - self.gradient(down, which, steps)[1]
+            for up, down in self._shifted(values, which, steps)
+        ]
+        matrix = np.array(rises).reshape(len(which), len(which)) / (2 * steps[list(which), None])
+        return (matrix + matrix.T) / 2
+
+    def minimise(self, values: Floats, which: Sequence[int], tolerance: float = 0.01) -> Floats:
+        """Run MIGRAD on the cells over the chosen parameters."""
+        from iminuit import Minuit
+
+        if not (which := list(which)):
+            return values
+        scale, origin = self.errors(values, which)[which], values[which]
+        low, high = (self.low[which] - origin) / scale, (self.high[which] - origin) / scale
+
+        def at(offsets: Floats) -> Floats:
+            moved = values.copy()
+            moved[which] = origin + scale * offsets
+            return moved
+
+        # MIGRAD cannot leave a bound that it starts on.
+        margin = np.minimum(0.3, (high - low) / 4)
+        minuit = Minuit(lambda offsets: self(at(offsets)), np.clip(0, low + margin, high - margin))
+        minuit.errordef, minuit.tol, minuit.strategy = Minuit.LIKELIHOOD, tolerance, 0
+        minuit.limits, minuit.errors = np.c_[low, high], 1.0
+        minuit.migrad(iterate=3)
+        found = at(np.array(minuit.values))
+        return found if self(found) <= self(values) else values

@@ -1,0 +1,113 @@
+"""What to fit and which weights to make: a job, less its files."""
+
+from collections.abc import Collection, Mapping
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from reweightkit.errors import JobError, suggest
+from reweightkit.record import ByName, OneOrMany, Record
+from reweightkit.splot.formulas import Interval
+from reweightkit.splot.layout import Layout
+from reweightkit.splot.sidebands import Ranges, Windows
+from reweightkit.splot.simulation import taken
+from reweightkit.splot.species import Name, Parameter, Species
+from reweightkit.splot.starts import check_positions
+from reweightkit.splot.weights import MAX_ORDER
+
+
+class SWeights(Record):
+    name: Literal["sweights"] = "sweights"
+
+
+class Cows(Record):
+    name: Literal["cows"] = "cows"
+    order: int = Field(
+        2, ge=0, le=MAX_ORDER, description="The degree of the polynomial that may bend a shape."
+    )
+    species: Annotated[list[Name], OneOrMany] | None = Field(
+        None, description="Whose shapes may bend; if omitted, those without a peak or a template."
+    )
+
+
+class Sidebands(Windows):
+    name: Literal["sidebands"] = "sidebands"
+    scale: Literal["width", "fit"] | None = Field(
+        None, description="How to scale the sidebands; `fit` if the job has species."
+    )
+
+
+class Settings(Record):
+    range: Ranges = Field(
+        [], max_length=2, description="[low, high] of the variable, or a list of two for two."
+    )
+    species: Mapping[Name, Species] = Field({}, max_length=50, description="The species by name.")
+    parameters: dict[Name, Parameter] = Field(
+        {}, description="Further parameters for formulas to share, such as a shift or a scale."
+    )
+    method: Annotated[SWeights | Cows | Sidebands, Field(discriminator="name"), ByName] = Field(
+        SWeights(), description="`sweights`, `cows` or `sidebands`, or a mapping with `name`."
+    )
+    tolerance: float = Field(
+        0.02,
+        gt=0,
+        le=1,
+        description="The KS distance above which a certain mismatch fails the job.",
+    )
+
+    @property
+    def ranges(self) -> list[Interval]:
+        if not self.range and isinstance(self.method, Sidebands):
+            return [self.method.hull]
+        return self.range
+
+    @property
+    def gaps(self) -> list[Interval]:
+        """What a fit leaves out: all but the sidebands, if it has no signal to describe."""
+        if isinstance(self.method, Sidebands) and self.species and "signal" not in self.species:
+            return self.method.between_sidebands(self.ranges[0])
+        return []
+
+    def bending(self, layout: Layout) -> list[str]:
+        """The species whose shapes COWs let depend on other variables."""
+        chosen = self.method.species if isinstance(self.method, Cows) else None
+        return layout.smooth_species() if chosen is None else chosen
+
+    def layout(self, simulated: Collection[str] = ()) -> Layout:
+        """Check everything that needs no events; `simulated` names the species with a sample."""
+        if not self.ranges:
+            raise JobError("the job needs a `range`", key="range")
+        if not self.species and not isinstance(self.method, Sidebands):
+            raise JobError("the job needs `species`", key="species")
+        layout = Layout(self.species, self.ranges, self.parameters)
+        check_positions(layout, simulated)
+        templates = {leaf.species for leaf in layout.leaves() if leaf.form.shape == "template"}
+        for name, species in self.species.items():
+            if name in simulated:
+                taken(layout, name, species)
+            elif name in templates or species.from_simulation:
+                raise JobError(f"{name} needs a `simulation` sample", key=f"species.{name}")
+        if isinstance(self.method, Sidebands):
+            self._check_sidebands(self.method, layout)
+        elif isinstance(self.method, Cows):
+            for name in self.method.species or ():
+                if name not in self.species:
+                    hint = suggest(name, self.species)
+                    raise JobError(f"no species '{name}'{hint}", key="method.species")
+            if not self.bending(layout):
+                raise JobError("say in `species` whose shapes may bend", key="method")
+        return layout
+
+    def _check_sidebands(self, method: Sidebands, layout: Layout) -> None:
+        if len(self.ranges) > 1:
+            raise JobError("sidebands take one variable", key="method")
+        if method.hull[0] < self.ranges[0][0] or method.hull[1] > self.ranges[0][1]:
+            raise JobError("the windows must lie within the range", key="method")
+        if method.scale == "width" and self.species:
+            raise JobError("scaling by width needs no species: remove them", key="method.scale")
+        if (method.scale == "fit" or self.species) and not self.species.keys() - {"signal"}:
+            raise JobError("scaling by a fit needs a background among the species", key="method")
+        if layout.peaks(0) and "signal" not in self.species:
+            raise JobError(
+                "sidebands need the signal's species to be named `signal`", key="species"
+            )

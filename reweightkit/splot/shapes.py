@@ -1,0 +1,192 @@
+"""The table of shapes: their parameters, with defaults in any units, and their integrals."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Literal
+
+import numpy as np
+from numpy.polynomial.chebyshev import chebroots
+from numpy.polynomial.legendre import leggauss
+
+from reweightkit.arrays import Floats
+from reweightkit.splot import formulas
+from reweightkit.splot.formulas import Interval
+
+Values = tuple[float, ...]
+Role = Literal["position", "width", "tail", "end", "smooth", "fraction", "yield"]
+
+
+@dataclass(frozen=True)
+class Default:
+    """A parameter's start value and bounds, in units of the range's length to the `dimension`.
+
+    A position or an end counts from the lower end of the range.
+    """
+
+    role: Role
+    start: float
+    low: float = -np.inf
+    high: float = np.inf
+    dimension: int = 0
+    fixed: bool = False
+    positive: bool = False
+    """The formula means nothing unless it is."""
+
+
+POSITION = Default("position", 0.5, 0, 1, dimension=1)
+WIDTH = Default("width", 0.05, 5e-5, 1, dimension=1, positive=True)
+ALPHA = Default("tail", 1.8, 0.2, 8, positive=True)
+POWER = Default("tail", 4, 1, 100, positive=True)
+TAILS = {"alpha_left": ALPHA, "n_left": POWER, "alpha_right": ALPHA, "n_right": POWER}
+
+_DOUBLINGS = 2.0 ** np.arange(-1, 18)
+_LADDER = np.r_[-_DOUBLINGS, -6, -3, 0, 3, 6, _DOUBLINGS]
+_APPROACH = 4.0 ** -np.arange(1, 14)
+_SIXTEENTHS = np.linspace(0, 1, 17)
+_NODES, _NODE_WEIGHTS = leggauss(10)
+
+
+def _around(mean: float, width: float, *kinks: float) -> Floats:
+    return mean + width * np.concatenate([_LADDER, kinks])
+
+
+def _chebyshev_zeros(limits: Interval, values: Values) -> Floats:
+    if not 1 < sum(map(abs, values)) < np.inf:
+        return np.empty(0)
+    return np.asarray(limits[0] + (chebroots((1.0, *values)).real + 1) / 2 * np.ptp(limits))
+
+
+@dataclass(frozen=True)
+class Shape:
+    formula: Callable[..., Floats]
+    parameters: dict[str, Default] = field(default_factory=dict)
+    knots: Callable[[Interval, Values], Floats] = lambda _, p: _around(p[0], p[1])
+    """Points between which the formula is smooth and varies gently."""
+
+    needs_range: bool = False
+
+    def __call__(self, x: Floats, limits: Interval, values: Values) -> Floats:
+        numbers = np.array(values)  # NumPy's scalars give NaN where Python's would raise
+        with np.errstate(all="ignore"):
+            if self.needs_range:
+                return self.formula(x, limits, *numbers)
+            return self.formula(x, *numbers)
+
+
+_PEAK = {"mean": POSITION, "sigma": WIDTH}
+SHAPES = {
+    "gauss": Shape(formulas.gauss, _PEAK),
+    "bifurcated_gauss": Shape(
+        formulas.bifurcated_gauss,
+        {"mean": POSITION, "sigma_left": WIDTH, "sigma_right": WIDTH},
+        lambda _, p: p[0] + _LADDER * np.where(_LADDER < 0, p[1], p[2]),
+    ),
+    "crystal_ball": Shape(
+        formulas.crystal_ball,
+        _PEAK | {"alpha": replace(ALPHA, positive=False), "n": POWER},
+        lambda _, p: _around(p[0], p[1], -p[2]),
+    ),
+    "double_crystal_ball": Shape(
+        formulas.double_crystal_ball, _PEAK | TAILS, lambda _, p: _around(p[0], p[1], -p[2], p[4])
+    ),
+    "johnson_su": Shape(
+        formulas.johnson_su,
+        {
+            "mean": POSITION,
+            "sigma": replace(WIDTH, start=0.075),
+            "gamma": Default("tail", 0, -5, 5),
+            "delta": Default("tail", 1.7, 0.3, 10, positive=True),
+        },
+        lambda _, p: p[0] + p[1] * np.sinh(np.clip((_LADDER - p[2]) / (p[3] or 1), -30, 30)),
+    ),
+    "hypatia": Shape(
+        formulas.hypatia,
+        {
+            "mean": POSITION,
+            "sigma": replace(WIDTH, start=0.12),
+            "lambda": Default("tail", -3, -30, -0.1),
+            "zeta": Default("tail", 0, 0, 100, fixed=True),
+            "beta": Default("tail", 0, dimension=-1, fixed=True),
+        }
+        | TAILS,
+        lambda _, p: _around(p[0], p[1] / 4, -4 * p[5], 4 * p[7]),
+    ),
+    "student_t": Shape(
+        formulas.student_t, _PEAK | {"nu": Default("tail", 6, 0.5, 200, positive=True)}
+    ),
+    "breit_wigner": Shape(
+        formulas.breit_wigner, {"mean": POSITION, "width": replace(WIDTH, start=0.08)}
+    ),
+    "voigtian": Shape(
+        formulas.voigtian,
+        {
+            "mean": POSITION,
+            "width": replace(WIDTH, start=0.04),
+            "sigma": replace(WIDTH, start=0.03),
+        },
+        lambda _, p: _around(p[0], p[1] / 2 + p[2]),
+    ),
+    "exponential": Shape(
+        formulas.exponential,
+        {"slope": Default("smooth", 0, -500, 500, dimension=-1)},
+        lambda limits, p: limits[int(p[0] > 0)] - _DOUBLINGS / (p[0] or np.inf),
+        needs_range=True,
+    ),
+    "chebyshev": Shape(formulas.chebyshev, knots=_chebyshev_zeros, needs_range=True),
+    "bernstein": Shape(formulas.bernstein, knots=lambda *_: np.empty(0), needs_range=True),
+    "argus": Shape(
+        formulas.argus,
+        {
+            "cutoff": Default("end", 1, 0, 2, dimension=1, positive=True),
+            "curvature": Default("smooth", -1, -500, 500),
+            "power": Default("smooth", 0.5, 0, 10, fixed=True),
+        },
+        lambda limits, p: p[0] - np.ptp(limits) * np.r_[_APPROACH, 0],
+    ),
+    "dstar_d0": Shape(
+        formulas.dstar_d0,
+        {
+            "threshold": Default("end", 0, -1, 1, dimension=1, positive=True),
+            "c": Default("smooth", 0.3, 1e-3, 100, dimension=1, positive=True),
+            "a": Default("smooth", 0, -200, 200),
+            "b": Default("smooth", 0, fixed=True),
+        },
+        lambda _, p: _around(p[0], p[1]),
+    ),
+    "template": Shape(
+        formulas.template, knots=lambda limits, p: np.linspace(*limits, len(p)), needs_range=True
+    ),
+}
+POLYNOMIALS = ("chebyshev", "bernstein")
+
+
+def parameters_of(shape: str, order: int) -> dict[str, Default]:
+    """A shape's parameters, in the order of its formula; only polynomials have an order."""
+    if shape == "chebyshev":
+        return {f"c{k}": Default("smooth", 0, -20, 20) for k in range(1, order + 1)}
+    if shape == "bernstein":
+        return {f"c{k}": Default("smooth", 1, 0, 1000) for k in range(order + 1)}
+    return SHAPES[shape].parameters
+
+
+def quadrature(edges: Floats, knots: Floats) -> tuple[Floats, Floats, Floats]:
+    """Gauss-Legendre points and weights, (pieces, 10), on the edges' span; and the pieces' ends."""
+    low, high = edges[0], edges[-1]
+    inner = np.concatenate([knots, low + (high - low) * _SIXTEENTHS])
+    ends = np.sort(np.concatenate([edges, inner[(inner > low) & (inner < high)]]))
+    half = (ends[1:] - ends[:-1])[:, None] / 2
+    return ends[:-1, None] + half * (1 + _NODES), half * _NODE_WEIGHTS, ends
+
+
+def integrals(shape: str, limits: Interval, values: Values, edges: Floats) -> Floats:
+    """The formula's integral between each pair of ascending edges."""
+    x, weight, ends = quadrature(edges, SHAPES[shape].knots(limits, values))
+    pieces = (SHAPES[shape](x, limits, values) * weight).sum(axis=1)
+    return np.asarray(np.add.reduceat(pieces, ends.searchsorted(edges[:-1])))
+
+
+@lru_cache(maxsize=1024)
+def integral(shape: str, limits: Interval, values: Values, over: Interval | None = None) -> float:
+    """The formula's integral over the range, or over a part of it."""
+    return float(integrals(shape, limits, values, np.array(over or limits))[0])

@@ -1,0 +1,116 @@
+"""Sideband subtraction: a signal window, less its neighbourhood scaled to the background in it."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import BeforeValidator, Field, model_validator
+
+from reweightkit.arrays import Floats, Mask
+from reweightkit.record import Record
+from reweightkit.splot.density import Mixture, Range, within
+from reweightkit.splot.events import Events
+from reweightkit.splot.formulas import Interval
+
+
+def _as_several(value: Any) -> Any:
+    is_one = isinstance(value, list | tuple) and value and not isinstance(value[0], list | tuple)
+    return [value] if is_one else value
+
+
+# One [low, high], or a list of them.
+Ranges = Annotated[list[Range], BeforeValidator(_as_several)]
+
+
+class Windows(Record):
+    signal: Range = Field(description="The signal window, [low, high].")
+    sidebands: Ranges = Field(min_length=1, max_length=20, description="Windows without signal.")
+
+    @model_validator(mode="after")
+    def _are_apart(self) -> Self:
+        if any(a[1] > b[0] for a, b in pairwise(sorted([self.signal, *self.sidebands]))):
+            raise ValueError("the windows overlap")
+        return self
+
+    @property
+    def hull(self) -> Interval:
+        ends = [end for window in (self.signal, *self.sidebands) for end in window]
+        return min(ends), max(ends)
+
+    def between_sidebands(self, limits: Interval) -> list[Interval]:
+        ends = [limits[0], *(end for band in sorted(self.sidebands) for end in band), limits[1]]
+        return [(a, b) for a, b in zip(ends[::2], ends[1::2], strict=True) if a < b]
+
+    def regions(self, x: Floats) -> tuple[Mask, Mask]:
+        """Which of (1, events) lie in the signal window, and which in a sideband."""
+        in_signal = within(x, [self.signal])
+        in_band = np.any([within(x, [band]) for band in self.sidebands], axis=0)
+        return in_signal, in_band & ~in_signal
+
+
+class SidebandWeights(Windows):
+    """`signal` weighs 1 in the window and -scale in the sidebands, `background` 0 and scale."""
+
+    kind: Literal["sidebands"] = "sidebands"
+    scale: float = Field(ge=0)
+    mixture: Mixture | None = None
+    """The fit behind the scale, if it had the signal in it."""
+
+    @model_validator(mode="after")
+    def _has_one_variable(self) -> Self:
+        if self.mixture and len(self.mixture.ranges) != 1:
+            raise ValueError("sidebands take one variable")
+        return self
+
+    @property
+    def species(self) -> list[str]:
+        return ["signal", "background"]
+
+    @property
+    def variables(self) -> int:
+        return 1
+
+    def covers(self, x: Floats) -> Mask:
+        return np.asarray(np.logical_or(*self.regions(x)))
+
+    def __call__(self, x: Floats) -> Floats:
+        in_signal, in_band = self.regions(x)
+        return np.array([in_signal - self.scale * in_band, self.scale * in_band])
+
+
+def _length(windows: Sequence[Interval]) -> float:
+    return sum(high - low for low, high in windows)
+
+
+def scale_by_width(windows: Windows) -> float:
+    return _length([windows.signal]) / _length(windows.sidebands)
+
+
+def scale_by_fit(windows: Windows, mixture: Mixture) -> float:
+    """The background is every species but the one named `signal`."""
+    background = [c for name, c in mixture.species.items() if name != "signal"]
+
+    def count(window: Interval) -> float:
+        return sum(float(c.expected([np.array(window)])[0]) for c in background)
+
+    in_bands = sum(map(count, windows.sidebands))
+    return max(count(windows.signal) / in_bands, 0) if in_bands > 0 else 0.0
+
+
+def slope_effect(windows: Windows, events: Events) -> tuple[float, float]:
+    """What a straight line through the sidebands would add to the background, and its error.
+
+    Scaling by width takes the background for flat, which lopsided sidebands do not forgive.
+    """
+    low, high = np.transpose(windows.sidebands)
+    centre = np.average((low + high) / 2, weights=high - low)
+    spread = ((high - centre) ** 3 - (low - centre) ** 3).sum() / 3
+    lever = _length([windows.signal]) * (np.mean(windows.signal) - centre) / spread
+
+    def sums(x: Floats, weight: Floats) -> Floats:
+        term = weight * windows.regions(x)[1] * (x[0] - centre) * lever
+        return np.array([term.sum(), np.square(term).sum()])
+
+    shift, variance = events.sum(sums)
+    return shift, np.sqrt(variance)
