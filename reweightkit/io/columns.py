@@ -50,7 +50,10 @@ class Decoded(Column):
 
     def _fetch(self, first: int, last: int) -> Any:
         start, stop = self.offsets[first], self.offsets[last]
-        values = self._branch.array(entry_start=start, entry_stop=stop, library="ak")
+        # uproot 5.7 fails on unsplit objects if the range ends where a basket does.
+        beyond = isinstance(getattr(self._branch, "interpretation", None), uproot.AsStridedObjects)
+        values = self._branch.array(entry_start=start, entry_stop=stop + beyond, library="ak")
+        values = values[: stop - start]
         for member in self._members:
             values = values[member]
         is_plain = isinstance(values.layout, ak.contents.NumpyArray)
@@ -90,9 +93,7 @@ def _content(basket: bytes) -> Any:
     stored = memoryview(basket)[key_length:]
     if len(stored) == size:
         return stored
-    if (
-        basket.startswith(b"ZL", key_length) and size < 2**24
-    ):  # one zlib block, for ISA-L's faster inflate
+    if basket.startswith(b"ZL", key_length) and size < 2**24:  # one zlib block: ISA-L is faster
         return isal_zlib.decompress(stored[9:], bufsize=size)
     chunk = uproot.source.chunk.Chunk.wrap(None, np.frombuffer(stored, np.uint8))
     return uproot.compression.decompress(chunk, uproot.Cursor(0), {}, len(stored), size).raw_data

@@ -1,0 +1,180 @@
+"""`train-reweighter`, against samples whose true weight is known."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import uproot
+from hep_ml.metrics_utils import ks_2samp_weighted
+
+from reweightkit import AutoReweighter
+from reweightkit.io import reader, stream
+from support import command, read_tree, run_job, write_tree
+
+N = 20_000
+JOB = {
+    "original": {"files": "mc.root", "weight": "w"},
+    "target": {"files": "data.root"},
+    "features": ["x", "y"],
+    "output": {"model": "m.json", "file": "o.root"},
+}
+
+
+def sample(seed, shift=0.0, n=N):
+    rng = np.random.default_rng(seed)
+    year = rng.integers(2017, 2019, n)
+    return {
+        "x": rng.normal(shift, 1, n),
+        "y": rng.normal(shift * (2 * (year - 2017.5)), 1),
+        "year": year,
+        "w": rng.choice([-300.0, 1000.0], n, p=[0.1, 0.9]),
+    }
+
+
+@pytest.fixture(autouse=True)
+def files(here):
+    write_tree("mc.root", sample(1))
+    write_tree("data.root", sample(2, 0.4, N // 2))
+
+
+def train(*arguments, **changes):
+    return run_job("train-reweighter", JOB | changes, "--json", *arguments)
+
+
+def error_of(weight, log_truth):
+    truth = np.exp(log_truth)
+    return 0.5 * np.abs(weight / weight.sum() - truth / truth.sum()).sum()
+
+
+@pytest.mark.parametrize("method", ["auto", "gb", "bins", "classifier"])
+def test_each_category_gets_its_own_weights_and_keeps_its_total(method):
+    report = train(method=method, categories="year").report
+    mc, out = sample(1), read_tree("o.root")
+    for year, sign, figures in zip((2017, 2018), (-1, 1), report["categories"], strict=True):
+        rows = mc["year"] == year
+        log_truth = 0.4 * (mc["x"] + sign * mc["y"])[rows]
+        assert error_of(out["rw"][rows], log_truth) < 0.45 * error_of(
+            np.ones(rows.sum()), log_truth
+        )
+        total = out["rw_total"][rows]
+        assert total.sum() == pytest.approx(mc["w"][rows].sum(), rel=1e-12)
+        assert figures["category"] == f"year = {year}"
+        assert figures["effective_size"] == pytest.approx(total.sum() ** 2 / (total**2).sum())
+        assert figures["largest_weight"] == out["rw"][rows].max()
+        assert figures["status"]["capped"] == np.count_nonzero(out["rw_status"][rows] & 16)
+
+
+def test_the_closure_table_holds_for_fresh_events():
+    closure = train(method="gb").report["closure"]
+    mc, data = sample(1), sample(2, 0.4, N // 2)
+    before = ks_2samp_weighted(mc["x"], data["x"], mc["w"], np.ones(N // 2))
+    assert closure[0]["ks_before"] == pytest.approx(before, abs=2 / N)  # hep_ml takes half steps
+    assert 0.004 < closure[0]["ks_after"] < 0.03
+
+
+def test_the_file_is_what_apply_writes():
+    train("--set=original.cut=y > -1")
+    arguments = "--set=input.cut=y > -1", "--set=input.weight=w"
+    assert command("apply", "m.json", "mc.root", "-o", "again.root", *arguments).code == 0
+    for name, values in read_tree("o.root").items():
+        np.testing.assert_array_equal(read_tree("again.root")[name], values)
+
+
+def test_a_transfer_factor_has_the_targets_total_and_its_uncertainty():
+    train(normalize="target", method="bins", replicas=100, original="mc.root")
+    out = read_tree("o.root")
+    assert out["rw"].sum() == pytest.approx(N // 2, rel=1e-12)
+    expected = N // 2 * np.sqrt(2 / N + 1 / N)
+    assert out["rw_replicas"].sum(axis=0).std() == pytest.approx(expected, rel=0.25)
+
+
+def test_candidates_of_one_event_are_resampled_together():
+    def spread(**target):
+        train(
+            method="bins",
+            replicas=60,
+            original="mc.root",
+            target={"files": "repeated.root"} | target,
+        )
+        return np.average(read_tree("o.root")["rw_replicas"], 0, sample(1)["x"] > 0).std()
+
+    data = sample(2, 0.4, 500) | {"id": np.arange(500)}
+    write_tree("repeated.root", {name: np.repeat(values, 9) for name, values in data.items()})
+    assert 2 < spread(event_id="id") / spread() < 3.5
+
+
+@pytest.mark.parametrize("method", ["auto", "gb"])
+def test_the_model_file_depends_on_neither_threads_nor_chunks(method, monkeypatch):
+    train("--threads=1", method=method, replicas=2)
+    first = Path("m.json").read_bytes()
+    monkeypatch.setattr(reader, "CHUNK_ENTRIES", 3001)
+    monkeypatch.setattr(stream, "KEPT_BYTES", 0)
+    train("--threads=3", method=method, replicas=2)
+    assert Path("m.json").read_bytes() == first
+
+
+def test_the_notebook_class_gives_the_commands_weights():
+    train()
+    mc, data = sample(1), sample(2, 0.4, N // 2)
+    original, target = np.c_[mc["x"], mc["y"]], np.c_[data["x"], data["y"]]
+    weights = AutoReweighter().fit(original, target, mc["w"]).predict_weights(original, mc["w"])
+    np.testing.assert_array_equal(weights, read_tree("o.root")["rw_total"])
+
+
+@pytest.mark.parametrize("method", ["auto", "gb", "bins", "classifier"])
+def test_constants_sentinels_and_gaps_are_ordinary(method):
+    define = {
+        "x": "Entry$ % 500 == 0 ? nan : Entry$ % 10 == 1 ? -999 : x",
+        "c": "1",
+        "i": "1 / (y > -2)",
+    }
+    samples = {side: JOB[side] | {"define": define} for side in ("original", "target")}
+    report = train(method=method, features=["x", "c", "i"], **samples).report
+    assert report["closure"][0]["ks_after"] < 0.4 * report["closure"][0]["ks_before"]
+    assert np.isfinite(read_tree("o.root")["rw"]).all()
+
+
+def test_a_range_without_simulation_is_named():
+    done = run_job("train-reweighter", JOB, "--set=original.cut=x < 2")
+    (note,) = (line for line in done.out.splitlines() if "no weight can mend" in line)
+    assert float(note.partition("x is from ")[2].split()[0]) == pytest.approx(2, abs=0.01)
+    assert float(note.partition("%")[0]) == pytest.approx(5.5, abs=0.6)
+    assert read_tree("o.root")["rw"].max() < 30
+
+
+def test_the_map_of_bins_is_saved_as_a_histogram_that_serves_as_a_model():
+    method = {"name": "bins", "edges": [[-9, -1, 0, 1, 9], []], "n_bins": 3}
+    train("--set=output.histogram=map.root:ratio", method=method)
+    assert uproot.open("map.root")["ratio"].axis(0).edges().tolist() == [-9, -1, 0, 1, 9]
+    model = {"histogram": "map.root:ratio", "features": ["x", "y"]}
+    run_job("apply", {"model": model, "input": "mc.root", "output": {"file": "again.root"}})
+    np.testing.assert_array_equal(read_tree("again.root")["rw"], read_tree("o.root")["rw"])
+
+
+@pytest.mark.parametrize(
+    ("change", "code", "message"),
+    [
+        ("features=[x, yaer]", 2, "features.1: mc.root: no branch 'yaer'; did you mean 'year'"),
+        ("original.weight=-w", 3, "total weight of the original is -"),
+        ("original.weight=log(x)", 3, "is nan at entry"),
+        ("target.cut=x > 99", 3, "keeps none"),
+        ("categories=x", 3, "more than 1000 categories"),
+        ("categories=Entry$ > 15000", 3, "the target has no events where Entry$ > 15000 = 1"),
+        ("method={name: bins, n_bins: 200}", 2, "40,000 cells are too many"),
+        ("output.file=data.root", 2, "is an input"),
+        ("output.report=m.json", 2, "is also the name of output.model"),
+    ],
+)
+def test_bad_input_leaves_nothing(change, code, message):
+    done = train("--set", change)
+    assert (done.code, done.out) == (code, "")
+    assert message in done.err
+    assert sorted(os.listdir()) == ["data.root", "job.yaml", "mc.root"]
+
+
+def test_a_misspelt_branch_is_located_in_the_job():
+    done = run_job(
+        "train-reweighter", "original: mc.root\ntarget: data.root\nfeatures:\n- x\n- Y\n"
+    )
+    assert "job.yaml:5: features.1: mc.root: no branch 'Y'; did you mean 'y'?" in done.err

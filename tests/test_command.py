@@ -1,0 +1,71 @@
+"""The installed command, in processes of its own."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from support import read_tree, run_job, write_tree
+
+PROGRAM = Path(sys.executable).with_name("reweightkit")
+HEAVY = {"numpy", "pydantic", "uproot", "numba", "scipy", "sklearn", "matplotlib", "iminuit"}
+
+
+def imported(*arguments, **environment):
+    done = subprocess.run(
+        [PROGRAM, *arguments],
+        capture_output=True,
+        text=True,
+        env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"} | environment,
+    )
+    assert done.returncode == 0, done.stderr
+    return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+
+def train(method):
+    rng = np.random.default_rng(0)
+    write_tree("a.root", {"x": rng.normal(0, 1, 5000)})
+    write_tree("b.root", {"x": rng.normal(0.3, 1, 5000)})
+    job = {"original": "a.root", "target": "b.root", "features": "x", "method": method}
+    assert (
+        run_job("train-reweighter", job | {"output": {"model": "m.json", "file": "w.root"}}).code
+        == 0
+    )
+
+
+def test_help_imports_nothing_heavy():
+    modules = imported("--help")
+    assert "click" in modules
+    assert not modules & HEAVY
+
+
+def test_apply_imports_only_what_its_model_needs(here):
+    train("bins")
+    modules = imported("apply", "m.json", "a.root", "-o", "o.root")
+    assert modules & HEAVY == {"numpy", "pydantic", "uproot"}
+
+
+def test_apply_works_where_numba_can_cache_nowhere(here):
+    train("auto")
+    nowhere = {
+        "NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator",
+        "NUMBA_CACHE_DIR": "/proc/x",
+    }
+    imported("apply", "m.json", "a.root", "-o", "o.root", **nowhere)
+    np.testing.assert_array_equal(read_tree("o.root")["rw"], read_tree("w.root")["rw"])
+
+
+def test_sigterm_leaves_no_file(here):
+    train("bins")
+    write_tree("big.root", {"x": np.zeros(3_000_000, "f4")})
+    slow = "--set=input.cut=" + " + ".join(["sin(x + 1)"] * 300)
+    process = subprocess.Popen([PROGRAM, "apply", "m.json", "big.root", "-o", "out/o.root", slow])
+    while not list(here.glob("out/.*")) and process.poll() is None:
+        time.sleep(0.01)
+    process.terminate()
+    assert process.wait() == 128 + signal.SIGTERM
+    assert os.listdir("out") == []
