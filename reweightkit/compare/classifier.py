@@ -10,7 +10,7 @@ from reweightkit.arrays import Bytes, Floats, Ints
 from reweightkit.compare.learners import Learner, Scorer
 from reweightkit.compare.nulls import normal_tail
 from reweightkit.compare.region import Condition, find_region
-from reweightkit.compare.samples import Side, held_out
+from reweightkit.compare.samples import Reweighting, Side
 from reweightkit.record import Record
 from reweightkit.stats.keys import hash_columns, uniform
 from reweightkit.stats.roc import Roc, roc
@@ -71,24 +71,23 @@ class Holdout:
             for side, rows in zip(sides, learn, strict=True)
         )
 
-    def test(self, correction: Floats | None = None) -> ClassifierTest | None:
-        """Test the corrected original against the target; None if there are too few events.
+    def test(self, reweighting: Reweighting) -> ClassifierTest | None:
+        """Test the reweighted original against the target; None if there are too few events.
 
-        With a row of `correction` for each fold's model, each fold is judged by a classifier
-        of its own, which has learnt against that model alone. Held-out weights of all folds
-        together would teach it the opposite of the fluctuations that it then meets.
+        Each fold is judged by a classifier of its own, which has learnt against that fold's model
+        alone. The held-out weights of all folds together would teach it the opposite of the
+        fluctuations that it then meets.
         """
         original, target = self.original, self.target
-        models = np.ones((1, 1)) if correction is None else np.atleast_2d(correction)
         curves, sizes = [], []
-        for k, model in enumerate(models):
-            weights = original.side.weight * model, target.side.weight
+        for k, factor in enumerate(reweighting.factors):
             learn, judge = [], []
-            for split, weight in zip((original, target), weights, strict=True):
-                rows = split.judge
-                rows = rows[split.side.fold[rows] == k] if len(models) > 1 else rows
+            for split, weight, fold in (
+                (original, original.side.weight * factor, reweighting.original_fold),
+                (target, target.side.weight, reweighting.target_fold),
+            ):
                 learn.append(split.binned(split.learn, weight))
-                judge.append(split.binned(rows, weight))
+                judge.append(split.binned(split.judge[fold[split.judge] == k], weight))
             if not all(_suffices(part.weight) for part in learn + judge):
                 return None
             scorer = self._learner.fit(self.binning, learn[0], learn[1], self._seed + k)
@@ -107,8 +106,7 @@ class Holdout:
         if result.p > _LOCATE_BELOW:
             return result
         importance = _importance(scorer, *judge)
-        weight = original.side.weight
-        weight = weight if correction is None else weight * held_out(correction, original.side.fold)
+        weight = original.side.weight * reweighting.held_out()
         leading = [int(f) for f in np.argsort(-importance, kind="stable")[:_LEADING]]
         found = {"importance": importance.tolist(), "region": self._region(weight, leading)}
         return result.model_copy(update=found)

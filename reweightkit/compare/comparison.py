@@ -1,15 +1,14 @@
-"""Every test of two samples, before any correction and after each."""
+"""Every test of two samples, under any number of reweightings."""
 
 import math
 from collections.abc import Sequence
 
 from reweightkit import progress
-from reweightkit.arrays import Floats
 from reweightkit.compare.classifier import ClassifierTest, Holdout
 from reweightkit.compare.health import Health, YieldTest
 from reweightkit.compare.learners import Learner
 from reweightkit.compare.projection import Weighting, ranking
-from reweightkit.compare.samples import Side
+from reweightkit.compare.samples import Reweighting, Side
 from reweightkit.compare.univariate import FeatureTests, feature_tests
 from reweightkit.record import Record
 from reweightkit.threads import parallel_map
@@ -27,17 +26,14 @@ class Comparison(Record):
 def compare(
     original: Side,
     target: Side,
-    corrections: Sequence[Floats | None],
+    reweightings: Sequence[Reweighting],
     learner: Learner,
     *,
     yields: Sequence[bool] = (),
     seed: int = 0,
 ) -> list[Comparison]:
-    """Compare under each correction of the original, and where `yields` says so, the totals too.
-
-    A correction is None, a factor for each event, or a row of them for each fold's model.
-    """
-    weightings = [Weighting(original, target, correction) for correction in corrections]
+    """Compare under each reweighting of the original; where `yields` says so, the totals too."""
+    weightings = [Weighting(*r.sides(original, target), r.factors) for r in reweightings]
     holdout = Holdout(original, target, learner, seed)
 
     def test_feature(feature: int) -> list[FeatureTests]:
@@ -49,14 +45,16 @@ def compare(
     with progress.task("testing features", len(original.x)) as advance:
         by_feature = parallel_map(test_feature, range(len(original.x)))
     comparisons, of_target = [], Health.of(target.weight)
-    with progress.task("training classifiers", len(corrections)) as advance:
-        for index, weighting in enumerate(weightings):
+    with progress.task("training classifiers", len(reweightings)) as advance:
+        for index, (weighting, reweighting) in enumerate(
+            zip(weightings, reweightings, strict=True)
+        ):
             health = Health.of(weighting.weight)
             comparisons.append(
                 Comparison(
                     features=[tests[index] for tests in by_feature],
                     ks_noise=math.sqrt(weighting.variances.sum()),
-                    classifier=holdout.test(corrections[index]),
+                    classifier=holdout.test(reweighting),
                     original=health,
                     target=of_target,
                     yields=YieldTest.of(health, of_target) if yields and yields[index] else None,

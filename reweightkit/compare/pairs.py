@@ -4,13 +4,15 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.polynomial.legendre import legvander
 
 from reweightkit.arrays import Bytes, Floats
+from reweightkit.compare.samples import Side
 from reweightkit.trees.binning import MISSING, Binned, Binning, blocks
 
 _DEGREE = 3
 _MOST_PRODUCTS = 6
-_MOST_EVENTS = 60_000
+_MOST_EVENTS = 100_000
 _MOST_WORK = 5e9  # multiplications for one sample's covariances
 
 
@@ -25,7 +27,7 @@ def _covariance(table: Floats, sample: Binned) -> tuple[Floats, float]:
     size = table.shape[0] * table.shape[1]
     events = min(len(sample), _MOST_EVENTS, int(_MOST_WORK / size**2))
     # Whole numbers add up exactly, in whichever order BLAS takes them.
-    table, weight = np.round(100 * table), sample.weight[:events]
+    table, weight = np.asarray(np.round(100 * table)), sample.weight[:events]
     weight = np.round(2**20 * weight / (np.abs(weight).max() or 1))
     first, second = np.zeros(size), np.zeros((size, size))
     for rows in blocks(events, 4096):
@@ -39,16 +41,20 @@ def _covariance(table: Floats, sample: Binned) -> tuple[Floats, float]:
     return second / total - np.outer(first, first) / total**2, effective
 
 
-def correlation_difference(original: Binned, target: Binned) -> Floats:
-    """The original's rank correlations less the target's; events come in a random order."""
-    table = rank_table(np.hstack([original.codes, target.codes]))[:, None]
+def correlation_difference(original: Side, target: Side) -> Floats:
+    """The original's weighted rank correlations less the target's."""
+    random = np.random.default_rng(0)
+    picks = [(side, random.permutation(len(side))[:_MOST_EVENTS]) for side in (original, target)]
+    binning = Binning.from_sample(np.hstack([side.x[:, rows] for side, rows in picks]))
+    first, second = (Binned(binning.encode(s.x[:, rows]), s.weight[rows]) for s, rows in picks)
+    table = rank_table(np.hstack([first.codes, second.codes]))[:, None]
 
     def correlation(sample: Binned) -> Floats:
         covariance, _ = _covariance(table, sample)
         spread = np.sqrt(np.where(covariance.diagonal() > 1e-6, covariance.diagonal(), np.inf))
         return np.asarray(covariance / np.outer(spread, spread))
 
-    return correlation(original) - correlation(target)
+    return correlation(first) - correlation(second)
 
 
 @dataclass(frozen=True)
@@ -64,7 +70,7 @@ class Products:
     @classmethod
     def that_differ(cls, original: Binned, target: Binned) -> "Products":
         ranks = rank_table(np.hstack([s.codes[:, :_MOST_EVENTS] for s in (original, target)]))
-        table = np.polynomial.legendre.legvander(ranks, _DEGREE)[..., 1:].transpose(0, 2, 1)
+        table = np.asarray(legvander(ranks, _DEGREE))[..., 1:].transpose(0, 2, 1)
         (first, n), (second, m) = _covariance(table, original), _covariance(table, target)
         spread = np.sqrt(np.abs(first + second).diagonal() / 2 + 1)
         pulls = np.abs(first - second) / np.outer(spread, spread) / math.sqrt(1 / n + 1 / m)

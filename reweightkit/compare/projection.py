@@ -117,6 +117,7 @@ class Weighting:
             self.weight = original.weight * held_out(correction, original.fold)
             self.has_every_model = correction.ndim == 2
             if self.has_every_model:
+                self.folds = max(self.folds, len(correction))
                 self.common = original.weight * correction.mean(axis=0)
         self.shares = shares(self.weight, target.weight)
         self.difference = np.concatenate([self.shares[0], -self.shares[1]])

@@ -1,10 +1,10 @@
 """The two sides of a comparison."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from reweightkit.arrays import Bytes, Floats, Ints, Mask
+from reweightkit.arrays import Bytes, Floats
 
 
 @dataclass(frozen=True)
@@ -18,9 +18,36 @@ class Side:
     def __len__(self) -> int:
         return len(self.weight)
 
-    def select(self, rows: Mask | Ints) -> "Side":
-        index = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows
-        return Side(self.x.take(index, axis=1), self.weight[index], self.fold[index])
+
+@dataclass(frozen=True)
+class Reweighting:
+    """Factors for the original's weights, from a model that has folds of its own."""
+
+    factors: Floats  # (folds, events): what each fold's model gives to every event
+    original_fold: Bytes
+    target_fold: Bytes
+
+    @classmethod
+    def without_folds(cls, factor: Floats, target_events: int) -> "Reweighting":
+        return cls(factor[None], np.zeros(len(factor), np.uint8), np.zeros(target_events, np.uint8))
+
+    def sides(self, original: Side, target: Side) -> tuple[Side, Side]:
+        return replace(original, fold=self.original_fold), replace(target, fold=self.target_fold)
+
+    def held_out(self) -> Floats:
+        return held_out(self.factors, self.original_fold)
+
+    def after(self, earlier: "Reweighting") -> "Reweighting":
+        """Both, one on top of the other, in the folds of the last that has any."""
+        if len(self.factors) == 1 and len(earlier.factors) > 1:
+            return earlier.after(self)
+        shared = (
+            len(self.factors) == len(earlier.factors)
+            and np.array_equal(self.original_fold, earlier.original_fold)
+            and np.array_equal(self.target_fold, earlier.target_fold)
+        )
+        below = earlier.factors if shared else earlier.held_out()
+        return replace(self, factors=self.factors * below)
 
 
 def held_out(correction: Floats, fold: Bytes) -> Floats:

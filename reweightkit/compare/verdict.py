@@ -44,7 +44,8 @@ def judge(
     significance: float,
 ) -> Verdict:
     """One verdict on all categories. Their keys, such as " where year = 2018", end the reasons."""
-    findings, doubts = [], []
+    findings: list[_Finding] = []
+    doubts: list[str] = []
     for where, comparison in comparisons.items():
         findings += _findings(comparison, names, tolerance, where)
         doubts += [f"{doubt}{where}" for doubt in _blind_spots(comparison, tolerance)]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reweightkit.arrays import Floats
+from reweightkit.arrays import Floats, Ints
 from reweightkit.stats.ranks import rank
 
 
@@ -39,7 +39,7 @@ def roc(score: Floats, positive: Floats, negative: Floats) -> Roc:
     negatives_below = 1 - (false_rate[1:] + false_rate[:-1]) / 2
     positives_above = (true_rate[1:] + true_rate[:-1]) / 2
     auc = float((np.diff(true_rate) * negatives_below).sum())
-    step = np.cumsum(last) - last
+    step: Ints = np.cumsum(last) - last
     influence = positive * (negatives_below[step] - auc) + negative * (positives_above[step] - auc)
     by_chance = (positive - negative) * (negatives_below - positives_above)[step] / 2
     error, null_error = (float(np.sqrt(np.square(e).sum())) for e in (influence, by_chance))
