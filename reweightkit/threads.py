@@ -2,8 +2,9 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import TypeVar
 
@@ -12,6 +13,7 @@ Result = TypeVar("Result")
 
 _chosen: int | None = None
 _worker = threading.local()
+_blas_lock, _blas_limit, _blas_users = threading.Lock(), ExitStack(), 0
 
 
 def set_threads(count: int | None) -> None:
@@ -48,3 +50,22 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> l
     if count == 1 or len(work) < 2:
         return [function(item) for item in work]
     return list(_pool(count).map(function, work))
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep the sums of BLAS in one order. The limit is global, so the last to leave lifts it."""
+    from threadpoolctl import threadpool_limits
+
+    global _blas_users
+    with _blas_lock:
+        if not _blas_users:
+            _blas_limit.enter_context(threadpool_limits(1, "blas"))
+        _blas_users += 1
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_users -= 1
+            if not _blas_users:
+                _blas_limit.close()
