@@ -40,14 +40,22 @@ class Result:
         return dict(zip(self.weights.species, weights, strict=True))
 
 
-def fit_problem(found: Fit, tolerance: float) -> str | None:
+def _empty_ends(events: Events) -> str:
+    """A range that reaches past the events is the commonest cause of a bad fit."""
+    for (low, high), first, last in zip(events.ranges, events.lowest, events.highest, strict=True):
+        if max(first - low, high - last) > (high - low) * max(0.01, 20 / events.count):
+            return f" (the events span only {first:.6g} to {last:.6g})"
+    return ""
+
+
+def fit_problem(found: Fit, tolerance: float, events: Events) -> str | None:
     goodness = found.goodness
     if goodness.is_bad(tolerance):
         return (
             f"the fit describes the events badly (p = {goodness.p_value:.2g}, KS distance "
             f"{goodness.ks_distance:.3f} above the tolerance {tolerance:g}): see its plot; add a "
             "missing species, choose a shape with tails or a more flexible background, narrow the "
-            f"range, or {_FIX_THE_SHAPE}"
+            f"range{_empty_ends(events)}, or {_FIX_THE_SHAPE}"
         )
     if not found.converged:
         return (
@@ -130,7 +138,7 @@ def analyse(settings: Settings, layout: Layout, events: Events) -> Result:
     result = Result()
     if settings.species:
         result.fit = fit(layout, events.without(settings.gaps))
-        result.problem = fit_problem(result.fit, settings.tolerance)
+        result.problem = fit_problem(result.fit, settings.tolerance, events)
         result.notes = _fit_notes(result.fit, layout)
     try:
         if isinstance(settings.method, Sidebands):
@@ -162,7 +170,7 @@ def splot(
     for name, values in simulation.items():
         events = Events(ranges).add(_columns(values, len(ranges)))
         found = learn(layout, name, settings.species[name], events)
-        if problem := fit_problem(found, settings.tolerance):
+        if problem := fit_problem(found, settings.tolerance, events):
             return Result(problem=f"in the simulation of {name}, {problem}")
     columns = _columns(x, len(ranges))
     weights = None if weight is None else np.asarray(weight, np.float64)

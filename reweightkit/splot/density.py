@@ -12,6 +12,7 @@ from reweightkit.arrays import Floats, Mask
 from reweightkit.record import Record
 from reweightkit.splot.formulas import Interval
 from reweightkit.splot.shapes import SHAPES, integral, integrals
+from reweightkit.splot.species import Name
 
 FLOOR = 1e-100
 """No density is smaller, so that ratios and logarithms stay finite far out in a tail."""
@@ -30,6 +31,12 @@ def within(x: Floats, ranges: Sequence[Interval]) -> Mask:
     """Which events of (variables, events) lie in every range, both ends included."""
     inside = ((row >= low) & (row <= high) for row, (low, high) in zip(x, ranges, strict=True))
     return reduce(np.logical_and, inside)
+
+
+def confined(x: Floats, ranges: Sequence[Interval]) -> tuple[Mask, Floats]:
+    """Which events lie within the ranges; and the events, with the others moved to a corner."""
+    inside = within(x, ranges)
+    return inside, np.where(inside, x, np.array(ranges)[:, :1])
 
 
 def add(terms: Iterable[Floats]) -> Floats:
@@ -116,7 +123,7 @@ class Component(Record):
 class Mixture(Record):
     """What a fit found: the species by name."""
 
-    species: dict[str, Component] = Field(min_length=1, max_length=50)
+    species: dict[Name, Component] = Field(min_length=1, max_length=50)
 
     @model_validator(mode="after")
     def _shares_its_ranges(self) -> Self:
@@ -137,6 +144,11 @@ class Mixture(Record):
     def densities(self, x: Floats) -> Floats:
         """Each species' density at (variables, events), which must lie within the ranges."""
         return np.array([component.density(x) for component in self.species.values()])
+
+    def intensities(self, x: Floats) -> Floats:
+        """Each species' yield times density; 0 outside the ranges."""
+        inside, x = confined(x, self.ranges)
+        return np.asarray(self.densities(x) * self.yields[:, None] * inside)
 
     def expected(self, edges: Sequence[Floats]) -> Floats:
         """Each species' events in each cell of a grid: (species, *cells)."""

@@ -71,6 +71,10 @@ class SidebandWeights(Windows):
     def variables(self) -> int:
         return 1
 
+    @property
+    def support(self) -> list[Interval]:
+        return [self.signal, *self.sidebands]
+
     def covers(self, x: Floats) -> Mask:
         return np.asarray(np.logical_or(*self.regions(x)))
 

@@ -11,9 +11,9 @@ from pydantic import Field, model_validator
 from reweightkit.arrays import Floats, Mask
 from reweightkit.errors import FailedError
 from reweightkit.record import FloatArray, Record
-from reweightkit.splot.density import FLOOR, Mixture, total, within
+from reweightkit.splot.density import FLOOR, Mixture, confined, total, within
 from reweightkit.splot.events import Events
-from reweightkit.splot.formulas import centred
+from reweightkit.splot.formulas import Interval, centred
 from reweightkit.splot.shapes import quadrature
 
 MAX_ORDER = 8
@@ -63,13 +63,16 @@ class FitWeights(Record):
     def variables(self) -> int:
         return len(self.mixture.ranges)
 
+    @property
+    def support(self) -> list[Interval]:
+        return self.mixture.ranges
+
     def covers(self, x: Floats) -> Mask:
         return within(x, self.mixture.ranges)
 
     def __call__(self, x: Floats) -> Floats:
         """The weights, (species, events), of (variables, events); 0 outside the ranges."""
-        inside = self.covers(x)
-        x = np.where(inside, x, np.array(self.mixture.ranges)[:, :1])
+        inside, x = confined(x, self.mixture.ranges)
         basis, density = _basis(self.mixture, self.terms, x)
         return np.where(inside, np.array([total(row, basis) for row in self.matrix]) / density, 0.0)
 

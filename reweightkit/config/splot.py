@@ -1,0 +1,56 @@
+"""The job of `splot`."""
+
+from collections.abc import Mapping
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from reweightkit.config.common import Formulas, Output
+from reweightkit.errors import JobError
+from reweightkit.io.sample import Sample
+from reweightkit.report.plots.settings import PlotSettings
+from reweightkit.splot.settings import Settings
+from reweightkit.splot.species import Name, Species
+
+
+class SimulatedSpecies(Species):
+    simulation: Sample | None = Field(
+        None, description="Events of this species alone, for its template or to fit parameters on."
+    )
+
+
+class SplotJob(Settings):
+    """Fit a discriminating variable, and derive the weights that single out each species."""
+
+    data: Sample = Field(description="The events to fit and to weigh.")
+    variable: Formulas = Field(
+        min_length=1, max_length=2, description="The discriminating variable, or a list of two."
+    )
+    species: Mapping[Name, SimulatedSpecies] = Field(
+        {}, max_length=50, description="Each species' shape and parameters, by its name."
+    )
+    features: Formulas = Field(
+        [], description="What the weights will be used for: tested for independence, and plotted."
+    )
+    categories: Formulas = Field([], description="Fit each value of these on its own.")
+    plots: PlotSettings = Field(PlotSettings(), description="How the plots look.")
+    output: Output = Field(Output(), description="What to write.")
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if self.ranges and len(self.ranges) != len(self.variable):
+            raise JobError("give one [low, high] for each variable", key="range")
+        for key in ("features", "categories"):
+            for text in set(self.variable) & set(getattr(self, key)):
+                raise JobError(f"sWeights cannot show '{text}', which they are fitted in", key=key)
+        for name, species in self.species.items():
+            labels = list(species.parts)
+            if species.shape == "product" and labels == self.variable[::-1]:
+                raise JobError("list the parts in the order of `variable`", key=f"species.{name}")
+        if self.output.model and len({part.cut for part in self.data}) > 1:
+            raise JobError(
+                "the model keeps the cut, so all parts need the same one; put what differs in "
+                "each part's `define`, as in `define: {selected: ...}` with `cut: selected`",
+                key="data",
+            )
+        return self

@@ -1,0 +1,213 @@
+"""`splot`: fit a discriminating variable, and write the weights that single out each species."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from reweightkit import progress
+from reweightkit.config.splot import SplotJob
+from reweightkit.errors import InputError
+from reweightkit.io.reader import Query
+from reweightkit.io.stream import SampleStream
+from reweightkit.jobs.delivery import Delivery
+from reweightkit.jobs.workspace import RunOptions, Workspace
+from reweightkit.models.events import (
+    Category,
+    Events,
+    Subsample,
+    check_category_count,
+    describe_category,
+)
+from reweightkit.models.splot import SplotModel
+from reweightkit.report.base import Report
+from reweightkit.report.splot import CategoryReport, FitReport, SplotReport, Value
+from reweightkit.splot.analysis import Result, analyse, fit_problem
+from reweightkit.splot.density import within
+from reweightkit.splot.events import Events as FitEvents
+from reweightkit.splot.events import Spool
+from reweightkit.splot.fit import Estimate, Fit, require_events
+from reweightkit.splot.layout import Layout
+from reweightkit.splot.settings import Sidebands
+from reweightkit.splot.sidebands import SidebandWeights
+from reweightkit.splot.simulation import learn
+from reweightkit.splot.weights import FitWeights
+
+if TYPE_CHECKING:
+    from reweightkit.report.plots.style import Plot
+
+# Features are tested and drawn from at most this many events, and values.
+MOST_EVENTS, MOST_VALUES = 2_000_000, 16_000_000
+
+
+@dataclass
+class _Fitted:
+    """A category of the data, or a species' simulation."""
+
+    title: str
+    events: FitEvents
+    result: Result
+    sample: Events | None = None  # the variables, then the features
+    is_data: bool = True
+
+
+def run(job: SplotJob, options: RunOptions) -> Report:
+    work = Workspace("splot", job, job.output, options)
+    simulations = {
+        name: SampleStream(work.open(s.simulation, f"simulation of {name}"), Query(job.variable))
+        for name, s in job.species.items()
+        if s.simulation
+    }
+    layout = job.layout(simulations)
+    dataset = work.open(job.data, "data")
+    query = Query([*job.variable, *job.features], job.categories)
+    data = SampleStream.keyed(dataset, query) if job.features else SampleStream(dataset, query)
+    delivery = Delivery(work, dataset, job.output)
+    work.check()
+    branch = job.output.branch or "sw"
+    names = ["signal", "background"] if isinstance(job.method, Sidebands) else job.species
+    delivery.check_names([f"{branch}_{name}" for name in (*names, "status")])
+    if options.dry_run:
+        return work.dry_run()
+
+    report = SplotReport(method=job.method.name, variables=job.variable)
+    fitted = [_fit_simulation(job, layout, name, s, report) for name, s in simulations.items()]
+    categories = {} if report.failure else _fit_data(job, layout, data, report)
+    with work:
+        if not report.failure:
+            model = _model(job, branch, categories, data)
+            summary = report.model_dump_json(include={"simulation", "categories"})
+            report.branches = delivery.write_trained(model.with_summary(summary))
+        if work.wants_plots:
+            work.save_plots(_plots(job, [*fitted, *categories.values()]), job.plots)
+        return work.finish(report)
+
+
+def _fit_simulation(
+    job: SplotJob, layout: Layout, name: str, stream: SampleStream, report: SplotReport
+) -> _Fitted:
+    events = FitEvents(job.ranges)
+    for chunk in stream:
+        events.add(chunk.x, chunk.weight)
+    found = learn(layout, name, job.species[name], events)
+    report.simulation[name] = _fit_report(found)
+    if problem := fit_problem(found, job.tolerance, events):
+        report.failure = f"in the simulation of {name}, {problem}"
+    return _Fitted(f"simulation of {name}", events, Result(found), is_data=False)
+
+
+def _read(
+    job: SplotJob, data: SampleStream
+) -> tuple[dict[Category, FitEvents], dict[Category, Events]]:
+    """Each category's events in the range, and a sample of them with the features."""
+    spool, variables = Spool(), len(job.variable)
+    events: dict[Category, FitEvents] = defaultdict(lambda: FitEvents(job.ranges, spool=spool))
+    sample = Subsample(min(MOST_EVENTS, MOST_VALUES // len(data.query.features)))
+    for chunk in data:
+        inside = within(chunk.x[:variables], job.ranges)
+        chunk = chunk if inside.all() else chunk[inside]
+        for category, mine in chunk.by_category():
+            events[category].add(mine.x[:variables], mine.weight)
+        check_category_count(len(events))
+        if job.features:
+            sample.add(chunk)
+    if not events:
+        require_events(FitEvents(job.ranges), "the data")
+    return dict(sorted(events.items())), dict(sample.events().by_category()) if job.features else {}
+
+
+def _fit_data(
+    job: SplotJob, layout: Layout, data: SampleStream, report: SplotReport
+) -> dict[Category, _Fitted]:
+    events, samples = _read(job, data)
+    fitted = {}
+    with progress.task("fitting", len(events)) as advance:
+        for category, mine in events.items():
+            title = describe_category(job.categories, category)
+            where = title and f"for {title}, "
+            try:
+                result = analyse(job, layout, mine)
+            except InputError as error:
+                raise InputError(f"{where}{error}") from None
+            weights, sample = result.weights, samples.get(category)
+            figures = CategoryReport(
+                category=title,
+                events=mine.count,
+                yields=_values(result.yields),
+                fit=result.fit and _fit_report(result.fit),
+                sideband_scale=weights.scale if isinstance(weights, SidebandWeights) else None,
+                notes=result.notes,
+                problem=result.problem,
+            )
+            if sample and weights and not result.problem:
+                from reweightkit.jobs.splot_guards import guard  # numba, which a fit does without
+
+                guard(job, layout, weights, sample, figures)
+            if figures.problem and not report.failure:
+                report.failure = where + figures.problem
+            report.categories.append(figures)
+            fitted[category] = _Fitted(title, mine, result, sample)
+            advance(1)
+    return fitted
+
+
+def _values(estimates: dict[str, Estimate]) -> dict[str, Value]:
+    return {name: Value(**estimate.model_dump()) for name, estimate in estimates.items()}
+
+
+def _fit_report(found: Fit) -> FitReport:
+    return FitReport(
+        parameters=_values(found.parameters),
+        covariance=found.covariance.tolist(),
+        converged=found.converged,
+        **found.goodness.model_dump(),
+    )
+
+
+def _model(
+    job: SplotJob, branch: str, fitted: dict[Category, _Fitted], data: SampleStream
+) -> SplotModel:
+    cuts = {part.cut for part in job.data}
+    cut = cuts.pop() if len(cuts) == 1 else None
+    record = SampleStream(data.dataset, Query(job.variable, job.categories, cut=cut)).record()
+    return SplotModel(
+        branch=branch,
+        features=job.variable,
+        define=record.define,
+        cut=cut,
+        categories=job.categories,
+        category_values=[list(category) for category in fitted],
+        settings=job.model_dump(mode="json", include={"method", "tolerance"}),
+        samples={"data": record},
+        parts=[one.result.weights for one in fitted.values() if one.result.weights],
+    )
+
+
+def _plots(job: SplotJob, fitted: list[_Fitted]) -> Iterator["Plot"]:
+    from reweightkit.report.plots import splot as draw
+    from reweightkit.report.plots.style import stems
+
+    variables, look = job.variable, job.plots
+    axes = [f"_{stem}" for stem in stems(variables)] if len(variables) > 1 else [""]
+    for one, stem in zip(fitted, stems(one.title for one in fitted), strict=True):
+        suffix, fit, weights = one.title and f"_{stem}", one.result.fit, one.result.weights
+        windows = job.method if isinstance(job.method, Sidebands) and one.is_data else None
+        entry = "Data" if one.is_data else "Simulation"
+        for axis, name in enumerate(variables):
+            data = draw.spectrum(one.events, axis, fit)
+            figure = draw.fit_plot(data, fit, axis, name, one.title, look, windows, entry)
+            yield f"fit{axes[axis]}{suffix}", figure
+        if isinstance(weights, FitWeights) and len(variables) > 1:
+            for species in weights.species:
+                figure = draw.weight_map(weights, species, variables, one.title, look)
+                yield f"weights_{species}{suffix}", figure
+        elif weights:
+            yield f"weights{suffix}", draw.weights_plot(weights, variables[0], one.title, look)
+        if weights and (sample := one.sample):
+            scaled = sample.weight * (one.events.count / len(sample))
+            products = weights(sample.x[: len(variables)]) * scaled
+            by_species = dict(zip(weights.species, products, strict=True))
+            rows = sample.x[len(variables) :]
+            for name, feature, values in zip(job.features, stems(job.features), rows, strict=True):
+                figure = draw.feature_plot(values, by_species, name, one.title, look)
+                yield f"feature_{feature}{suffix}", figure

@@ -1,0 +1,67 @@
+"""The weight function of `splot`, for each category."""
+
+from dataclasses import replace
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from reweightkit.arrays import Floats
+from reweightkit.models.base import Evaluation, Model, Output, Status
+from reweightkit.models.events import Events
+from reweightkit.splot.sidebands import SidebandWeights
+from reweightkit.splot.weights import FitWeights
+
+
+class SplotModel(Model):
+    """Its `features` are the discriminating variables."""
+
+    kind: Literal["splot"] = "splot"
+    parts: list[Annotated[FitWeights | SidebandWeights, Field(discriminator="kind")]]
+
+    @model_validator(mode="after")
+    def _alike_parts(self) -> Self:
+        if len(self.parts) != len(self.category_values):
+            raise ValueError("there is not one part for each category")
+        if any(part.variables != len(self.features) for part in self.parts):
+            raise ValueError("a part has the wrong number of variables")
+        if any((p.species, p.support) != (self.species, self.parts[0].support) for p in self.parts):
+            raise ValueError("the categories differ in their species or their ranges")
+        return self
+
+    @property
+    def species(self) -> list[str]:
+        """In the order of the outputs."""
+        return self.parts[0].species
+
+    def outputs(self) -> list[Output]:
+        return [Output(f"_{name}", "sweight") for name in self.species]
+
+    def fitted_variables(self) -> list[str]:
+        return self.features
+
+    def _routed(self, events: Events) -> Events:
+        """Rows without a weight may be of categories that the fit never saw: any part will do."""
+        if not self.categories:
+            return events
+        first = np.array(self.category_values[0])[:, None]
+        covered = self.parts[0].covers(events.x)
+        return replace(events, category=np.where(covered, events.category, first))
+
+    def evaluate(self, events: Events, out_of_fold: bool | None = None) -> Evaluation:
+        return super().evaluate(self._routed(events), out_of_fold)
+
+    def _evaluate(self, part: int, events: Events, out_of_fold: bool) -> Evaluation:
+        weights = self.parts[part]
+        status = ~weights.covers(events.x) * np.int32(Status.OUTSIDE_FIT)
+        return Evaluation(list(weights(events.x)), status)
+
+    def intensities(self, events: Events) -> dict[str, Floats] | None:
+        """Each fitted species' yield times density, 0 outside the range; None without a fit."""
+        mixtures = [part.mixture for part in self.parts if part.mixture]
+        if len(mixtures) < len(self.parts):
+            return None
+        values = np.zeros((len(mixtures[0].species), len(events)))
+        for part, rows in self._blocks(self._routed(events)):
+            values[:, rows] = mixtures[part].intensities(events[rows].x)
+        return dict(zip(mixtures[0].species, values, strict=True))

@@ -1,0 +1,116 @@
+"""What `splot` found."""
+
+import math
+
+from reweightkit.report.base import Block, Cell, Figures, Note, Report, Table
+from reweightkit.report.branches import ModelSummary, status_notes
+
+
+class Value(Figures):
+    value: float
+    error: float | None
+    state: str
+
+    def row(self, name: str) -> list[Cell]:
+        """Rounded to three digits of the error."""
+        state = "" if self.state == "free" else self.state
+        if not self.error:
+            return [name, f"{self.value:.7g}", None, state]
+        digits = max(0, 2 - math.floor(math.log10(self.error)))
+        return [name, f"{self.value:.{digits}f}", f"{self.error:.{digits}f}", state]
+
+
+class FitReport(Figures):
+    parameters: dict[str, Value]
+    covariance: list[list[float]]  # of the parameters, in their order
+    converged: bool
+    chi2: float
+    ndf: int
+    p_value: float
+    ks_distance: float
+
+    def blocks(self, where: str, yields: bool) -> list[Block]:
+        shown = {k: v for k, v in self.parameters.items() if yields or not k.endswith(".yield")}
+        rows = [value.row(name) for name, value in shown.items()]
+        goodness = Note(
+            f"Fit{where}: chi2/ndf = {self.chi2:.1f}/{self.ndf}, p = {self.p_value:.2g}, "
+            f"KS distance {self.ks_distance:.4f}."
+        )
+        header = ("parameter", "value", "error", "")
+        return [Table(f"Parameters{where}", header, rows), goodness] if rows else [goodness]
+
+
+class FeatureDependence(Figures):
+    feature: str
+    correlation: float  # with the discriminating variable, within the species
+    p_value: float
+    dependent: bool
+    bias: float | None  # the KS distance by which the weights certainly get it wrong
+
+
+class SidebandClassifier(Figures):
+    variable: str
+    auc: float
+    error: float
+    p_value: float
+    dependent: bool
+    leading: list[str]  # the features that it relies on
+
+
+class CategoryReport(Figures):
+    category: str
+    events: int
+    yields: dict[str, Value]  # the sums of the weights
+    fit: FitReport | None
+    sideband_scale: float | None
+    dependence: list[FeatureDependence] = []
+    classifiers: list[SidebandClassifier] = []
+    notes: list[str]
+    problem: str | None
+
+    def blocks(self) -> list[Block]:
+        where, blocks = f" ({self.category})" if self.category else "", list[Block]()
+        if self.yields:
+            rows = [value.row(name)[:3] for name, value in self.yields.items()]
+            title = f"Yields of {self.events:,} events{where}"
+            blocks.append(Table(title, ("species", "yield", "error"), rows))
+        if self.fit:
+            plain = all(value.state == "free" for value in self.yields.values())
+            is_repeat = plain and bool(self.yields) and self.sideband_scale is None
+            blocks += self.fit.blocks(where, yields=not is_repeat)
+        if self.sideband_scale is not None:
+            blocks.append(Note(f"The sidebands are scaled by {self.sideband_scale:.5g}."))
+        if self.dependence:
+            header = ("feature", "correlation", "p", "bias", "")
+            rows = [
+                [d.feature, f"{d.correlation:.3f}", f"{d.p_value:.2g}", d.bias or None]
+                + ["dependent" if d.dependent else ""]
+                for d in self.dependence
+            ]
+            blocks.append(Table(f"Dependence on the fitted variable{where}", header, rows))
+        for test in self.classifiers:
+            text = f"Low against high sideband in {test.variable}: AUC {test.auc:.3f} ± {test.error:.3f}"
+            if test.dependent:
+                blocks.append(Note(f"{text}; {', '.join(test.leading)} give it away.", "warning"))
+            else:
+                blocks.append(Note(f"{text}."))
+        return blocks + [Note(f"{note}.", "warning") for note in self.notes]
+
+
+class SplotReport(Report):
+    command: str = "splot"
+    method: str
+    variables: list[str]
+    simulation: dict[str, FitReport] = {}
+    categories: list[CategoryReport] = []
+    branches: list[ModelSummary] = []
+
+    def blocks(self) -> list[Block]:
+        blocks: list[Block] = []
+        for name, fit in self.simulation.items():
+            blocks += fit.blocks(f" (simulation of {name})", yields=False)
+        for category in self.categories:
+            blocks += category.blocks()
+        for model in self.branches:
+            blocks += status_notes(f"{model.branch}_status", model.status)
+        return blocks
