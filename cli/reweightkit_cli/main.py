@@ -1,5 +1,7 @@
 """The commands and their options. Nothing heavy is imported until one of them runs."""
 
+import gc
+import os
 import re
 import signal
 import sys
@@ -152,4 +154,10 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGXCPU):
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, lambda received, _: sys.exit(128 + received))
-    sys.exit(run())
+    # Our own threads do the work. BLAS would start one for each core of a shared node.
+    os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+    # Imports and tree descriptions make many objects and little garbage.
+    gc.set_threshold(200_000)
+    code = run()
+    gc.freeze()  # nor is a last collection worth its time
+    sys.exit(code)
