@@ -1,5 +1,6 @@
 """Reweighters for a notebook, with hep_ml's vocabulary."""
 
+from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from reweightkit.arrays import Array, Floats, Keys
 from reweightkit.errors import InputError
 from reweightkit.models.base import Evaluation, KeyRule, blocks
 from reweightkit.models.events import KEY_SAMPLE, Events, crowded
+from reweightkit.models.file import dumps
 from reweightkit.models.kinds import find_class
 from reweightkit.models.reweighter import ReweighterModel
 from reweightkit.models.training import Options, Plan, train
@@ -126,6 +128,10 @@ class Reweighter:
         if len(self.model.outputs()) < 2:
             raise InputError("this reweighter was made without replicas")
         return self._evaluate(original, False, 1)
+
+    def save(self, path: str | Path) -> None:
+        """Write the model file, for `apply`, `check` and `export`."""
+        Path(path).write_bytes(dumps(self.model))
 
     def _features(self, data: Any, name: str, width: int) -> Array:
         if self._columns and hasattr(data, "columns"):

@@ -118,8 +118,14 @@ def test_the_notebook_class_gives_the_commands_weights():
     train()
     mc, data = sample(1), sample(2, 0.4, N // 2)
     original, target = np.c_[mc["x"], mc["y"]], np.c_[data["x"], data["y"]]
-    weights = AutoReweighter().fit(original, target, mc["w"]).predict_weights(original, mc["w"])
-    np.testing.assert_array_equal(weights, read_tree("o.root")["rw_total"])
+    fitted = AutoReweighter().fit(original, target, mc["w"])
+    expected = read_tree("o.root")
+    np.testing.assert_array_equal(fitted.predict_weights(original, mc["w"]), expected["rw_total"])
+    fitted.save("saved.json")
+    command(
+        "apply", "saved.json", "mc.root", "-o", "again.root", "--set=input.define={x0: x, x1: y}"
+    )
+    np.testing.assert_array_equal(read_tree("again.root")["rw"], expected["rw"])
 
 
 @pytest.mark.parametrize("method", ["auto", "gb", "bins", "classifier"])
