@@ -71,7 +71,7 @@ class Holdout:
             for side, rows in zip(sides, learn, strict=True)
         )
 
-    def test(self, reweighting: Reweighting) -> ClassifierTest | None:
+    def test(self, reweighting: Reweighting | None = None) -> ClassifierTest | None:
         """Test the reweighted original against the target; None if there are too few events.
 
         Each fold is judged by a classifier of its own, which has learnt against that fold's model
@@ -79,6 +79,8 @@ class Holdout:
         fluctuations that it then meets.
         """
         original, target = self.original, self.target
+        if reweighting is None:
+            reweighting = Reweighting.without_folds(np.ones(len(original.side)), len(target.side))
         curves, sizes = [], []
         for k, factor in enumerate(reweighting.factors):
             learn, judge = [], []

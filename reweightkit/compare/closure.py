@@ -13,14 +13,12 @@ class Closure(NamedTuple):
     after: float
 
 
-def closure(original: Side, target: Side, correction: Floats) -> list[Closure]:
+def closure(original: Side, target: Side, factors: Floats) -> list[Closure]:
     """The KS distances of each feature; `after` is what fresh samples of this size would give.
 
-    `correction` is each original event's factor from the fold that never saw it. Better still
-    is a row for each fold's model, (folds, events): `after` is then right also for a feature that
-    the model leaves alone, where it is otherwise up to a third too large.
+    `factors` is what each fold's model gives to every original event: (folds, events).
     """
-    before, after = Weighting(original, target), Weighting(original, target, correction)
+    before, after = Weighting(original, target), Weighting(original, target, factors)
 
     def distances(feature: int) -> Closure:
         order = ranking(original, target, feature)

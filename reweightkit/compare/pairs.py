@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.polynomial.legendre import legvander
 
-from reweightkit.arrays import Bytes, Floats
+from reweightkit.arrays import Array, Bytes, Floats
 from reweightkit.compare.samples import Side
 from reweightkit.trees.binning import MISSING, Binned, Binning, blocks
 
@@ -22,13 +22,13 @@ def rank_table(codes: Bytes) -> Floats:
     return np.asarray(2 * np.cumsum(shares, axis=1) - shares - 1)
 
 
-def _covariance(table: Floats, sample: Binned) -> tuple[Floats, float]:
+def _covariance(table: Array, sample: Binned) -> tuple[Floats, float]:
     """Of the functions (features, functions, codes) of each feature; and the effective size."""
     size = table.shape[0] * table.shape[1]
     events = min(len(sample), _MOST_EVENTS, int(_MOST_WORK / size**2))
     # Whole numbers add up exactly, in whichever order BLAS takes them.
-    table, weight = np.asarray(np.round(100 * table)), sample.weight[:events]
-    weight = np.round(2**20 * weight / (np.abs(weight).max() or 1))
+    table, weight = np.rint(100 * table), sample.weight[:events]
+    weight = np.rint(2**20 * weight / (np.abs(weight).max() or 1))
     first, second = np.zeros(size), np.zeros((size, size))
     for rows in blocks(events, 4096):
         pairs = zip(table, sample.codes[:, rows], strict=True)

@@ -71,7 +71,7 @@ def _sweep(
 def _by_fold(cell: Array, fold: Bytes, weight: Floats, folds: int) -> Floats:
     sums = np.zeros((folds, CELLS))
     for i in range(len(cell)):
-        sums[fold[i], cell[i]] += weight[i]
+        sums[min(fold[i], folds - 1), cell[i]] += weight[i]
     return sums
 
 
@@ -101,24 +101,22 @@ def refreshed(exact: float, on_curves: Floats) -> float:
 class Weighting:
     """Two samples with their final weights, ready to be projected on any feature.
 
-    A fold's model has learnt a part `a` of the other folds' fluctuations, so in the pooled folds
-    these cancel: D has the variance (1 - a)^2 s^2, where fresh samples of the same size would
-    give (1 + a^2) s^2. A single fold has too much, being small. Hence `a` is measured from the
-    way in which the folds' curves differ, and each fold's own fluctuation, scaled to the missing
-    variance 2 a s^2, is put back. A statistic is the mean of its values on those curves.
+    `factors` has a row for each fold's model, and every event takes that of its own fold. That
+    model has learnt a part `a` of the other folds' fluctuations, so in the pooled folds these
+    cancel: D has the variance (1 - a)^2 s^2, where fresh samples of the same size would give
+    (1 + a^2) s^2. A single fold has too much, being small. The missing 2 a s^2 is measured within
+    the folds and put back, and a statistic is the mean of its values on the curves that result.
     """
 
-    def __init__(self, original: Side, target: Side, correction: Floats | None = None) -> None:
+    def __init__(self, original: Side, target: Side, factors: Floats | None = None) -> None:
         self.original, self.target = original, target
-        self.weight = self.common = original.weight
-        self.folds = 1 + int(max(original.fold.max(initial=0), target.fold.max(initial=0)))
-        self.is_corrected, self.has_every_model = correction is not None, False
-        if correction is not None:
-            self.weight = original.weight * held_out(correction, original.fold)
-            self.has_every_model = correction.ndim == 2
-            if self.has_every_model:
-                self.folds = max(self.folds, len(correction))
-                self.common = original.weight * correction.mean(axis=0)
+        self.weight = self.averaged = original.weight
+        self.folds = 1 if factors is None else len(factors)
+        if factors is not None:
+            if factors.shape[1:] != original.weight.shape:
+                raise ValueError("expected a row of factors for each fold's model")
+            self.weight = original.weight * held_out(factors, original.fold)
+            self.averaged = original.weight * factors.mean(axis=0)
         self.shares = shares(self.weight, target.weight)
         self.difference = np.concatenate([self.shares[0], -self.shares[1]])
         self.variances = np.array([np.square(side).sum() for side in self.shares])
@@ -135,9 +133,9 @@ class Weighting:
         original, own = self._running(cell[:split], self.original, self.weight)
         target, of_target = self._running(cell[split:], self.target, self.target.weight)
         noise = np.zeros((1, CELLS))
-        if self.is_corrected and self.folds > 1:
-            _, common = self._running(cell[:split], self.original, self.common)
-            noise = self._noise(own - of_target, common - of_target)
+        if self.folds > 1:
+            _, averaged = self._running(cell[:split], self.original, self.averaged)
+            noise = _cancelled(by_models=own - averaged, by_events=averaged - of_target)
         return Projection(*exact, cell, original - target + np.vstack([np.zeros(CELLS), noise]))
 
     def _running(self, cell: Array, side: Side, weight: Floats) -> tuple[Floats, Floats]:
@@ -147,13 +145,14 @@ class Weighting:
         whole = parts.sum(axis=0)
         return whole, self.folds * (parts - parts[:, -1:] * whole)
 
-    def _noise(self, own: Floats, events: Floats) -> Floats:
-        """From the folds' departures with their `own` models, and by their `events` alone."""
-        models, others = own - events, self.folds - 1
-        size = np.square(events).sum() + 1e-300
-        if self.has_every_model:
-            learnt = np.clip(others * (models * events).sum() / size, 0, 1)
-        else:  # the scatter of the correction itself hides the slope, but bounds it
-            learnt = min(others * np.sqrt(np.square(models).sum() / size), 1)
-            events = own / (1 + learnt / others)
-        return np.asarray(events * np.sqrt(2 * learnt / others))
+
+def _cancelled(by_models: Floats, by_events: Floats) -> Floats:
+    """A curve for each fold with the variance 2 a s^2, from the two ways in which folds differ.
+
+    Their events make them differ with the variance (folds - 1) s^2, and their models follow with
+    the slope a / (folds - 1). The shape is the models': a smooth one has learnt no fine ripple.
+    """
+    most = np.square(by_events).sum() / (len(by_events) - 1)
+    covariance = np.clip((by_models * by_events).sum(), 0, most)
+    size = np.square(by_models).sum()
+    return np.asarray(by_models * np.sqrt(2 * covariance / size) if size else by_models)

@@ -50,9 +50,6 @@ class Reweighting:
         return replace(self, factors=self.factors * below)
 
 
-def held_out(correction: Floats, fold: Bytes) -> Floats:
-    """Each event's correction from the fold that never saw it.
-
-    `correction` is that already, or has a row for each fold's model: (folds, events).
-    """
-    return correction if correction.ndim == 1 else correction[fold, np.arange(len(fold))]
+def held_out(factors: Floats, fold: Bytes) -> Floats:
+    """Each event's factor from the fold that never saw it, of (folds, events)."""
+    return np.asarray(factors[fold, np.arange(len(fold))])

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from reweightkit.arrays import Floats
-from reweightkit.compare.samples import Side, held_out
+from reweightkit.compare.samples import Side
 from reweightkit.report.plots import style
 from reweightkit.report.plots.histograms import Histogram, choose_edges
 from reweightkit.report.plots.settings import PlotSettings
@@ -23,10 +23,12 @@ def closure_plots(
     settings: PlotSettings,
     yields: bool = False,
 ) -> Iterator[style.Plot]:
-    """An overlay for each feature, then the weights; with `yields`, nothing is normalised."""
+    """An overlay for each feature, then the weights; with `yields`, nothing is normalised.
+
+    `correction` is each original event's factor from the fold that never saw it.
+    """
     weights = {"before": original.weight}
     if correction is not None:
-        correction = held_out(correction, original.fold)
         weights["after"] = original.weight * correction
     target_weight = target.weight
     if not yields:
