@@ -8,14 +8,12 @@ from pydantic import Field
 
 from reweightkit.arrays import Bytes, Floats
 from reweightkit.record import LinearPredictor
-from reweightkit.reweight.leaves import refit_leaves
+from reweightkit.reweight.leaves import ORIGINAL_SHARE, refit_leaves
 from reweightkit.reweight.method import Fit, Method, Pair
 from reweightkit.trees.forest import MAX_DEPTH, Forest
 from reweightkit.trees.grower import Grower, Limits, Pull
 from reweightkit.trees.kernels import WEIGHT, multiply_by_leaves
 from reweightkit.trees.tree import to_forest
-
-_ORIGINAL_SHARE = 0.1  # of `min_samples_leaf` must be the original's: no weight can fill a void
 
 
 class GB(Method):
@@ -39,7 +37,7 @@ class GB(Method):
 
     def fit(self, pair: Pair, seed: int) -> Fit:
         codes = [np.ascontiguousarray(sample.codes) for sample in (pair.original, pair.target)]
-        floors = (_ORIGINAL_SHARE * self.min_samples_leaf, 0.0)
+        floors = (ORIGINAL_SHARE * self.min_samples_leaf, 0.0)
         limits = Limits(self.max_depth, self.min_samples_leaf, floors, subsample=self.subsample)
         grower = Grower(pair.binning, codes, limits, seed)
 

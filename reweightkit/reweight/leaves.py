@@ -1,4 +1,4 @@
-"""Bootstrap replicas of a forest: the splits stay, and the leaves follow the resampled events."""
+"""What the methods that grow a forest share: a limit on the leaves, and their replicas."""
 
 from collections.abc import Iterable
 
@@ -9,6 +9,8 @@ from reweightkit.reweight.method import Pair
 from reweightkit.trees.forest import Forest
 from reweightkit.trees.kernels import multiply_by_leaves
 from reweightkit.trees.tree import from_forest
+
+ORIGINAL_SHARE = 0.1  # of `min_samples_leaf` must be the original's: no weight can fill a void
 
 _STEPS = 4  # matches the spread between toys: see benchmarks/gb_accuracy.py
 _EXTRA = 5.0  # events added to each leaf, so that a replica which empties it stays tame

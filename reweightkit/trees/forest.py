@@ -87,6 +87,11 @@ class Forest(LinearPredictor):
         earlier_splits = np.cumsum(is_split) - is_split
         return np.where(is_split, 2 * earlier_splits + tree + 1, nodes)
 
+    def rescaled(self, slope: float, offset: float) -> "Forest":
+        """The forest that predicts `offset + slope * self.predict(x)`."""
+        changes = {"value": slope * self.value, "offset": offset + slope * self.offset}
+        return self.model_copy(update=changes)
+
     def predict(self, x: Floats) -> Floats:
         out = np.zeros(x.shape[1])
         if self._steps.levels.any():

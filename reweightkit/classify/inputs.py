@@ -1,0 +1,76 @@
+"""From binned features to inputs of order 1, with sentinels and NaN set apart as flags."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from reweightkit.arrays import Bytes, Floats, Ints, Mask
+from reweightkit.classify.network import Curve, Flag, Input, Missing
+from reweightkit.trees.binning import MISSING, Binned, Binning
+
+_SAMPLE = 100_000
+_KNOT_RANKS = np.array([0, 0.002, 0.01, 0.03, *np.linspace(0.08, 0.92, 9), 0.97, 0.99, 0.998, 1])
+_MOST_FLAGS = 8  # for each feature
+
+
+class Inputs:
+    """A network's inputs, tabulated for each code."""
+
+    def __init__(self, binning: Binning, entries: list[Input]) -> None:
+        x = binning.decode(np.tile(np.arange(MISSING + 1, dtype=np.uint8), (len(binning.edges), 1)))
+        self.entries = entries
+        self._tables = [entry(x[entry.feature]) for entry in entries]
+
+    @classmethod
+    def suited_to(cls, binning: Binning, samples: Sequence[Binned], by_rank: bool) -> "Inputs":
+        """Choose inputs for these samples. With `by_rank`, skewed features are straightened out."""
+        entries: list[Input] = []
+        for f, (edges, centres) in enumerate(zip(binning.edges, binning.centres, strict=True)):
+            columns = [sample.codes[f] for sample in samples]
+            if any(column.max() == MISSING for column in columns):
+                entries.append(Missing(feature=f))
+            spread_out = np.concatenate([c[:: 1 + len(c) // _SAMPLE] for c in columns])
+            counts = np.bincount(spread_out, minlength=MISSING)[: len(centres)]
+            special = _special(centres, counts)
+            bounds = [None, *edges.tolist(), None]
+            for code in np.flatnonzero(special):
+                entries.append(Flag(feature=f, low=bounds[code], high=bounds[code + 1]))
+            plain = ~special & (counts > 0)
+            if plain.sum() > 1:
+                entries.append(_curve(f, centres[plain], counts[plain], by_rank))
+        return cls(binning, entries)
+
+    def __call__(self, codes: Bytes) -> Floats:
+        """The inputs of coded events: (inputs, events)."""
+        out = np.empty((len(self.entries), codes.shape[1]))
+        for entry, table, row in zip(self.entries, self._tables, out, strict=True):
+            table.take(codes[entry.feature], out=row, mode="clip")
+        return out
+
+
+def _special(centres: Floats, counts: Ints) -> Mask:
+    """The bins that lie far from the others, or tower over them: sentinels, most likely."""
+    special = np.zeros(len(centres), np.bool_)
+    if len(centres) < 3:
+        return special
+    gaps = np.diff(centres / 2)
+    isolation = np.minimum(np.append(np.inf, gaps), np.append(gaps, np.inf))
+    far = isolation / len(centres) > np.quantile(gaps, 0.5, method="lower")
+    neighbours = np.maximum(np.append(0, counts[:-1]), np.append(counts[1:], 0))
+    towering = (counts > 3 * neighbours + 20) & (counts > 3 * np.median(counts))
+    found = np.flatnonzero((far & (counts > 0)) | towering)
+    special[found[np.argsort(-counts[found], kind="stable")[:_MOST_FLAGS]]] = True
+    return special
+
+
+def _curve(feature: int, centres: Floats, counts: Ints, by_rank: bool) -> Curve:
+    """A curve with mean 0 and variance 1: straight, or close to the Gaussian of the same rank."""
+    ranks = (np.cumsum(counts) - counts / 2) / counts.sum()
+    if by_rank:
+        at = np.unique(np.searchsorted(ranks[:-1], _KNOT_RANKS))
+        values = ranks**0.3 - (1 - ranks) ** 0.3  # Tukey's lambda: a Gaussian with short tails
+    else:
+        at, values = np.array([0, len(centres) - 1]), centres / np.abs(centres).max()
+    values = values - np.average(values, weights=counts)
+    values /= np.sqrt(np.average(values**2, weights=counts))
+    return Curve(feature=feature, knots=centres[at], values=values[at])
