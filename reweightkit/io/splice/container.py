@@ -143,10 +143,6 @@ class Container:
 
     def __init__(self, top: Any, path: str) -> None:
         self._file = file = top.file
-        if file.fSeekFree == 0:
-            raise UnsafeError("its file was never closed")
-        if file.source.num_bytes < file.fEND:
-            raise UnsafeError("its file is cut short")
         folder, _, name = path.strip("/").rpartition("/")
         parent = top[folder] if folder else top
         self._top = Directory(top)
@@ -165,8 +161,7 @@ class Container:
                 file, file.fSeekInfo, file.fNbytesInfo
             )
         reader = Reader(self._class_list)
-        if reader.enter_collection() != len(self._class_list):
-            raise UnsafeError("it is damaged (its class descriptions have the wrong length)")
+        self._class_list = Reader(reader.data).take(reader.enter_collection())  # uproot pads it
         self._class_count_at = reader.position
 
     def appender(self, stream: BinaryIO) -> Appender:

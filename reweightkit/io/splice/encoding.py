@@ -6,6 +6,8 @@ from typing import Any
 
 import uproot
 
+from reweightkit.errors import InputError
+
 COUNTED = 0x40000000  # marks a word as the number of bytes that follow it
 NEW_CLASS = 0xFFFFFFFF  # a class's name follows
 KNOWN_CLASS = 0x80000000  # marks a word as a reference to a name given earlier
@@ -17,7 +19,7 @@ _IS_REFERENCED = 0x10
 DATA_CODEC, METADATA_CODEC = uproot.LZ4(1), uproot.ZLIB(1)
 
 
-class UnsafeError(Exception):
+class UnsafeError(InputError):
     """The reason why a tree cannot be extended safely."""
 
 

@@ -1,6 +1,5 @@
 """Extend a tree in a copy of its file, or say why that would not be safe."""
 
-import errno
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -10,8 +9,8 @@ from typing import Any
 import uproot
 
 from reweightkit.arrays import Array
-from reweightkit.errors import InputError, JobError, ReweightkitError, StorageError
-from reweightkit.io.remote import redact
+from reweightkit.errors import InputError, JobError, StorageError
+from reweightkit.io.rootfile import decoding, open_root
 from reweightkit.io.splice.container import Container
 from reweightkit.io.splice.encoding import UnsafeError
 from reweightkit.io.splice.rntuple import NTupleRecord
@@ -26,9 +25,9 @@ _READ_BACK_BYTES = 32 << 20
 def check_extendable(directory: Any, tree: str, names: Collection[str]) -> None:
     """Refuse a tree that cannot take branches of these names, without reading any event.
 
-    `directory` is the top directory of a file that uproot has opened.
+    `directory` is the top directory of a file, from `open_root`.
     """
-    where = f"'{tree}' in {redact(str(directory.file.file_path))}"
+    where = f"'{tree}' in {directory.file.file_path}"
     with _refusing(where):
         _examine(directory, tree, names, where)
 
@@ -47,9 +46,8 @@ def extend_copy(
     """
     where = f"'{tree}' in {path}"
     with _refusing(where):
-        with _damage_as_reason(), _open(path) as directory:
-            container, record = _examine(directory, tree, types, where)
-            old_names = _names(directory[tree])
+        with open_root(str(path)) as directory:
+            container, record, old_names = _examine(directory, tree, types, where)
         rows = Rows(types, chunks)
         with path.open("r+b") as stream:
             out = container.appender(stream)
@@ -59,16 +57,15 @@ def extend_copy(
                 container.set_note(out, name, text)
             container.finish(out, record.models)
     try:
-        with _damage_as_reason():
-            _read_back(path, tree, rows, old_names, notes)
-    except UnsafeError as reason:
+        _read_back(path, tree, rows, old_names, notes)
+    except InputError as reason:
         raise StorageError(f"the copy of {where} did not read back as written: {reason}") from None
 
 
 def _examine(
     directory: Any, tree: str, names: Collection[str], where: str
-) -> tuple[Container, TreeRecord | NTupleRecord]:
-    with _damage_as_reason():
+) -> tuple[Container, TreeRecord | NTupleRecord, set[str]]:
+    with decoding(where):
         container = Container(directory, tree)
         record: TreeRecord | NTupleRecord
         if container.key.class_name in (b"TTree", b"TNtuple", b"TNtupleD"):
@@ -86,7 +83,7 @@ def _examine(
             )
         if not _PLAIN_NAME.fullmatch(name):
             raise JobError(f"{name!r} cannot name a branch: avoid spaces and any of . / \\ : [ ]")
-    return container, record
+    return container, record, taken
 
 
 def _names(tree: Any) -> set[str]:
@@ -100,7 +97,7 @@ def _names(tree: Any) -> set[str]:
 def _read_back(
     path: Path, tree: str, written: Rows, old_names: set[str], notes: Mapping[str, str]
 ) -> None:
-    with _open(path) as directory:
+    with open_root(str(path)) as directory, decoding("it"):
         copy, types = directory[tree], written.types
         if _names(copy) != old_names | set(types):
             raise UnsafeError("its branches differ")
@@ -118,33 +115,9 @@ def _read_back(
             raise UnsafeError("the new branches hold other values")
 
 
-def _open(path: Path) -> Any:
-    return uproot.open(
-        {str(path.absolute()): None},
-        handler=uproot.MultithreadedFileSource,
-        use_threads=False,
-        array_cache=None,
-    )
-
-
 @contextmanager
 def _refusing(where: str) -> Iterator[None]:
     try:
         yield
     except UnsafeError as reason:
         raise InputError(f"cannot add branches to {where}: {reason}. {_USE_FRIEND}") from None
-
-
-@contextmanager
-def _damage_as_reason() -> Iterator[None]:
-    """Damaged bytes make uproot and its codecs raise almost anything."""
-    try:
-        yield
-    except (ReweightkitError, UnsafeError):
-        raise
-    except Exception as error:
-        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
-            raise  # the storage failed, not the file
-        raise UnsafeError(
-            f"it is damaged or of an unknown kind ({type(error).__name__})"
-        ) from error

@@ -68,7 +68,8 @@ class NTupleRecord:
         extension = Reader(_frame(footer), 8)
         self._fields, self._columns = _items(extension), _items(extension)
         self._rest_of_extension = extension.data[extension.position :]
-        self._first_field, self._all_columns = len(fields), columns + self._columns
+        self._field_count = len(fields) + len(self._fields)
+        self._column_count = len(columns) + len(self._columns)
         self._groups = [self._read_group(Reader(frame, 8)) for frame in _items(footer)]
         self._rest_of_footer = footer.data[footer.position :]
 
@@ -88,17 +89,12 @@ class NTupleRecord:
         entries = [Reader(summary, 16).number("<Q") for summary in summaries]
         if any(count >> 56 for count in entries):
             raise UnsafeError("its clusters use features of a newer format")
-        columns = [self._completed(_items(Reader(frame))) for frame in _items(pages)]
+        columns = [_items(Reader(frame)) for frame in _items(pages)]
+        if any(len(listed) != self._column_count for listed in columns):
+            # Ours would need empty columns before them, and hadd garbles those.
+            raise UnsafeError("it gained fields after its first cluster was written")
         pages.expect(len(pages.data))
         return _Group(span, summaries, [_Cluster(*c) for c in zip(entries, columns, strict=True)])
-
-    def _completed(self, columns: list[bytes]) -> list[bytes]:
-        """A cluster lists no column that was added after it, but ours must come behind them all."""
-        for description in self._all_columns[len(columns) :]:
-            if Reader(description, 18).number("<H"):
-                raise UnsafeError("a field gained a second representation while it was written")
-            columns.append(_pages([], 0))
-        return columns
 
     def extend(self, out: Appender, rows: Rows) -> Key:
         """Write the pages, the page lists, the footer and the anchor, and return its key."""
@@ -115,7 +111,7 @@ class NTupleRecord:
             position, stored, length = _write_envelope(out, _PAGE_LIST, page_list)
             groups.append(_record(group.span + struct.pack(_LINK, length, stored, position)))
 
-        fields, columns = _schema(rows.types, self._first_field + len(self._fields))
+        fields, columns = _schema(rows.types, self._field_count)
         schema = _list(self._fields + fields) + _list(self._columns + columns)
         footer = bytes(8) + self._header_checksum + _record(schema + self._rest_of_extension)
         place = _write_envelope(out, _FOOTER, footer + _list(groups) + self._rest_of_footer)

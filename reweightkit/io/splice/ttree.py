@@ -26,20 +26,18 @@ _LINE_BYTES, _FILL_BYTES = 8, 6  # TAttLine and TAttFill, without their byte cou
 
 
 class TreeRecord:
-    """Where things are in the record of a TTree, or of the TNtuple around it."""
+    """Where things are in the record of a TTree."""
 
     def __init__(self, container: Container) -> None:
         self._key, self._record = container.key, container.content
         if len(bytes(self._key)) != self._key.length:
             raise UnsafeError("its key has an unknown layout")
+        if self._key.class_name != b"TTree":
+            self._key, self._record = _as_plain_tree(self._key, self._record)
         self._branch_version = 12 if ("TBranch", 12) in container.classes else 13
         self.models: list[Any] = []  # of the classes that were added
 
         reader = Reader(self._record)
-        self._byte_counts = [0]
-        if self._key.class_name != b"TTree":
-            reader.enter()
-            self._byte_counts.append(reader.position)
         version, end = reader.enter()
         if version not in (19, 20):
             raise UnsafeError(f"it is a TTree of class version {version}; 19 and 20 are known")
@@ -100,7 +98,7 @@ class TreeRecord:
             new_branches += streamed
             increase(record, self._counters + 8, branch.sizes[0], ">q")  # fTotBytes
             increase(record, self._counters + 16, branch.sizes[1], ">q")  # fZipBytes
-        for place in self._byte_counts + self._moving:
+        for place in [0, *self._moving]:
             increase(record, place, len(new_branches) + len(new_leaves))
         self._leaves.extend(record, new_leaves, len(branches))  # the later one first
         self._branches.extend(record, new_branches, len(branches))
@@ -117,9 +115,26 @@ class TreeRecord:
         counts = Reader(self._record, line).peek(), Reader(self._record, fill).peek()
         if counts != (COUNTED | _LINE_BYTES, COUNTED | _FILL_BYTES):
             raise UnsafeError("its drawing attributes have an unknown layout")
-        for place in self._byte_counts:
-            increase(record, place, -WIDENING)
+        increase(record, 0, -WIDENING)
         return record[:line] + record[line + 4 : fill] + record[fill + 4 :]
+
+
+def _as_plain_tree(key: Key, record: bytes) -> tuple[Key, bytes]:
+    """The TTree inside a TNtuple, every branch of which RDataFrame would take for a float.
+
+    No branch may move, so the key grows by all that is dropped before them: it gets 64-bit
+    positions, and spaces after its title.
+    """
+    reader = Reader(record)
+    reader.enter()
+    start = reader.position
+    reader.skip_object()
+    length = key.length + start
+    key = replace(key, class_name=b"TTree", version=key.version % WIDE + WIDE, length=length)
+    key = replace(key, title=key.title + b" " * (length - len(bytes(key))))
+    if len(bytes(key)) != length:
+        raise UnsafeError("its title is too long")
+    return key, record[start : reader.position]
 
 
 class _Array:
