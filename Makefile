@@ -1,37 +1,34 @@
 # `make demo` and `make test` need only make and Python 3.11 or later: they set up .venv themselves.
 PYTHON ?= python3
-BIN := $(CURDIR)/.venv/bin
+BIN := .venv/bin
 
 .PHONY: demo test lint benchmarks docs
 
 demo: .venv/installed
-	"$(BIN)/reweightkit" splot configs/splot.yaml
-	"$(BIN)/reweightkit" train-reweighter configs/train_reweighter.yaml
-	"$(BIN)/reweightkit" apply configs/apply.yaml
-	"$(BIN)/reweightkit" check configs/check.yaml
+	$(MAKE) --always-make --no-print-directory -f reweightkit/example/Makefile REWEIGHTKIT=$(BIN)/reweightkit
 
 test: lint
-	"$(BIN)/pytest" -n auto --maxprocesses 4
+	$(BIN)/pytest -n auto --maxprocesses 4
 
 lint: .venv/installed-test
-	"$(BIN)/ruff" check
-	"$(BIN)/ruff" format --check
-	"$(BIN)/mypy"
-	"$(BIN)/lint-imports"
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
 
-# The job reference and the JSON Schemas, from the typed jobs.
+# The job reference, from the typed jobs.
 docs: .venv/installed
-	"$(BIN)/python" docs/generate.py
+	$(BIN)/python docs/generate.py
 
 benchmarks: .venv/installed-benchmark
-	"$(BIN)/python" benchmarks/speed.py
+	$(BIN)/python benchmarks/speed.py
 
 .venv/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	"$(BIN)/pip" install --quiet --editable .
+	$(BIN)/pip install --quiet --editable .
 	touch $@
 
 .venv/installed-%: .venv/installed
-	"$(BIN)/pip" install --quiet --editable '.[$*]'
+	$(BIN)/pip install --quiet --editable '.[$*]'
 	touch $@

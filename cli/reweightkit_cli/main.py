@@ -102,7 +102,6 @@ _add_job_command("check", "Judge whether two samples agree.")
 def inspect(file: str, as_json: bool) -> None:
     """Describe a model or a ROOT file."""
     from reweightkit.jobs.inspect import run
-
     from reweightkit_cli.render import show
 
     show(run(file), as_json=as_json)
@@ -128,7 +127,6 @@ def export(model: str, output: str, namespace: str | None, force: bool) -> None:
 def init(folder: str, force: bool) -> None:
     """Write a working example: jobs, data and a Makefile."""
     from reweightkit.jobs.init import run
-
     from reweightkit_cli.render import show
 
     show(run(folder, force=force))

@@ -6,6 +6,7 @@ from typing import Any
 
 from reweightkit.config import loader
 from reweightkit.config.document import Document
+from reweightkit.config.schema import job_class
 from reweightkit.errors import FailedError, JobError
 from reweightkit.io.paths import expand
 from reweightkit.io.remote import redact
@@ -28,7 +29,6 @@ def run_job(
     output: str | None = None,
     **options: Any,
 ) -> None:
-    """`train-reweighter` is `jobs.train_reweighter.run` on a `TrainReweighterJob`, and so on."""
     job_file = expand(job_file)
     if command == "apply" and redact(job_file).lower().endswith(".json"):
         document = Document("command line", {"model": job_file})
@@ -41,10 +41,8 @@ def run_job(
     for setting in settings:
         loader.apply_setting(document, setting)
 
-    module = command.replace("-", "_")
-    config = importlib.import_module(f"reweightkit.config.{module}")
-    job = loader.validate(document, getattr(config, f"{command.title().replace('-', '')}Job"))
-    run = importlib.import_module(f"reweightkit.jobs.{module}").run
+    job = loader.validate(document, job_class(command))
+    run = importlib.import_module(f"reweightkit.jobs.{command.replace('-', '_')}").run
     set_threads(threads)
     try:
         with watch(quiet=quiet, verbose=verbose):

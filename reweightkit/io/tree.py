@@ -110,6 +110,11 @@ class Tree:
     def __len__(self) -> int:
         return self.width
 
+    def types(self) -> dict[str, str]:
+        """Each branch's C++ type, by its longest name."""
+        names = {id(branch): name for name, branch in self._branches.items()}
+        return {name: str(self._branches[name].typename) for name in names.values()}
+
     def column(self, name: str) -> Column:
         found = self._find(name)
         if found is None:
