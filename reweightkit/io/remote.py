@@ -54,6 +54,13 @@ def redact(location: str) -> str:
     return re.sub(r":[^:/@]*@", "@", url.server) + url.path
 
 
+def identity(url: str) -> str:
+    """Equal for two spellings of a URL, though not for two names of one server."""
+    server, path, _ = _Url.parse(url)
+    host = server.rstrip("/").split("://")[1].rpartition("@")[2].lower().removesuffix(":1094")
+    return f"root://{host}/{posixpath.normpath('/' + path.lstrip('/'))}"
+
+
 class _Url(NamedTuple):
     server: str  # root://host:port/
     path: str
