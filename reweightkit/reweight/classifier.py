@@ -3,14 +3,14 @@
 Every learner predicts the log odds, at equal total weights of the two samples.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Literal, cast
 
 import numpy as np
 from pydantic import Field
 
-from reweightkit.arrays import Bytes, Floats
-from reweightkit.classify.boosted import Boosting, classify
+from reweightkit.arrays import Bytes, Floats, Mask
+from reweightkit.classify.boosted import Boosted, Boosting, classify
 from reweightkit.classify.inputs import Inputs
 from reweightkit.classify.logistic import Basis, LogisticProblem, calibrate
 from reweightkit.classify.mlp import Perceptron, train_mlp
@@ -23,38 +23,49 @@ from reweightkit.trees.binning import Binned
 from reweightkit.trees.forest import Forest
 
 Counts = Iterable[tuple[Bytes, Bytes]]
+Samples = tuple[Binned, Binned]
 
-_HELD_OUT = 5  # one event in so many judges when to stop
+_REHEARSALS = 3
+_MLP_PARTS = 5  # one of them judges when to stop
 _MOST_FOR_LAYERS = 2_000_000  # events of each sample; the output layer is fitted on all
 _MOST_JUDGES = 100_000
+# Gaussian priors on the output's coefficients, as 1 / variance. A trained network's coefficients
+# are held tightly, or the last fit would learn the noise that early stopping kept out.
+_LOOSE, _TIGHT = 1.0, 1000.0
 
 
 class Trees(Boosting):
-    """Our boosted trees. Held-out events set their number and calibration; then all train."""
+    """Our boosted trees. Cross-validation sets their number and calibration; then all train."""
 
     name: Literal["trees"] = "trees"
 
     def fit(self, pair: Pair, seed: int) -> Fit:
-        floors = (ORIGINAL_SHARE * self.min_samples_leaf, 0.0)
-        count, offset, slope = self._rehearse(pair, floors, seed)
-        final = self.model_copy(update={"n_estimators": count})
-        boosted = classify(
-            pair.binning, pair.original, pair.target, final, floors=floors, seed=seed
-        )
-        drivers = {(f,): float(gain) for f, gain in enumerate(boosted.gains) if gain}
+        samples = pair.original, pair.target
+        parts = _parts(pair, _REHEARSALS, seed)
+        scores, counts = [np.empty(len(sample)) for sample in samples], []
+        for k in range(_REHEARSALS):
+            held = [part == k for part in parts]
+            rehearsal = self._boost(
+                pair, _select(pair, [~rows for rows in held]), _select(pair, held), seed
+            )
+            counts.append(len(rehearsal.forest.roots))
+            for score, rows, values in zip(scores, held, rehearsal.held_out_scores, strict=True):
+                score[rows] = values
+        offset, slope = calibrate(scores, [sample.weight for sample in samples])
+
+        final = self.model_copy(update={"n_estimators": round(np.mean(counts))})
+        boosted = final._boost(pair, samples, None, seed)
+        drivers: dict[tuple[int, ...], float] = {
+            (f,): float(gain) for f, gain in enumerate(boosted.gains) if gain
+        }
         return Fit(boosted.forest.rescaled(slope, offset), drivers)
 
     def refit(self, predictor: LinearPredictor, pair: Pair, counts: Counts) -> Floats:
         return refit_leaves(cast(Forest, predictor), pair, counts, self.learning_rate)
 
-    def _rehearse(
-        self, pair: Pair, floors: tuple[float, float], seed: int
-    ) -> tuple[int, float, float]:
-        """The best number of trees, and the offset and slope that calibrate them."""
-        train, judges = _split(pair, seed)
-        boosted = classify(pair.binning, *train, self, held_out=judges, floors=floors, seed=seed)
-        weights = [sample.weight for sample in judges]
-        return len(boosted.forest.roots), *calibrate(boosted.held_out_scores, weights)
+    def _boost(self, pair: Pair, train: Samples, held_out: Samples | None, seed: int) -> Boosted:
+        floors = (ORIGINAL_SHARE * self.min_samples_leaf, 0.0)
+        return classify(pair.binning, *train, self, held_out=held_out, floors=floors, seed=seed)
 
 
 class Logistic(Record):
@@ -79,7 +90,9 @@ class MLP(Perceptron):
         inputs = Inputs.suited_to(pair.binning, (pair.original, pair.target), by_rank=True)
         if not inputs.entries:  # every feature is constant
             return Logistic().fit(pair, seed)
-        train, judges = _split(pair, seed, _MOST_FOR_LAYERS, _MOST_JUDGES)
+        parts = _parts(pair, _MLP_PARTS, seed)
+        train = _select(pair, [_thinned(part != 0, _MOST_FOR_LAYERS, seed + 1) for part in parts])
+        judges = _select(pair, [_thinned(part == 0, _MOST_JUDGES, seed + 1) for part in parts])
         layers, output = train_mlp(inputs, train, judges, self, seed)
         return _fit_output(pair, inputs, layers, np.insert(output, 1, [0.0] * len(inputs.entries)))
 
@@ -102,54 +115,53 @@ class Classifier(Method):
         return self.learner.refit(predictor, pair, counts)
 
 
-def _split(
-    pair: Pair, seed: int, most_trained: float = np.inf, most_judges: float = np.inf
-) -> tuple[tuple[Binned, Binned], tuple[Binned, Binned]]:
-    """Random parts of both samples to train on, and others to judge by."""
+def _parts(pair: Pair, count: int, seed: int) -> list[Bytes]:
+    """Deal each sample's events into random parts of equal size and positive total weight."""
     random = np.random.default_rng(seed)
 
-    def split(sample: Binned, side: str) -> tuple[Binned, Binned]:
-        events = len(sample)
-        judges = min(-(-events // _HELD_OUT), most_judges)
-        trained = min(events - judges, most_trained)
-        sizes = np.array([trained, judges, events - trained - judges], np.int64)
-        role = np.repeat(np.arange(3, dtype=np.uint8), sizes)
+    def deal(sample: Binned, side: str) -> Bytes:
+        part = np.resize(np.arange(count, dtype=np.uint8), len(sample))
         for _ in range(20):  # in a small sample, negative weights can outweigh a part
-            random.shuffle(role)
-            parts = sample.select(role == 0), sample.select(role == 1)
-            if all(part.weight.sum() > 0 for part in parts):
-                return parts
+            random.shuffle(part)
+            if all(sample.weight[part == k].sum() > 0 for k in range(count)):
+                return part
         raise InputError(f"the {side} has too few effective events to hold some out")
 
-    original, target = split(pair.original, "original"), split(pair.target, "target")
-    return (original[0], target[0]), (original[1], target[1])
+    return [deal(pair.original, "original"), deal(pair.target, "target")]
 
 
-def _output_problem(network: Network, inputs: Inputs, pair: Pair) -> LogisticProblem:
+def _select(pair: Pair, rows: Sequence[Mask]) -> Samples:
+    return pair.original.select(rows[0]), pair.target.select(rows[1])
+
+
+def _thinned(rows: Mask, most: int, seed: int) -> Mask:
+    chosen = np.count_nonzero(rows)
+    if chosen <= most:
+        return rows
+    return rows & (np.random.default_rng(seed).random(len(rows), np.float32) < most / chosen)
+
+
+def _output_problem(network: Network, inputs: Inputs, pair: Pair, prior: float) -> LogisticProblem:
     def basis(sample: Binned) -> Basis:
         return lambda rows: network.basis(inputs(sample.codes[:, rows]))
 
     samples = pair.original, pair.target
-    precision = np.append(
-        1e-3, np.full(len(network.output) - 1, _PRECISION if network.layers else 1.0)
-    )
+    precision = np.append(1e-3, np.full(len(network.output) - 1, prior))
     weights = [sample.weight for sample in samples]
     return LogisticProblem([basis(s) for s in samples], weights, network.output, precision)
-
-
-_PRECISION = 1.0
 
 
 def _fit_output(pair: Pair, inputs: Inputs, layers: list[Layer], start: Floats) -> Fit:
     features = len(pair.binning.edges)
     network = Network(n_features=features, inputs=inputs.entries, layers=layers, output=start)
-    output = _output_problem(network, inputs, pair).solve()
+    output = _output_problem(network, inputs, pair, _TIGHT if layers else _LOOSE).solve()
     network = network.model_copy(update={"output": output})
     return Fit(network, _drivers(network, pair))
 
 
 def _refit_output(network: Network, pair: Pair, counts: Counts) -> Floats:
-    problem = _output_problem(network, Inputs(pair.binning, network.inputs), pair)
+    """The prior is loose, so that the output also stands in for the layers, which stay."""
+    problem = _output_problem(network, Inputs(pair.binning, network.inputs), pair, _LOOSE)
     return problem.replicas(network.output, counts)
 
 

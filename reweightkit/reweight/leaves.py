@@ -12,7 +12,7 @@ from reweightkit.trees.tree import from_forest
 
 ORIGINAL_SHARE = 0.1  # of `min_samples_leaf` must be the original's: no weight can fill a void
 
-_STEPS = 4  # matches the spread between toys: see benchmarks/gb_accuracy.py
+_STEPS = 5  # matches the spread between toys: see benchmarks/gb_accuracy.py
 _EXTRA = 5.0  # events added to each leaf, so that a replica which empties it stays tame
 
 

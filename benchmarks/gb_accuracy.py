@@ -1,0 +1,110 @@
+"""Accuracy of the methods gb and classifier: known weights, real tails, and replicas."""
+
+import numpy as np
+import uproot
+
+from common import DATA, arguments, table, tool
+from reweightkit import ClassifierReweighter, GBReweighter
+from reweightkit.threads import set_threads
+
+PROBLEMS = [
+    ("smooth", False),
+    ("edges", False),
+    ("correlations", False),
+    ("smooth", True),
+    ("identical", False),
+]
+OPAL_FEATURES = ["Ncharged", "Pcharged", "E_ecal", "E_hcal", "cos_thru"]
+METHODS = {
+    "gb": GBReweighter,
+    "trees": lambda **options: ClassifierReweighter(learner="trees", **options),
+    "mlp": lambda **options: ClassifierReweighter(learner="mlp", **options),
+    "logistic": lambda **options: ClassifierReweighter(learner="logistic", **options),
+}
+
+
+def matrices(toys, kind, events, sweighted=False):
+    """A toy's original, target and holdout as (events, features); its sWeights and the truth."""
+    samples = toys.problem(kind, events, sweighted=sweighted)
+    names = list(samples["original"])
+    tables = [np.column_stack([sample[name] for name in names]) for sample in samples.values()]
+    return *tables, samples["target"]["sw"], samples["holdout"]["true_weight"]
+
+
+def weight_errors(toys, events, methods):
+    for kind, sweighted in PROBLEMS:
+        original, target, holdout, sweight, truth = matrices(toys, kind, events, sweighted)
+        fits = (make().fit(original, target, None, sweight) for make in methods.values())
+        errors = [toys.weight_error(fit.predict_weights(holdout), truth) for fit in fits]
+        yield [kind + ", sWeighted" * sweighted, *errors]
+
+
+def opal_hadrons():
+    """The simulation and the data, as (events, features)."""
+    trees = (uproot.open(DATA / f"opal_hadrons_{name}.root:events") for name in ("mc", "data"))
+    return [np.column_stack([t[f].array(library="np") for f in OPAL_FEATURES]) for t in trees]
+
+
+def ks_distance(original, target, weight):
+    values, order = np.union1d(original, target), np.argsort(original)
+    shares = np.append(0, np.cumsum(weight[order])) / weight.sum()
+    ours = shares[np.searchsorted(original[order], values, "right")]
+    return np.abs(ours - np.searchsorted(np.sort(target), values, "right") / len(target)).max()
+
+
+def opal_closure(reweighter, simulation, data, first):
+    """Train on every other row from `first`; judge the rest by KS, effective share and maximum."""
+    reweighter.fit(simulation[first::2], data[first::2])
+    original, target = simulation[1 - first :: 2], data[1 - first :: 2]
+    weight = reweighter.predict_weights(original)
+    distance = max(ks_distance(a, b, weight) for a, b in zip(original.T, target.T, strict=True))
+    return float(distance), float(weight.mean() ** 2 / np.mean(weight**2)), float(weight.max())
+
+
+def opal_rows():
+    samples = opal_hadrons()
+    for name, make in METHODS.items():
+        for folds in (1, 3):
+            even, odd = (opal_closure(make(folds=folds), *samples, first) for first in (0, 1))
+            yield [name, folds, *(f"{a:.3g} ({b:.3g})" for a, b in zip(even, odd, strict=True))]
+
+
+def replica_rows(toys, count, events):
+    """Toys are drawn from one large pool; the first twenty also get replicas."""
+    original, target, holdout, _, truth = matrices(toys, "smooth", 20 * events)
+    holdout, truth = holdout[:30_000], truth[:30_000]
+    ip, _, pt, _, tau, muon_pt, *_, hits = holdout.T
+    cuts = np.array([pt > 5000, hits < 250, (ip < 3) & (muon_pt > 1000), tau > 1.5], float)
+
+    def efficiencies(weight):
+        return cuts @ weight / weight.sum(axis=0)
+
+    for name, make in METHODS.items():
+        random, nominal, variances = np.random.default_rng(0), [], []
+        for toy in range(count):
+            fit = make(replicas=30 if toy < 20 else 0, seed=toy)
+            fit.fit(random.choice(original, events), random.choice(target, events))
+            nominal.append(efficiencies(fit.predict_weights(holdout)))
+            if toy < 20:
+                variances.append(efficiencies(fit.predict_replicas(holdout)).var(axis=1, ddof=1))
+        ratios = np.sqrt(np.mean(variances, axis=0)) / np.std(nominal, axis=0, ddof=1)
+        biases = np.mean(nominal, axis=0) - efficiencies(truth)
+        yield [name, *(f"{r:.2f} ({b:+.4f})" for r, b in zip(ratios, biases, strict=True))]
+
+
+def main():
+    options = arguments(__doc__).parse_args()
+    set_threads(options.threads)
+    toys = tool("toys")
+    from hep_ml.reweight import GBReweighter as Peer
+
+    methods = {"hep_ml": Peer} | METHODS
+    events, count = (5000, 10) if options.quick else (100_000, 200)
+    table(["Weight error", *methods], weight_errors(toys, events, methods))
+    table(["OPAL", "Folds", "Largest KS", "Effective share", "Largest weight"], opal_rows())
+    cuts = ["B_PT > 5000", "nSPDHits < 250", "B_IPCHI2 < 3 && mu_min_PT > 1000", "B_TAU > 1.5"]
+    table(["Replicas / toys (bias)", *cuts], replica_rows(toys, count, min(events, 20_000)))
+
+
+if __name__ == "__main__":
+    main()
