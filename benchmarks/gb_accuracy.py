@@ -41,7 +41,7 @@ def weight_errors(toys, events, methods):
 
 def opal_hadrons():
     """The simulation and the data, as (events, features)."""
-    trees = (uproot.open(DATA / f"opal_hadrons_{name}.root:events") for name in ("mc", "data"))
+    trees = (uproot.open(f"{DATA}/opal_hadrons_{name}.root:events") for name in ("mc", "data"))
     return [np.column_stack([t[f].array(library="np") for f in OPAL_FEATURES]) for t in trees]
 
 

@@ -1,0 +1,114 @@
+import numpy as np
+import pytest
+
+from gb_accuracy import matrices, opal_closure, opal_hadrons
+from reweightkit import GBReweighter
+from reweightkit.reweight.gb import GB
+from reweightkit.reweight.method import Pair
+from reweightkit.threads import set_threads
+from reweightkit.trees.binning import Binned, Binning
+
+
+def brute_force_leaves(x, weight, is_target, rows, depth, least):
+    """The leaves of the greedy tree that maximises the symmetrised chi-squared."""
+
+    def chi2(part):
+        difference = weight[part & is_target].sum() - weight[part & ~is_target].sum()
+        return difference**2 / np.abs(weight[part]).sum()
+
+    def entries(part):
+        return max(weight[part].sum(), 0) ** 2 / (weight[part] ** 2).sum() if part.any() else 0
+
+    def allowed(part):
+        original = entries(part & ~is_target)
+        return original >= least / 10 and original + entries(part & is_target) >= least
+
+    sides = [
+        (rows & left, rows & ~left)
+        for column in (x if depth else [])
+        for value in np.unique(column)
+        for left in (column < value, ~(column >= value))  # NaN to the right, and to the left
+    ]
+    sides = [pair for pair in sides if all(map(allowed, pair))]
+    if not sides:
+        return [rows]
+    best = max(sides, key=lambda pair: chi2(pair[0]) + chi2(pair[1]))
+    return [
+        leaf
+        for part in best
+        for leaf in brute_force_leaves(x, weight, is_target, part, depth - 1, least)
+    ]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_splits_and_leaves_are_those_of_a_brute_force_search(seed):
+    random = np.random.default_rng(seed)
+    is_target = np.arange(3000) >= 1800
+    x = random.normal(0.5 * is_target, 2, (4, 3000)).round()
+    x[1, random.random(3000) < 0.1 + 0.1 * is_target] = np.nan
+    weight = random.normal(1, 1, 3000) * np.where(is_target, 1e-6, 1e4)
+    binning = Binning.from_sample(x)
+    events = Binned(binning.encode(x), weight)
+    pair = Pair(binning, events.select(~is_target), events.select(is_target))
+    method = GB(n_estimators=3, learning_rate=0.7, min_samples_leaf=120, loss_regularization=2)
+
+    expected = np.zeros(3000)
+    for _ in range(3):
+        current = weight * np.exp(expected * ~is_target)
+        for side in (is_target, ~is_target):
+            current[side] *= 1500 / current[side].sum()
+        for leaf in brute_force_leaves(x, current, is_target, np.ones(3000, bool), 3, 120):
+            want, have = (max(current[leaf & s].sum(), 0) + 2 for s in (is_target, ~is_target))
+            expected[leaf] += 0.7 * np.log(want / have)
+    np.testing.assert_allclose(method.fit(pair, 0).predictor.predict(x), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("subsample", [1, 0.5])
+def test_the_model_is_the_same_on_any_number_of_threads(subsample):
+    random = np.random.default_rng(0)
+    original, target = random.normal([[[0]], [[0.3]]], 1, (2, 140_000, 3))
+    weight, models = random.normal(1, 1, 140_000), set()
+    try:
+        for threads in (1, 2, 3):
+            set_threads(threads)
+            reweighter = GBReweighter(n_estimators=5, subsample=subsample, replicas=2)
+            models.add(reweighter.fit(original, target, weight, weight).model.model_dump_json())
+    finally:
+        set_threads(None)
+    assert len(models) == 1
+
+
+@pytest.mark.parametrize("subsample", [1, 0.5])
+def test_it_is_as_accurate_as_hep_ml(toys, subsample):
+    from hep_ml.reweight import GBReweighter as Peer
+
+    original, target, holdout, sweight, truth = matrices(toys, "edges", 4000, sweighted=True)
+    peer = Peer(gb_args={"subsample": subsample, "random_state": 0})
+    ours, theirs = (
+        toys.weight_error(fit.fit(original, target, None, sweight).predict_weights(holdout), truth)
+        for fit in (GBReweighter(subsample=subsample), peer)
+    )
+    assert ours < 1.05 * theirs
+
+
+@pytest.mark.parametrize("first", [0, 1])
+@pytest.mark.parametrize("folds", [1, 3])
+def test_real_tails_do_not_explode(shared, folds, first):
+    distance, effective_share, _ = opal_closure(GBReweighter(folds=folds), *opal_hadrons(), first)
+    assert distance <= 0.025
+    assert effective_share >= 0.45
+
+
+def test_replicas_spread_as_toys_do():
+    random = np.random.default_rng(0)
+    fixed = random.normal(size=(5000, 2))
+    passes, nominal, variances = fixed[:, 0] > 0.3, [], []
+    for toy in range(200):
+        original, target = random.normal([[[0]], [[0.4]]], 1, (2, 5000, 2))
+        fit = GBReweighter(replicas=30 if toy < 10 else 0, seed=toy).fit(original, target)
+        nominal.append(np.average(passes, weights=fit.predict_weights(fixed)))
+        if toy < 10:
+            replicas = fit.predict_replicas(fixed)
+            variances.append(np.var(passes @ replicas / replicas.sum(axis=0), ddof=1))
+            assert fit.predict_replicas(original).mean() == pytest.approx(1, abs=0.03)
+    assert np.sqrt(np.mean(variances)) == pytest.approx(np.std(nominal), rel=0.15)
