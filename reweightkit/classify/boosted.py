@@ -138,7 +138,7 @@ def _newton_steps(sums: Floats, damping: float) -> Floats:
     # comes from there is dropped, as if the sample were absent.
     unbounded = (sums[..., WEIGHT] < 0) * sums[..., GRADIENT]
     steps += unbounded.sum(axis=1) / (total[:, CURVATURE] + damping + 1e-9)
-    return np.clip(steps, -_LONGEST_STEP, _LONGEST_STEP)
+    return np.asarray(np.clip(steps, -_LONGEST_STEP, _LONGEST_STEP))
 
 
 class _Judge:

@@ -77,7 +77,7 @@ def train_mlp(
             pairs = zip(average or latest, latest, strict=True)
             average = [_MEMORY * old + (1 - _MEMORY) * new for old, new in pairs]
             score = _score(average, judge_x)
-            loss = judge_weight @ softplus((1 - 2 * judge_label) * score)
+            loss = float((judge_weight * softplus((1 - 2 * judge_label) * score)).sum())
             if loss < least:
                 best, judged, least, best_round = average, score, loss, done
             if done - best_round >= _PATIENCE:

@@ -91,7 +91,7 @@ class Network(LinearPredictor):
         return self
 
     def predict(self, x: Floats) -> Floats:
-        return self.predict_with(x, self.output[None])[0]
+        return self.predict_with(x, self.output[None]).ravel()
 
     def coefficients(self) -> Floats:
         return self.output

@@ -17,7 +17,7 @@ from reweightkit.classify.mlp import Perceptron, train_mlp
 from reweightkit.classify.network import Layer, Network
 from reweightkit.errors import InputError
 from reweightkit.record import ByName, LinearPredictor, Record
-from reweightkit.reweight.leaves import ORIGINAL_SHARE, refit_leaves
+from reweightkit.reweight.leaves import ORIGINAL_SHARE, by_feature, refit_leaves
 from reweightkit.reweight.method import Fit, Method, Pair
 from reweightkit.trees.binning import Binned
 from reweightkit.trees.forest import Forest
@@ -55,10 +55,7 @@ class Trees(Boosting):
 
         final = self.model_copy(update={"n_estimators": round(np.mean(counts))})
         boosted = final._boost(pair, samples, None, seed)
-        drivers: dict[tuple[int, ...], float] = {
-            (f,): float(gain) for f, gain in enumerate(boosted.gains) if gain
-        }
-        return Fit(boosted.forest.rescaled(slope, offset), drivers)
+        return Fit(boosted.forest.rescaled(slope, offset), by_feature(boosted.gains))
 
     def refit(self, predictor: LinearPredictor, pair: Pair, counts: Counts) -> Floats:
         return refit_leaves(cast(Forest, predictor), pair, counts, self.learning_rate)
@@ -168,9 +165,9 @@ def _refit_output(network: Network, pair: Pair, counts: Counts) -> Floats:
 def _drivers(network: Network, pair: Pair) -> dict[tuple[int, ...], float]:
     """The variance of the change in the log odds when a feature is taken from another event."""
     x = pair.binning.decode(pair.original.codes[:, :: 1 + len(pair.original) // 1000])
-    score, drivers = network.predict(x), {}
+    score, changes = network.predict(x), np.empty(len(x))
     for f in range(len(x)):
         mixed = x.copy()
         mixed[f] = np.roll(x[f], x.shape[1] // 2)
-        drivers[f,] = float(np.var(network.predict(mixed) - score))
-    return {features: change for features, change in drivers.items() if change}
+        changes[f] = np.var(network.predict(mixed) - score)
+    return by_feature(changes)

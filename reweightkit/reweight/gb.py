@@ -8,7 +8,7 @@ from pydantic import Field
 
 from reweightkit.arrays import Bytes, Floats
 from reweightkit.record import LinearPredictor
-from reweightkit.reweight.leaves import ORIGINAL_SHARE, refit_leaves
+from reweightkit.reweight.leaves import ORIGINAL_SHARE, by_feature, refit_leaves
 from reweightkit.reweight.method import Fit, Method, Pair
 from reweightkit.trees.forest import MAX_DEPTH, Forest
 from reweightkit.trees.grower import Grower, Limits, Pull
@@ -62,8 +62,7 @@ class GB(Method):
             trees.append(tree)
             values.append(value)
 
-        drivers = {(f,): float(gain) for f, gain in enumerate(grower.gains) if gain}
-        return Fit(to_forest(pair.binning, trees, values), drivers)
+        return Fit(to_forest(pair.binning, trees, values), by_feature(grower.gains))
 
     def refit(
         self, predictor: LinearPredictor, pair: Pair, counts: Iterable[tuple[Bytes, Bytes]]

@@ -16,6 +16,11 @@ _STEPS = 5  # matches the spread between toys: see benchmarks/gb_accuracy.py
 _EXTRA = 5.0  # events added to each leaf, so that a replica which empties it stays tame
 
 
+def by_feature(gains: Floats) -> dict[tuple[int, ...], float]:
+    """A gain for each feature, as `Fit.drivers`."""
+    return {(f,): float(gain) for f, gain in enumerate(gains) if gain}
+
+
 def refit_leaves(
     forest: Forest, pair: Pair, counts: Iterable[tuple[Bytes, Bytes]], learning_rate: float
 ) -> Floats:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from reweightkit.arrays import Bytes, Floats, Ints, Mask
+from reweightkit.arrays import Array, Bytes, Floats, Ints, Mask
 from reweightkit.jit import jit
 from reweightkit.threads import parallel_map
 from reweightkit.trees.simd import aligned_zeros, count_16
@@ -125,7 +125,7 @@ def _cuts(values: Floats) -> Ints:
     if len(steps) <= room:
         return steps
 
-    def snapped(positions: Floats) -> Ints:
+    def snapped(positions: Array) -> Ints:
         return steps[np.searchsorted(steps[:-1], positions.astype(np.int64))]
 
     tails = events * _TAILS[events * _TAILS >= _TAIL_EVENTS]

@@ -189,4 +189,5 @@ def sum_by_leaf(weight: Floats, node: Array, nodes: int) -> Floats:
     for lane in range(1, 8):
         for n in range(nodes):
             lanes[0, n] += lanes[lane, n]
-    return lanes[0]
+    totals: Floats = lanes[0]
+    return totals

@@ -32,7 +32,7 @@ class Loss(ABC):
 
 
 def sigmoid(score: Floats) -> Floats:
-    return 1 / (1 + np.exp(np.minimum(-score, 700.0)))
+    return np.asarray(1 / (1 + np.exp(np.minimum(-score, 700.0))))
 
 
 def softplus(score: Floats) -> Floats:
