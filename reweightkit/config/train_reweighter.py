@@ -12,9 +12,10 @@ from reweightkit.record import ByName
 from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.reweight.auto import Auto
 from reweightkit.reweight.bins import Bins
+from reweightkit.reweight.classifier import Classifier
 from reweightkit.reweight.gb import GB
 
-AnyMethod = Annotated[Auto | GB | Bins, Field(discriminator="name"), ByName]
+AnyMethod = Annotated[Auto | GB | Bins | Classifier, Field(discriminator="name"), ByName]
 
 
 class ReweighterOutput(Output):

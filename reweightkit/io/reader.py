@@ -51,6 +51,18 @@ class Query:
         behind_key = self.event_id(input) or (self.key.values_behind if self.key else ())
         return [*self.features, *self.categories, *behind_key, *filter(None, [self.cut])]
 
+    def origin(self, text: str | None, input: Input) -> str:
+        """A line for an error about `text`, if that comes from a model and not from the job."""
+        for name, definition in self.define.items():
+            if definition == text and name not in {**input.part.define, **self.override}:
+                return f"\nThe model defines {name} as {text}; override that with `define:`."
+        if text in self.event_id(input) and not input.part.event_id:
+            return (
+                "\nThe model finds an event's fold by it. Give this sample its `event_id` or, if it "
+                "shares no events with the training, `out_of_fold: false` to `apply`."
+            )
+        return ""
+
 
 SAMPLE_ALONE = Query(())
 
@@ -75,7 +87,8 @@ class Reader:
             for query in queries:
                 names += branches_behind(query.texts(input), query.defines(input), input)
         except JobError as error:
-            raise JobError(f"{input.label}: {error}", text=error.text) from None
+            origins = "".join(query.origin(error.text, input) for query in queries)
+            raise JobError(f"{input.label}: {error}{origins}", text=error.text) from None
         for name in names:
             input.holder(name)
         return list(dict.fromkeys(names))

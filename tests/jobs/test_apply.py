@@ -113,6 +113,7 @@ def test_the_models_defines_hold_unless_overridden():
     refused = command("apply", "gb.json", "other.root", "-o", "o.root")
     assert refused.code == 2
     assert "no branch 'y'" in refused.err
+    assert "The model defines ly as log(y)" in refused.err
     np.testing.assert_array_equal(
         apply("--set=input.define.ly=l", files=["other.root"])["rw"], nominal
     )

@@ -1,0 +1,46 @@
+"""Whole commands on public data."""
+
+import numpy as np
+import pytest
+from hep_ml.metrics_utils import ks_2samp_weighted
+
+from support import command, read_tree, run_job
+
+FEATURES = ["Ncharged", "Pcharged", "E_ecal", "E_hcal", "cos_thru"]
+HADRONS = "Ncharged>=7 && Pcharged<200 && abs(cos_thru)<=1"
+AT_THE_PEAK = "E_lep>45.5 && E_lep<45.7"
+
+
+@pytest.mark.parametrize("parity", [0, 1])
+@pytest.mark.parametrize(
+    ("method", "distance", "share"), [("gb", 0.025, 0.45), ("auto", 0.02, 0.5)]
+)
+def test_opal_closes_on_the_other_half(shared, here, method, distance, share, parity):
+    """The data have tails that the simulation barely covers, and raw files hold sentinels."""
+    mc, data = (str(shared / "data" / f"opal_raw_{name}.root") for name in ("mc", "data"))
+    job = {
+        "original": {"files": mc, "cut": f"{HADRONS} && Entry$ % 2 == {parity}"},
+        "target": {"files": data, "cut": f"{HADRONS} && {AT_THE_PEAK} && Entry$ % 2 == {parity}"},
+        "features": FEATURES,
+        "method": method,
+        "output": {"model": "m.json"},
+    }
+    assert run_job("train-reweighter", job).code == 0
+
+    def held_out(file, cut):
+        cut = f"--set=input.cut={cut} && Entry$ % 2 != {parity}"
+        assert command("apply", "m.json", file, "-o", "o.root", cut).code == 0
+        out = read_tree("o.root")
+        rows = out["rw_status"] != 1
+        return {name: c[rows] for name, c in read_tree(file, "myTTree").items()}, out["rw"][rows]
+
+    (original, weight), (target, _) = (
+        held_out(mc, HADRONS),
+        held_out(data, f"{HADRONS} && {AT_THE_PEAK}"),
+    )
+    ones = np.ones(len(target["E_ecal"]))
+    worst = max(ks_2samp_weighted(original[f], target[f], weight, ones) for f in FEATURES)
+    effective = weight.sum() ** 2 / (len(weight) * (weight**2).sum())
+    print(f"{method}, parity {parity}: KS {worst:.4f}, effective share {effective:.3f}")
+    assert worst <= distance
+    assert effective >= share
