@@ -87,7 +87,7 @@ class _Search:
         below = np.c_[[0, 0], table.cumsum(axis=1)]
         low, high = np.triu_indices(MISSING + 1, 1)  # of numbers; then NaN alone, and no bound
         low, high = np.r_[0, MISSING, low], np.r_[MISSING + 1, MISSING + 1, high]
-        bounds = np.r_[0, 1, np.maximum(1 * (low[2:] > 0) + (high[2:] < MISSING), 1)]
+        bounds = np.r_[0, 0.5, np.maximum(1 * (low[2:] > 0) + (high[2:] < MISSING), 1)]
         values = self._chi_squared(below[:, high] - below[:, low])
         best = (values / _WORTH_FACTOR**bounds - _WORTH * bounds).argmax()
         return int(low[best]), int(high[best])

@@ -12,6 +12,7 @@ from reweightkit.compare.samples import Side
 from reweightkit.report.plots import style
 from reweightkit.report.plots.histograms import Histogram, choose_edges
 from reweightkit.report.plots.settings import PlotSettings
+from reweightkit.stats.ranks import quantiles
 from reweightkit.stats.weighted import effective_size
 
 
@@ -34,8 +35,10 @@ def closure_plots(
     if not yields:
         weights = {stage: weight / weight.sum() for stage, weight in weights.items()}
         target_weight = target_weight / target_weight.sum()
+    size = min(effective_size(original.weight), effective_size(target.weight))
+    bins = int(np.clip(np.sqrt(size) / 3, 10, 40))
     for name, stem, x, y in zip(names, style.stems(names), original.x, target.x, strict=True):
-        edges = choose_edges(x, y, bins=_bins(original, target))
+        edges = choose_edges(_bulk(x, original.weight), _bulk(y, target.weight), bins=bins)
         stages = {stage: Histogram.of(x, weight, edges) for stage, weight in weights.items()}
         data = Histogram.of(y, target_weight, edges)
         outside = 1 - data.values.sum() / target_weight.sum()
@@ -44,9 +47,14 @@ def closure_plots(
         yield "weights", _corrections(correction, original.weight)
 
 
-def _bins(original: Side, target: Side) -> int:
-    size = min(effective_size(original.weight), effective_size(target.weight))
-    return int(np.clip(np.sqrt(size) / 3, 10, 40))
+def _bulk(values: Floats, weight: Floats) -> Floats:
+    """The values where the weight lies: a background that sWeights remove may reach further."""
+    values, weight = (a[:: 1 + len(a) // 100_000] for a in (values, weight))
+    finite = np.isfinite(values)
+    if not weight[finite].sum() > 0:
+        return values
+    low, high = quantiles(values[finite], weight[finite], [0.0005, 0.9995])
+    return values[(values >= low) & (values <= high)]
 
 
 @style.styled

@@ -1,0 +1,197 @@
+"""Can `check` be trusted? Its false alarms, its power, and its figures against fresh events."""
+
+import numpy as np
+
+from common import arguments, table, tool
+from reweightkit import AutoReweighter, GBReweighter
+from reweightkit.compare.comparison import compare
+from reweightkit.compare.learners import Trees
+from reweightkit.compare.samples import Reweighting, Side
+from reweightkit.compare.verdict import Tolerance, judge
+from reweightkit.stats.keys import fold_of, hash_columns
+from reweightkit.threads import set_threads
+
+TESTS = ("KS", "CvM", "Mann-Whitney", "chi-squared", "classifier")
+
+
+def side(x, weight=None):
+    x = np.ascontiguousarray(x, float)
+    weight = np.ones(x.shape[1]) if weight is None else weight
+    return Side(x, weight, np.zeros(len(weight), np.uint8))
+
+
+def unweighted(random, n, shift=0.0, width=1.0):
+    x = random.normal(size=(2, n))
+    x[0] = x[0] * width + shift
+    return side(x)
+
+
+def sweighted(random, n, **change):
+    """Signal under twice as much background of another shape, with fitted yields."""
+    signal = random.binomial(3 * n, 1 / 3)
+    background = random.normal(-1, 1.5, (2, 3 * n - signal))
+    mass = np.r_[random.normal(size=signal), random.uniform(-6, 6, 3 * n - signal)]
+    pdfs = np.array([np.exp(-(mass**2) / 2) / np.sqrt(2 * np.pi), np.full(3 * n, 1 / 12)])
+    yields = np.array([n, 2.0 * n])
+    for _ in range(20):
+        yields = yields * (pdfs / (yields @ pdfs)).sum(axis=1)
+    scaled = pdfs / (yields @ pdfs)
+    weight = np.linalg.inv(scaled @ scaled.T)[0] @ scaled
+    return side(np.hstack([unweighted(random, signal, **change).x, background]), weight)
+
+
+def signed(random, n, **change):
+    """Weights of +1 and -1, where the negative ones cancel a surplus of another shape."""
+    net = random.binomial(n, 0.6)
+    surplus = random.normal(1, 0.7, (2, n - net))
+    weight = np.r_[np.ones(net), random.choice([-1.0, 1.0], n - net)]
+    return side(np.hstack([unweighted(random, net, **change).x, surplus]), 3e4 * weight)
+
+
+def integers(random, n, **change):
+    return side(np.floor(np.exp(0.6 * unweighted(random, n, **change).x + 0.5)))
+
+
+def spread(random, n, **change):
+    return side(unweighted(random, n, **change).x, random.lognormal(0, 1, n))
+
+
+KINDS = {
+    "unweighted": (unweighted, unweighted),
+    "sWeighted, two thirds background": (unweighted, sweighted),
+    "NLO-like, 20% negative": (signed, signed),
+    "integer-valued": (integers, integers),
+    "log-normal weights against sWeights": (spread, sweighted),
+}
+
+
+def unchanged(original, target):
+    return Reweighting.without_folds(np.ones(len(original)), len(target))
+
+
+def p_values(kind, toys, events=2000, **change):
+    """Of the first feature's tests and the classifier's: (toys, tests)."""
+    rows = []
+    for seed in range(toys):
+        random = np.random.default_rng([seed, list(KINDS).index(kind)])
+        make_original, make_target = KINDS[kind]
+        samples = make_original(random, events * 3 // 2), make_target(random, events, **change)
+        (result,) = compare(*samples, [unchanged(*samples)], Trees(), seed=seed)
+        rows.append([*result.features[0].p_values(), result.classifier.p])
+    return np.array(rows)
+
+
+def percent(rejected):
+    return [f"{share:.1%}" for share in rejected.mean(axis=0)]
+
+
+def false_alarms(toys):
+    for kind in KINDS:
+        p = p_values(kind, toys)
+        yield kind, *percent(p < 0.05), f"{(p < 0.005).mean(axis=0).max():.2%}"
+
+
+def power(toys):
+    for label, change in (("mean + 0.1", {"shift": 0.1}), ("width x 1.2", {"width": 1.2})):
+        for kind in list(KINDS)[:4]:
+            yield label, kind, *percent(p_values(kind, toys, **change) < 0.05)
+
+
+def train(reweighter, original, target, features=slice(None)):
+    """Return the folds' factors for the training events, and the model for any others."""
+    x, y = original.x[features], target.x[features]
+    model = reweighter.fit(x.T, y.T, original.weight, target.weight).model
+
+    def factors(sample):
+        values = np.ascontiguousarray(sample.x[features])
+        return np.array([fold.weigh(values)[0] for fold in model.parts[0].folds])
+
+    folds = (fold_of(hash_columns(v, v.shape[1]), model.folds, model.seed) for v in (x, y))
+    return Reweighting(factors(original), *folds), factors
+
+
+def draw(toys, kind, events, random):
+    """A pair from the shared toys; by accepting and rejecting, without their large batches."""
+    original = toys.simulate(events, random)
+    pool = toys.simulate(25 * events, random)
+    log_ratio = toys.LOG_RATIOS[kind](pool)
+    accepted = np.flatnonzero(random.random(len(log_ratio)) < np.exp(log_ratio - log_ratio.max()))
+    return side(list(original.values())), side([v[accepted[:events]] for v in pool.values()])
+
+
+def figures(result):
+    features = result.features
+    return [
+        np.mean([f.ks.statistic for f in features]),
+        np.mean([f.cvm.statistic for f in features]),
+        np.mean([f.chi2.statistic / f.chi2.degrees_of_freedom for f in features]),
+        np.mean([np.array(f.p_values()) < 0.05 for f in features]),
+        result.classifier.auc,
+    ]
+
+
+def against_fresh(toys, repeats, events):
+    """The training samples as `check` judges them, and new ones with the weights of `apply`."""
+    methods = {"auto": AutoReweighter, "gb": GBReweighter}
+    for kind in ("identical", "smooth", "correlations"):
+        random = np.random.default_rng(1)
+        pairs = [draw(toys, kind, events, random) for _ in range(repeats + 1)]
+        for name, method in methods.items():
+            results = []
+            for trained_on, fresh in zip(pairs, pairs[1:], strict=False):
+                folded, factors = train(method(folds=3), *trained_on)
+                pooled = Reweighting.without_folds(folded.held_out(), len(trained_on[1]))
+                applied = Reweighting.without_folds(factors(fresh[0]).mean(axis=0), len(fresh[1]))
+                found = compare(*trained_on, [pooled, folded], Trees())
+                results.append([figures(r) for r in found + compare(*fresh, [applied], Trees())])
+            for way, row in zip(
+                ("pooled folds", "check", "fresh"), np.mean(results, 0), strict=True
+            ):
+                yield kind, name, way, *map(float, row[:3]), f"{row[3]:.0%}", float(row[4])
+
+
+def verdicts(toys, events):
+    original, target = draw(toys, "correlations", events, np.random.default_rng(2))
+    names = list(toys.simulate(1, np.random.default_rng(0)))
+    subset = [names.index("B_PT"), names.index("nSPDHits")]
+    stages = {
+        "none": unchanged(original, target),
+        "two of the four mismodelled features": train(
+            AutoReweighter(folds=3), original, target, subset
+        )[0],
+        "all features": train(AutoReweighter(folds=3), original, target)[0],
+    }
+    results = compare(original, target, list(stages.values()), Trees())
+    for name, result in zip(stages, results, strict=True):
+        outcome = judge({"": result}, names, Tolerance(), 0.01).outcome
+        yield name, max(f.ks.statistic for f in result.features), result.classifier.auc, outcome
+
+
+def main():
+    parser = arguments(__doc__)
+    parser.add_argument("--only", choices=("alarms", "power", "fresh", "verdicts"))
+    options = parser.parse_args()
+    set_threads(options.threads)
+    quick, toys = options.quick, tool("toys")
+    studies = {
+        "alarms": (
+            ("Identical: rejected at 5%", *TESTS, "most at 0.5%"),
+            false_alarms(100 if quick else 2000),
+        ),
+        "power": (("Rejected at 5%", "samples", *TESTS), power(20 if quick else 200)),
+        "fresh": (
+            ("Toy", "method", "judged on", "KS", "CvM", "chi2/ndf", "p < 5%", "AUC"),
+            against_fresh(toys, 2 if quick else 12, 5000 if quick else 20_000),
+        ),
+        "verdicts": (
+            ("`correlations`, weights from", "largest KS", "AUC", "verdict"),
+            verdicts(toys, 30_000 if quick else 100_000),
+        ),
+    }
+    for name, (header, rows) in studies.items():
+        if options.only in (None, name):
+            table(header, rows)
+
+
+if __name__ == "__main__":
+    main()
