@@ -58,8 +58,8 @@ class Query:
                 return f"\nThe model defines {name} as {text}; override that with `define:`."
         if text in self.event_id(input) and not input.part.event_id:
             return (
-                "\nThe model finds an event's fold by it. Give this sample its `event_id` or, if it "
-                "shares no events with the training, `out_of_fold: false` to `apply`."
+                "\nThe model finds an event's fold by it. Give this sample its `event_id` or, if "
+                "it shares no events with the training, `out_of_fold: false` to `apply`."
             )
         return ""
 

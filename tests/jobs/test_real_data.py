@@ -30,7 +30,7 @@ def test_opal_closes_on_the_other_half(shared, here, method, distance, share, pa
     def held_out(file, cut):
         cut = f"--set=input.cut={cut} && Entry$ % 2 != {parity}"
         assert command("apply", "m.json", file, "-o", "o.root", cut).code == 0
-        out = read_tree("o.root")
+        out = read_tree("o.root", "myTTree")
         rows = out["rw_status"] != 1
         return {name: c[rows] for name, c in read_tree(file, "myTTree").items()}, out["rw"][rows]
 

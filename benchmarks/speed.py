@@ -1,0 +1,201 @@
+"""Every command and method, through the command line and through Python, beside its floor.
+
+The floor is a bare uproot script that reads the same branches and, where the command writes
+branches, writes one. The peers are in the other *_speed.py benchmarks; `--peers` runs those too.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from contextlib import chdir
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from common import arguments, measure, table
+from speed_inputs import FEATURES, ntuple
+
+PROGRAM = Path(sys.executable).with_name("reweightkit")
+PEERS = ("gb_speed", "auto_speed", "check_speed", "splot_speed", "copy_speed", "decorrelation")
+DECORRELATORS = ("quantile", "flatness-loss", "with-control", "without-control")
+DECORRELATORS += ("drop-correlated", "weights-flat", "weights-inclusive", "boost-chain")
+
+FLOOR = """
+import json, sys, uproot
+files, branches, writes = json.load(open("floor.json"))
+with uproot.recreate("floor.root", compression=uproot.LZ4(1)) as file:
+    tree = file.mktree("events", {"rw": "f8"})
+    trees = [{name: "events"} for name in files]
+    library = "ak" if "jet_pt" in branches else "np"
+    for chunk in uproot.iterate(trees, branches, library=library, step_size=500_000):
+        if writes:
+            tree.extend({"rw": uproot.extras.awkward().to_numpy(chunk[branches[0]]).astype("f8")})
+"""
+
+IN_PYTHON = """
+import importlib, json, sys, time
+from reweightkit.config.schema import job_class
+from reweightkit.jobs.workspace import RunOptions
+run = importlib.import_module("reweightkit.jobs." + sys.argv[1].replace("-", "_")).run
+for _ in range(int(sys.argv[2])):
+    start = time.perf_counter()
+    run(job_class(sys.argv[1]).model_validate(json.load(open("job.yaml"))), RunOptions())
+print(time.perf_counter() - start)
+"""
+
+
+@dataclass
+class Case:
+    name: str
+    command: str
+    job: dict
+    files: list
+    branches: list = field(default_factory=lambda: FEATURES)
+
+
+def training(name, n, features=FEATURES, branches=None, shape=None, **settings):
+    files = [ntuple(kind, n, **shape or {}) for kind in ("original", "target")]
+    job = {"original": files[0], "target": files[1], "features": features, **settings}
+    job["output"] = {"model": f"{name}_{n}.json"}
+    return Case(f"train-reweighter, {name}", "train-reweighter", job, files, branches or features)
+
+
+def applying(name, trainer, files, branches=None, **output):
+    """Apply the model of another case, which is run first if need be."""
+    model = trainer.job["output"]["model"]
+    if not Path(model).exists():
+        Path("job.yaml").write_text(json.dumps(trainer.job))
+        subprocess.run([PROGRAM, trainer.command, "job.yaml", "-q"], check=True)
+    job = {"model": model, "input": {"files": files}, "output": {"file": "out.root", **output}}
+    return Case(f"apply, {name}", "apply", job, files, branches or trainer.branches)
+
+
+def fitting(n, method="splot"):
+    data = ntuple("data", n)
+    job = {"data": data, "variable": "mass", "range": [5150, 5450], "method": method}
+    job["species"] = {"signal": "gauss", "background": "exponential"}
+    if method == "sidebands":
+        del job["species"]
+        job["method"] = {"name": method, "signal": [5235, 5325]}
+        job["method"]["sidebands"] = [[5150, 5210], [5350, 5410]]
+    job["output"] = {"model": f"{method}_{n}.json", "file": "out.root"}
+    return Case(f"splot, {method}", "splot", job, [data], ["mass"])
+
+
+def selecting(command, n, **settings):
+    data, name = ntuple("data", n), settings.get("method", "sWeights")
+    job = {"features": FEATURES, "output": {"model": f"{name}_{n}.json"}, **settings}
+    if command == "decorrelate":
+        job["signal"], job["background"] = ({"files": data, "cut": c} for c in ("label", "!label"))
+    else:
+        job |= {"data": data, "splot": applying("", fitting(n), [data]).job["model"]}
+    return Case(f"{command}, {name}", command, job, [data], [*FEATURES, "mass"])
+
+
+def checking(n):
+    trainer = training("auto", n)
+    job = {key: trainer.job[key] for key in ("original", "target")}
+    job["model"] = applying("", trainer, trainer.files).job["model"]
+    return Case("check", "check", job, trainer.files)
+
+
+def ordinary_cases(n):
+    """Each a function, so that a case that is left out costs nothing."""
+    trained_on = min(n, 10**6)
+    for method in ("auto", "gb", "bins", "classifier"):
+        settings = {"method": method, "features": FEATURES[:2] if method == "bins" else FEATURES}
+        yield f"train-reweighter, {method}", lambda m=method, s=settings: training(m, n, **s)
+        yield (
+            f"apply, {method}",
+            lambda m=method, s=settings: applying(
+                m, training(m, trained_on, **s), [ntuple("original", n)]
+            ),
+        )
+    yield (
+        "apply, copy",
+        lambda: applying(
+            "copy", training("auto", trained_on), [ntuple("original", n)], mode="copy"
+        ),
+    )
+    yield "check", lambda: checking(n)
+    for method in ("splot", "cows", "sidebands"):
+        yield f"splot, {method}", lambda m=method: fitting(n, m)
+    yield "apply, sWeights", lambda: applying("sWeights", fitting(n), [ntuple("data", n)])
+    yield "train-classifier, sWeights", lambda: selecting("train-classifier", n)
+    for method in DECORRELATORS:
+        yield (
+            f"decorrelate, {method}",
+            lambda m=method: selecting("decorrelate", n, control="mass", method=m),
+        )
+    yield (
+        "apply, score",
+        lambda: applying(
+            "score",
+            selecting("decorrelate", trained_on, control="mass", method="quantile"),
+            [ntuple("data", n)],
+        ),
+    )
+
+
+def awkward_cases(n):
+    plain = training("auto", n)
+    wide, jets = [f"x{j}" for j in range(60)], ["x0", "jet_pt[0]", "Sum$(jet_pt * (jet_pt > 20))"]
+    trainers = {
+        "60 features": lambda: training("60 features", n, wide, shape={"width": 60}),
+        "jagged": lambda: training("jagged", n, jets, ["x0", "jet_pt"], {"jagged": True}),
+        "100 replicas": lambda: training("100 replicas", n, replicas=100),
+        "20 categories": lambda: training("20 categories", n, categories="run"),
+    }
+    for name, make in trainers.items():
+        yield f"train-reweighter, {name}", make
+        yield (
+            f"apply, {name}",
+            lambda name=name, make=make: applying(name, make(), make().files[:1]),
+        )
+    inputs = {
+        "1,000 files": lambda: [ntuple("original", n // 1000, number=i) for i in range(1000)],
+        "2,000 branches": lambda: [ntuple("original", n // 50, spare=2000)],
+        "lzma": lambda: [ntuple("original", n, codec="lzma")],
+    }
+    for name, files in inputs.items():
+        yield f"apply, {name}", lambda name=name, files=files: applying(name, plain, files())
+
+
+def row(case, n, threads):
+    Path("job.yaml").write_text(json.dumps(case.job))
+    writes = "file" in case.job.get("output", {})
+    Path("floor.json").write_text(json.dumps([case.files, case.branches, writes]))
+    repeats = 2 if n <= 10**6 or case.command == "apply" else 1  # the first may have to compile
+    environment = {"OMP_NUM_THREADS": str(threads)}
+    seconds, memory = measure([PROGRAM, case.command, "job.yaml"], repeats, (0, 5), **environment)
+    floor, _ = measure([sys.executable, "-c", FLOOR], repeats, **environment)
+    script = [sys.executable, "-c", IN_PYTHON, case.command, str(repeats)]
+    in_python = float(subprocess.check_output(script, env=os.environ | environment))
+    times = (round(value, 2) for value in (seconds, in_python, floor, seconds / floor))
+    return case.name, f"{n:,}", *times, memory
+
+
+def main():
+    parser = arguments(__doc__)
+    parser.add_argument("--only", default="", help="a regular expression for the cases' names")
+    parser.add_argument("--sizes", type=int, nargs="+", default=[10**4, 10**6, 10**7])
+    parser.add_argument("--folder", type=Path, help="where to keep the inputs between runs")
+    parser.add_argument("--peers", action="store_true", help="also run the peers' benchmarks")
+    options = parser.parse_args()
+    sizes = [10**4] if options.quick else options.sizes
+    cases = [(n, *case) for n in sizes for case in ordinary_cases(n)]
+    header = "Case", "Events", "Command, s", "Python, s", "Floor, s", "Command / floor", "Peak MB"
+    with tempfile.TemporaryDirectory() as scratch, chdir(options.folder or scratch):
+        cases += [(10**6, *case) for case in awkward_cases(10**6)] if 10**6 in sizes else []
+        chosen = ((n, make) for n, name, make in cases if re.search(options.only, name))
+        table(header, (row(make(), n, options.threads) for n, make in chosen))
+    for peer in PEERS if options.peers else ():
+        script = Path(__file__).with_name(f"{peer}.py")
+        flags = [f"--threads={options.threads}", *["--quick"] * options.quick]
+        subprocess.run([sys.executable, script, *flags], check=True)
+
+
+if __name__ == "__main__":
+    main()
