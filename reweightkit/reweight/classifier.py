@@ -40,25 +40,28 @@ class Trees(Boosting):
     name: Literal["trees"] = "trees"
 
     def fit(self, pair: Pair, seed: int) -> Fit:
-        samples = pair.original, pair.target
-        parts = _parts(pair, _REHEARSALS, seed)
-        scores, counts = [np.empty(len(sample)) for sample in samples], []
-        for k in range(_REHEARSALS):
-            held = [part == k for part in parts]
-            rehearsal = self._boost(
-                pair, _select(pair, [~rows for rows in held]), _select(pair, held), seed
-            )
-            counts.append(len(rehearsal.forest.roots))
-            for score, rows, values in zip(scores, held, rehearsal.held_out_scores, strict=True):
-                score[rows] = values
-        offset, slope = calibrate(scores, [sample.weight for sample in samples])
-
-        final = self.model_copy(update={"n_estimators": round(np.mean(counts))})
-        boosted = final._boost(pair, samples, None, seed)
+        count, offset, slope = self._rehearse(pair, seed)
+        final = self.model_copy(update={"n_estimators": count})
+        boosted = final._boost(pair, (pair.original, pair.target), None, seed)
         return Fit(boosted.forest.rescaled(slope, offset), by_feature(boosted.gains))
 
     def refit(self, predictor: LinearPredictor, pair: Pair, counts: Counts) -> Floats:
         return refit_leaves(cast(Forest, predictor), pair, counts, self.learning_rate)
+
+    def _rehearse(self, pair: Pair, seed: int) -> tuple[int, float, float]:
+        """The best number of trees, and the offset and slope that calibrate them."""
+        parts = _parts(pair, _REHEARSALS, seed)
+        scores, counts = [np.empty(len(part)) for part in parts], []
+        for k in range(_REHEARSALS):
+            held = [part == k for part in parts]
+            train, judges = _select(pair, [~rows for rows in held]), _select(pair, held)
+            boosted = self._boost(pair, train, judges, seed)
+            counts.append(len(boosted.forest.roots))
+            for score, rows, values in zip(scores, held, boosted.held_out_scores, strict=True):
+                score[rows] = values
+        return round(np.mean(counts)), *calibrate(
+            scores, [pair.original.weight, pair.target.weight]
+        )
 
     def _boost(self, pair: Pair, train: Samples, held_out: Samples | None, seed: int) -> Boosted:
         floors = (ORIGINAL_SHARE * self.min_samples_leaf, 0.0)

@@ -31,9 +31,8 @@ class _Tops(NamedTuple):
 class _Steps(NamedTuple):
     """Every node as a split, for the levels below. A leaf leads back to itself."""
 
-    feature: Array
+    rows: Array  # each node's feature; and again, with `n_features` added where NaN goes right
     threshold: Floats
-    missing_right: Array
     left: Array
     levels: Ints  # how many each tree has below its top
 
@@ -122,15 +121,18 @@ class Forest(LinearPredictor):
     def _leaves(self, x: Floats) -> Iterator[tuple[slice, Array]]:
         """Yield ranges of events, with the node at which each ends in each tree."""
         numbers, trees = np.arange(len(self.feature), dtype=np.float64), len(self.roots)
-        for rows in blocks(x.shape[1], _TILE * (1 + 200 // (trees + 1))):
+        row, threshold, left, levels = self._steps
+        for rows in blocks(x.shape[1], _TILE * (2 + 500 // (trees + 10))):
             part = self._checked(x[:, rows])
-            reached = np.empty((trees, part.shape[1]))
-            self._reach(part, numbers, reached)
-            leaves = reached.astype(np.uint32)
-            _descend(part, *self._steps, leaves)
+            leaves = np.empty((trees, part.shape[1]), np.uint32)
+            self._reach(part, numbers, leaves)
+            missing = np.isnan(part)
+            if any_missing := bool(missing.any()):
+                part = np.vstack([part, np.where(missing, np.inf, part)])
+            _descend(part, row[int(any_missing)], threshold, left, levels, leaves)
             yield rows, leaves
 
-    def _reach(self, x: Floats, values: Floats, out: Floats) -> None:
+    def _reach(self, x: Floats, values: Floats, out: Array) -> None:
         features, row, threshold, ends = self._tops
         tile = aligned_zeros((2 * len(features) + 1) * _ROW)
         _select(x, features, row, threshold, values[ends], tile[_ROW:], tile[:_ROW], out)
@@ -162,9 +164,9 @@ class Forest(LinearPredictor):
                 raise ValueError(f"a tree is deeper than {MAX_DEPTH}")
             level = np.concatenate([left[level], left[level] + 1])
 
-        return _Tops(features, row, threshold[inner], ends), _Steps(
-            feature.astype(np.uint32), threshold, missing_right, left.astype(np.uint32), levels
-        )
+        rows = np.array([feature, feature + self.n_features * missing_right], np.uint32)
+        steps = _Steps(rows, threshold, left.astype(np.uint32), levels)
+        return _Tops(features, row, threshold[inner], ends), steps
 
 
 @jit()
@@ -176,7 +178,7 @@ def _select(
     ends: Floats,
     tile: Floats,
     total: Floats,
-    out: Floats,
+    out: Array,
 ) -> None:
     """Put the ends that the events reach in `out`: a row for each tree, or their sum in one.
 
@@ -220,21 +222,14 @@ def _select(
 
 @jit()
 def _descend(
-    x: Floats,
-    feature: Array,
-    threshold: Floats,
-    missing_right: Array,
-    left: Array,
-    levels: Ints,
-    node: Array,
+    x: Floats, row: Array, threshold: Floats, left: Array, levels: Ints, node: Array
 ) -> None:
     """Take all events a level down at a time, so that no event waits for its own last step."""
     for tree in range(len(node)):
         for _ in range(levels[tree]):
             for i in range(node.shape[1]):
                 at = node[tree, i]
-                v = x[feature[at], i]
-                node[tree, i] = left[at] + (v >= threshold[at] if v == v else missing_right[at])
+                node[tree, i] = left[at] + (x[row[at], i] >= threshold[at])
 
 
 @jit()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -53,7 +54,7 @@ class Grower:
         self._random = np.random.default_rng(seed % 2**64)
         self._nodes = [np.zeros(sample.shape[1], np.uint16) for sample in codes]
         self._pending = np.empty((0, 5), np.int64)  # the last splits, not yet applied to `_nodes`
-        self._roots: dict[Pull, Floats] = {}
+        self._roots = WeakKeyDictionary[Pull, Floats]()
 
     def grow(self, pulls: Sequence[Pull]) -> tuple[Tree, Floats]:
         """Return the next tree and its nodes' sums, (nodes, samples, sums), over the subsample.
@@ -106,12 +107,12 @@ class Grower:
     def _root(self, pulls: Sequence[Pull], bags: Sequence[Mask]) -> Floats:
         for nodes in self._nodes:
             nodes.fill(0)
-        known = self._roots if self._limits.subsample == 1 else {}
-        changed = [s for s, pull in enumerate(pulls) if pull not in known]
+        if self._limits.subsample < 1:
+            self._roots.clear()
+        changed = [s for s, pull in enumerate(pulls) if pull not in self._roots]
         filled = self._fill(changed, pulls, bags, self._pending[:0], np.zeros(1, np.int64))
-        known |= {pulls[s]: histogram for s, histogram in zip(changed, filled, strict=True)}
-        self._roots = {pull: known[pull] for pull in pulls}
-        return np.stack([known[pull] for pull in pulls])
+        self._roots.update(zip((pulls[s] for s in changed), filled, strict=True))
+        return np.stack([self._roots[pull] for pull in pulls])
 
     def _fill(
         self,

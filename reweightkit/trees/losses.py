@@ -27,7 +27,7 @@ class Loss(ABC):
     def derivatives(self, score: Floats) -> tuple[Floats, Floats]:
         """Each event's first derivative by its score, and its second or a stand-in for that.
 
-        The engine takes the second's absolute value. The arrays may be reused in the next call.
+        The engine takes the second's absolute value.
         """
 
 
