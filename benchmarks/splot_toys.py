@@ -62,7 +62,7 @@ def pull_row(weighting, toys):
 
 
 def search_toy(events, purity, rng):
-    """Random shapes, position, width and units. Returns the expected significance and the outcome."""
+    """Random shapes, position, width and units; returns the expected significance and outcome."""
     mean, sigma = rng.uniform(0.2, 0.8), np.exp(rng.uniform(np.log(0.005), np.log(0.08)))
     slope, bend = rng.uniform(-4, 1), rng.uniform(-0.3, 0.3)
     shapes = [("gauss", peak(mean, sigma)), ("crystal_ball", peak(mean, sigma, 1.5))]

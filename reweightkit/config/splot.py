@@ -43,10 +43,6 @@ class SplotJob(Settings):
         for key in ("features", "categories"):
             for text in set(self.variable) & set(getattr(self, key)):
                 raise JobError(f"sWeights cannot show '{text}', which they are fitted in", key=key)
-        for name, species in self.species.items():
-            labels = list(species.parts)
-            if species.shape == "product" and labels == self.variable[::-1]:
-                raise JobError("list the parts in the order of `variable`", key=f"species.{name}")
         if self.output.model and len({part.cut for part in self.data}) > 1:
             raise JobError(
                 "the model keeps the cut, so all parts need the same one; put what differs in "

@@ -58,7 +58,7 @@ def run(job: SplotJob, options: RunOptions) -> Report:
         for name, s in job.species.items()
         if s.simulation
     }
-    layout = job.layout(simulations)
+    layout = job.layout(simulations, job.variable)
     dataset = work.open(job.data, "data")
     query = Query([*job.variable, *job.features], job.categories)
     data = SampleStream.keyed(dataset, query) if job.features else SampleStream(dataset, query)

@@ -91,14 +91,15 @@ def _conclude(job: SplotJob, report: CategoryReport) -> None:
     dependent = [d for d in report.dependence if d.dependent]
     if biased := [d for d in dependent if (d.bias or 0) > job.tolerance]:
         cure = "raise the COWs' `order`" if isinstance(job.method, Cows) else "use `method: cows`"
+        names, worst = ", ".join(d.feature for d in biased), max(d.bias or 0 for d in biased)
         report.problem = (
-            f"the weights would give a wrong distribution of {', '.join(d.feature for d in biased)} "
-            f"(KS distance {max(d.bias or 0 for d in biased):.3f}), which within a species depends "
-            f"on {variables}: {cure}, narrow the range, or do without that feature"
+            f"the weights would give a wrong distribution of {names} (KS distance {worst:.3f}), "
+            f"which within a species depends on {variables}: {cure}, narrow the range, or do "
+            "without that feature"
         )
     elif dependent and not isinstance(job.method, Cows):
+        names = ", ".join(d.feature for d in dependent)
         report.notes.append(
-            f"dependent on {variables} within a species: {', '.join(d.feature for d in dependent)}; "
-            "a classifier can learn the variable from such features, and `method: cows` allows "
-            "for the background's part"
+            f"dependent on {variables} within a species: {names}; a classifier can learn the "
+            "variable from such features, and `method: cows` allows for the background's part"
         )

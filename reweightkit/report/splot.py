@@ -47,6 +47,10 @@ class FeatureDependence(Figures):
     dependent: bool
     bias: float | None  # the KS distance by which the weights certainly get it wrong
 
+    def row(self) -> list[Cell]:
+        figures = f"{self.correlation:.3f}", f"{self.p_value:.2g}", self.bias or None
+        return [self.feature, *figures, "dependent" if self.dependent else ""]
+
 
 class SidebandClassifier(Figures):
     variable: str
@@ -55,6 +59,12 @@ class SidebandClassifier(Figures):
     p_value: float
     dependent: bool
     leading: list[str]  # the features that it relies on
+
+    def note(self) -> Note:
+        text = f"Low against high {self.variable} in the background: AUC {self.auc:.3f}"
+        if self.dependent:
+            return Note(f"{text}, by way of {', '.join(self.leading)}.", "warning")
+        return Note(f"{text} ± {self.error:.3f}.")
 
 
 class CategoryReport(Figures):
@@ -82,18 +92,9 @@ class CategoryReport(Figures):
             blocks.append(Note(f"The sidebands are scaled by {self.sideband_scale:.5g}."))
         if self.dependence:
             header = ("feature", "correlation", "p", "bias", "")
-            rows = [
-                [d.feature, f"{d.correlation:.3f}", f"{d.p_value:.2g}", d.bias or None]
-                + ["dependent" if d.dependent else ""]
-                for d in self.dependence
-            ]
+            rows = [feature.row() for feature in self.dependence]
             blocks.append(Table(f"Dependence on the fitted variable{where}", header, rows))
-        for test in self.classifiers:
-            text = f"Low against high sideband in {test.variable}: AUC {test.auc:.3f} ± {test.error:.3f}"
-            if test.dependent:
-                blocks.append(Note(f"{text}; {', '.join(test.leading)} give it away.", "warning"))
-            else:
-                blocks.append(Note(f"{text}."))
+        blocks += [test.note() for test in self.classifiers]
         return blocks + [Note(f"{note}.", "warning") for note in self.notes]
 
 

@@ -65,6 +65,34 @@ def fit_problem(found: Fit, tolerance: float, events: Events) -> str | None:
     return None
 
 
+def _stray_peak(found: Fit, layout: Layout) -> str | None:
+    """A peak that has left for another species' place takes that species' events."""
+    for axis in range(len(layout.ranges)):
+        means = [layout.slots[leaf.slots[0]] for leaf in layout.peaks(axis)]
+        for leaf, mine in zip(layout.peaks(axis), means, strict=True):
+            if not mine.free or mine.open:
+                continue
+            end = found.parameters[mine.name].value
+            widths = (layout.slots[i].name for i in layout.with_role(leaf, "width"))
+            moved = abs(end - mine.start)
+            if moved < 2 * min(found.parameters[name].value for name in widths):
+                continue
+            for other in (slot for slot in means if slot.species != mine.species):
+                is_placed = not other.open and not other.given.formula
+                place = other.start if is_placed else found.parameters[other.name].value
+                if abs(end - place) < moved / 4 and _is_significant(found, mine.species):
+                    return (
+                        f"the peak of {mine.species} has moved to that of {other.species}: give "
+                        f"{mine.name} a `min` and a `max`, or {_FIX_THE_SHAPE}"
+                    )
+    return None
+
+
+def _is_significant(found: Fit, species: str) -> bool:
+    events = found.parameters[f"{species}.yield"]
+    return events.value > 3.5 * (events.error or 0)
+
+
 def _fit_notes(found: Fit, layout: Layout) -> list[str]:
     notes = []
     for name, estimate in found.parameters.items():
@@ -75,9 +103,8 @@ def _fit_notes(found: Fit, layout: Layout) -> list[str]:
         elif estimate.state == "undetermined":
             notes.append(f"the events do not determine {name}, which is held for the errors")
     for name in layout.factors:
-        events = found.parameters[f"{name}.yield"]
         floats = any(s.species == name and s.role == "position" and s.free for s in layout.slots)
-        if floats and events.state != "fixed" and events.value <= 4 * (events.error or 0):
+        if floats and not _is_significant(found, name):
             notes.append(f"the peak of {name} may be a fluctuation: {_FIX_THE_SHAPE}")
     return notes
 
@@ -139,6 +166,7 @@ def analyse(settings: Settings, layout: Layout, events: Events) -> Result:
     if settings.species:
         result.fit = fit(layout, events.without(settings.gaps))
         result.problem = fit_problem(result.fit, settings.tolerance, events)
+        result.problem = result.problem or _stray_peak(result.fit, layout)
         result.notes = _fit_notes(result.fit, layout)
     try:
         if isinstance(settings.method, Sidebands):

@@ -30,7 +30,7 @@ Range = Annotated[Interval, AfterValidator(_ascending)]
 def within(x: Floats, ranges: Sequence[Interval]) -> Mask:
     """Which events of (variables, events) lie in every range, both ends included."""
     inside = ((row >= low) & (row <= high) for row, (low, high) in zip(x, ranges, strict=True))
-    return reduce(np.logical_and, inside)
+    return np.asarray(reduce(np.logical_and, inside))
 
 
 def confined(x: Floats, ranges: Sequence[Interval]) -> tuple[Mask, Floats]:

@@ -74,7 +74,7 @@ class Trend:
 
 
 def bias(feature: Floats, used: Floats, robust: Floats) -> float:
-    """The largest distance between a feature's CDFs under two weightings that is no chance, or 0."""
+    """The largest significant distance between a feature's CDFs under two weightings, or 0."""
     order, last = rank(feature)
     ends = np.flatnonzero(last)
     cuts = np.unique(ends[ends.searchsorted(np.arange(_CUTS) * (len(feature) - 1) // _CUTS)])

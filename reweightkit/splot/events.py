@@ -147,7 +147,7 @@ class Events:
     def _fine_bin(self, x: Floats, axis: int) -> Ints:
         low, high = self.ranges[axis]
         position = (x[axis] - low) * (FINE_BINS / (high - low))
-        return np.minimum(position.astype(np.int64), FINE_BINS - 1)
+        return np.asarray(np.minimum(position, FINE_BINS - 1), np.int64)
 
     @cached_property
     def spectra(self) -> list[Histogram]:
@@ -175,9 +175,18 @@ class Events:
 
     @cached_property
     def compressed(self) -> tuple[Histogram, Points]:
-        """A grid that is finest where the events are densest, and its filled cells' centroids."""
+        """The cells of a grid that is finest where the events are densest."""
         bins = _CELLS_PER_AXIS[len(self.ranges)]
-        cuts = [equal_shares(s.square + s.square.mean(), bins) for s in self.spectra]
+        densities = (s.square + s.square.mean() for s in self.spectra)
+        cuts = (equal_shares(density, bins) for density in densities)
+        return self.cells([s.edges[0][cut] for s, cut in zip(self.spectra, cuts, strict=True)])
+
+    def cells(self, edges: Sequence[Floats]) -> tuple[Histogram, Points]:
+        """A grid on the fine bins' edges next to these, and the centroids of its filled cells."""
+        cuts = [
+            np.unique(spectrum.edges[0][:-1].searchsorted(wanted))
+            for spectrum, wanted in zip(self.spectra, edges, strict=True)
+        ]
         cell_of = [np.repeat(np.arange(len(cut) - 1), np.diff(cut)) for cut in cuts]
         shape = tuple(len(cut) - 1 for cut in cuts)
 
@@ -191,9 +200,11 @@ class Events:
         edges = [s.edges[0][cut] for s, cut in zip(self.spectra, cuts, strict=True)]
         filled = sums.compress(sums[2] > 0, axis=1)
         points = Points(filled[3:] / filled[2], filled[0], filled[1])
-        if self.count <= 2 * np.prod(shape):  # few enough to stand for themselves
-            points = Points(self._rest[:-1], self._rest[-1], self._rest[-1] ** 2)
         return Histogram(edges, sums[0].reshape(shape), sums[1].reshape(shape)), points
+
+    def few(self) -> Points:
+        """The events themselves, if they do not fill a block."""
+        return Points(self._rest[:-1], self._rest[-1], self._rest[-1] ** 2)
 
     @cached_property
     def probes(self) -> Floats:

@@ -13,6 +13,7 @@ from reweightkit.splot.events import Events
 from reweightkit.splot.goodness import Goodness, judge
 from reweightkit.splot.layout import Layout
 from reweightkit.splot.likelihood import Evaluator, Likelihood
+from reweightkit.splot.minimise import minimise
 from reweightkit.splot.starts import Search, anchor_polynomials
 
 State = Literal["free", "constrained", "fixed", "formula", "at bound", "undetermined"]
@@ -65,8 +66,8 @@ class _Fitter:
                 if abs(self.values[i] - bound) < margin[i]:
                     self.values[i], self.held[i] = bound, "at bound"
 
-    def minimise(self) -> None:
-        self.values = self.likelihood.minimise(self.values, self.free)
+    def descend(self) -> None:
+        self.values = minimise(self.likelihood, self.values, self.free)
         self._hold_at_bounds()
         slots = self.layout.slots
         empty = [
@@ -87,7 +88,7 @@ class _Fitter:
         resolved = self.layout.resolve(self.values)
         room = np.nanmin(model.total(resolved) / model.densities(resolved)[i])
         likelihood.low[i] = -_DEEPEST_DIP * room
-        values = likelihood.minimise(self.values, [i, *free])
+        values = minimise(likelihood, self.values, [i, *free])
         is_clear = values[i] > likelihood.low[i] + self._steps()[i] * 10
         if is_clear and model.total(self.layout.resolve(values)).min() > 0:
             self.values = values
@@ -156,7 +157,7 @@ class _Fitter:
         shifts = (np.eye(len(steps)) * steps)[free]
         rises = [np.subtract(resolve(self.values + s), resolve(self.values - s)) for s in shifts]
         jacobian = np.array(rises).reshape(shifts.shape) / (2 * steps[free, None])
-        return np.nan_to_num(jacobian.T @ inverse @ jacobian)
+        return np.asarray(np.nan_to_num(jacobian.T @ inverse @ jacobian))
 
 
 def require_events(events: Events, whose: str) -> None:
@@ -173,7 +174,7 @@ def fit(layout: Layout, events: Events) -> Fit:
         held = dict(fitter.held)
         for _ in range(2):
             fitter.held = dict(held)
-            fitter.minimise()
+            fitter.descend()
             inverse, converged = fitter.finish()
             if converged := converged and not fitter.is_stuck():
                 break

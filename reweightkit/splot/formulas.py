@@ -12,6 +12,7 @@ from numpy.polynomial.chebyshev import chebval
 from reweightkit.arrays import Floats
 
 Interval = tuple[float, float]
+Heights = Any  # an array like the points; NumPy's annotations lose track of that
 
 
 def centred(x: Floats, limits: Interval) -> Floats:
@@ -20,11 +21,11 @@ def centred(x: Floats, limits: Interval) -> Floats:
     return (x - (low + high) / 2) * (2 / (high - low))
 
 
-def gauss(x: Floats, mean: float, sigma: float) -> Floats:
+def gauss(x: Floats, mean: float, sigma: float) -> Heights:
     return np.exp(np.square(x - mean) * (-0.5 / sigma**2))
 
 
-def bifurcated_gauss(x: Floats, mean: float, left: float, right: float) -> Floats:
+def bifurcated_gauss(x: Floats, mean: float, left: float, right: float) -> Heights:
     return np.exp(-0.5 * np.square((x - mean) / np.where(x < mean, left, right)))
 
 
@@ -33,7 +34,7 @@ def _log_tail(beyond: Floats, slope: float, n: float) -> Floats:
     return -n * np.log1p(beyond * (slope / n))
 
 
-def crystal_ball(x: Floats, mean: float, sigma: float, alpha: float, n: float) -> Floats:
+def crystal_ball(x: Floats, mean: float, sigma: float, alpha: float, n: float) -> Heights:
     z = (x - mean) * (np.sign(alpha) / sigma)  # a negative alpha puts the tail on the right
     core = np.maximum(z, -abs(alpha))
     return np.exp(_log_tail(core - z, abs(alpha), n) - 0.5 * np.square(core))
@@ -47,7 +48,7 @@ def double_crystal_ball(
     n_left: float,
     alpha_right: float,
     n_right: float,
-) -> Floats:
+) -> Heights:
     z = (x - mean) * (1 / sigma)
     core = np.clip(z, -alpha_left, alpha_right)
     left = _log_tail(np.maximum(core - z, 0), alpha_left, n_left)
@@ -55,7 +56,7 @@ def double_crystal_ball(
     return np.exp(left + right - 0.5 * np.square(core))
 
 
-def johnson_su(x: Floats, mean: float, sigma: float, gamma: float, delta: float) -> Floats:
+def johnson_su(x: Floats, mean: float, sigma: float, gamma: float, delta: float) -> Heights:
     z = (x - mean) * (1 / sigma)
     return np.exp(-0.5 * np.square(gamma + delta * np.arcsinh(z))) / np.sqrt(1 + np.square(z))
 
@@ -84,7 +85,7 @@ def hypatia(
     n_left: float,
     alpha_right: float,
     n_right: float,
-) -> Floats:
+) -> Heights:
     z = (x - mean) * (1 / sigma)
     core = np.clip(z, -alpha_left, alpha_right)
     slopes = _hyperbolic(np.array([-alpha_left, alpha_right]), lam, zeta)[1] + beta * sigma
@@ -93,29 +94,29 @@ def hypatia(
     return np.exp(_hyperbolic(core, lam, zeta)[0] + beta * sigma * core + left + right)
 
 
-def student_t(x: Floats, mean: float, sigma: float, nu: float) -> Floats:
+def student_t(x: Floats, mean: float, sigma: float, nu: float) -> Heights:
     return np.exp(-(nu + 1) / 2 * np.log1p(np.square(x - mean) * (1 / (nu * sigma**2))))
 
 
-def breit_wigner(x: Floats, mean: float, width: float) -> Floats:
+def breit_wigner(x: Floats, mean: float, width: float) -> Heights:
     return 1 / (1 + np.square((x - mean) * (2 / width)))
 
 
-def voigtian(x: Floats, mean: float, width: float, sigma: float) -> Any:
+def voigtian(x: Floats, mean: float, width: float, sigma: float) -> Heights:
     from scipy.special import voigt_profile
 
     return voigt_profile(x - mean, sigma, width / 2)
 
 
-def exponential(x: Floats, limits: Interval, slope: float) -> Floats:
+def exponential(x: Floats, limits: Interval, slope: float) -> Heights:
     return np.exp(slope * (x - limits[int(slope > 0)]))  # at most 1: it cannot overflow
 
 
-def chebyshev(x: Floats, limits: Interval, *coefficients: float) -> Any:
+def chebyshev(x: Floats, limits: Interval, *coefficients: float) -> Heights:
     return np.maximum(chebval(centred(x, limits), (1.0, *coefficients)), 0)
 
 
-def bernstein(x: Floats, limits: Interval, *coefficients: float) -> Floats:
+def bernstein(x: Floats, limits: Interval, *coefficients: float) -> Heights:
     t = (x - limits[0]) / (limits[1] - limits[0])
     points = [np.full_like(t, c) for c in coefficients]
     while len(points) > 1:  # de Casteljau
@@ -123,18 +124,18 @@ def bernstein(x: Floats, limits: Interval, *coefficients: float) -> Floats:
     return np.maximum(points[0], 0)
 
 
-def argus(x: Floats, cutoff: float, curvature: float, power: float) -> Floats:
+def argus(x: Floats, cutoff: float, curvature: float, power: float) -> Heights:
     u = np.maximum(1 - np.square(x / cutoff), 0)
     return np.where((u > 0) & (x > 0), x * u**power * np.exp(curvature * u), 0)
 
 
-def dstar_d0(x: Floats, threshold: float, c: float, a: float, b: float) -> Floats:
+def dstar_d0(x: Floats, threshold: float, c: float, a: float, b: float) -> Heights:
     above = np.maximum(x - threshold, 0)
     excess = above / threshold
     return np.maximum(-np.expm1(-above / c) * np.exp(a * np.log1p(excess)) + b * excess, 0)
 
 
-def template(x: Floats, limits: Interval, *heights: float) -> Floats:
+def template(x: Floats, limits: Interval, *heights: float) -> Heights:
     """Straight lines between heights at even steps from one end of the range to the other."""
     table = np.array(heights)
     position = (x - limits[0]) * ((len(table) - 1) / (limits[1] - limits[0]))

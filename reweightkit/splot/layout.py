@@ -12,7 +12,7 @@ from reweightkit.errors import JobError, suggest
 from reweightkit.expr import CONSTANTS, Scope, parse
 from reweightkit.splot.density import Component, Curve, Factor, Mixture
 from reweightkit.splot.formulas import Interval
-from reweightkit.splot.shapes import Default, Values, integral, parameters_of
+from reweightkit.splot.shapes import Default, Role, Values, integral, parameters_of
 from reweightkit.splot.slots import Slot, make_slot
 from reweightkit.splot.species import Form, Parameter
 
@@ -48,8 +48,9 @@ class Layout:
         species: Mapping[str, Form],
         ranges: Sequence[Interval],
         parameters: Mapping[str, Parameter] | None = None,
+        variables: Sequence[str] = (),
     ) -> None:
-        self.ranges = list(ranges)
+        self.ranges, self.variables = list(ranges), variables
         self.slots: list[Slot] = []
         self.factors: dict[str, list[list[Leaf]]] = {}
         """Each species' leaves, by variable."""
@@ -89,7 +90,9 @@ class Layout:
         if variables == 1:
             return [self._sum(name, key, form, 0)]
         factors = []
-        for axis, (label, part) in enumerate(form.parts.items()):
+        by_name = form.parts.keys() == set(self.variables)
+        for axis, label in enumerate(self.variables if by_name else form.parts):
+            part = form.parts[label]
             part.check(f"{key}.parts.{label}", [])
             factors.append(self._sum(f"{name}.{label}", f"{key}.parts.{label}", part, axis))
         return factors
@@ -134,10 +137,12 @@ class Layout:
     def leaves(self) -> list[Leaf]:
         return [leaf for factors in self.factors.values() for terms in factors for leaf in terms]
 
+    def with_role(self, leaf: Leaf, *roles: Role) -> list[int]:
+        return [i for i in leaf.slots if self.slots[i].role in roles]
+
     def peaks(self, axis: int) -> list[Leaf]:
         """The leaves that have a position, which is their first parameter."""
-        placed = [leaf for leaf in self.leaves() if leaf.axis == axis and leaf.slots]
-        return [leaf for leaf in placed if self.slots[leaf.slots[0]].role == "position"]
+        return [x for x in self.leaves() if x.axis == axis and self.with_role(x, "position")]
 
     def smooth_species(self) -> list[str]:
         """Those that in some variable have neither a peak nor a template."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from reweightkit.arrays import Floats
 from reweightkit.splot.density import FLOOR, add
-from reweightkit.splot.events import Events, Points
+from reweightkit.splot.events import BLOCK, Events, Points
 from reweightkit.splot.layout import Layout, Leaf
 from reweightkit.splot.shapes import SHAPES, Values, integral
 
@@ -43,11 +43,9 @@ class Evaluator:
         return add(f * n for f, n in zip(self.densities(resolved), resolved, strict=False)) + FLOOR
 
 
-def _points(layout: Layout, events: Events) -> Points:
+def _points(layout: Layout, events: Events, cells: Points) -> Points:
     """The cells; where a shape's end floats, also the outermost events, which it must cover."""
-    cells = events.compressed[1]
-    is_exact = len(cells.weight) == events.count
-    if is_exact or not any(slot.role == "end" and slot.free for slot in layout.slots):
+    if not any(slot.role == "end" and slot.free for slot in layout.slots):
         return cells
     outermost = cells.x[:, np.r_[cells.x.argmin(axis=1), cells.x.argmax(axis=1)]]
     axes = np.arange(len(cells.x))
@@ -66,7 +64,11 @@ class Likelihood:
 
     def __init__(self, layout: Layout, events: Events) -> None:
         self.layout, self.events = layout, events
-        self.points = _points(layout, events)
+        self._grid, self.points = events.compressed
+        self.is_exact = events.count <= 2 * self._grid.weight.size <= BLOCK
+        """Whether the events are few enough to stand for themselves."""
+
+        self.points = events.few() if self.is_exact else _points(layout, events, self.points)
         self.model = Evaluator(layout, self.points.x)
         self.low = np.array([slot.low for slot in layout.slots])
         self.high = np.array([slot.high for slot in layout.slots])
@@ -77,6 +79,19 @@ class Likelihood:
         self.stiffness = np.array([c.sigma**-2 if c else 0 for c in constraints])
         # Logarithms of the density over this level stay small, and so does their rounding.
         self._level = events.total / np.prod(np.diff(layout.ranges))
+
+    def cell_size(self, axis: int, position: float) -> float:
+        edges = self._grid.edges[axis]
+        return float(np.diff(edges)[edges[1:-1].searchsorted(position)])
+
+    def divide_cells(self, axis: int, cuts: Floats) -> bool:
+        """Add edges to the grid, and say whether any was new."""
+        edges = list(self._grid.edges)
+        edges[axis] = np.r_[edges[axis], cuts]
+        before, (self._grid, cells) = self._grid.weight.size, self.events.cells(edges)
+        self.points = _points(self.layout, self.events, cells)
+        self.model = Evaluator(self.layout, self.points.x)
+        return self._grid.weight.size > before
 
     def seen(self, resolved: list[float]) -> list[float]:
         """The share of each species that lies outside the gaps."""
@@ -132,7 +147,7 @@ class Likelihood:
         return np.asarray(spread + np.diag(self.stiffness[list(which)]))
 
     def errors(self, values: Floats, which: Sequence[int]) -> Floats:
-        """Each parameter's error were the others known, for step sizes; a tenth of a unit at most."""
+        """For step sizes: each error were the others known, but a tenth of a unit at most."""
         size = np.where(self.low > 0, np.minimum(self.unit, np.abs(values)), self.unit)
         information = np.zeros(len(values))
         information[list(which)] = np.nan_to_num(
@@ -172,26 +187,3 @@ class Likelihood:
         ]
         matrix = np.array(rises).reshape(len(which), len(which)) / (2 * steps[list(which), None])
         return (matrix + matrix.T) / 2
-
-    def minimise(self, values: Floats, which: Sequence[int], tolerance: float = 0.01) -> Floats:
-        """Run MIGRAD on the cells over the chosen parameters."""
-        from iminuit import Minuit
-
-        if not (which := list(which)):
-            return values
-        scale, origin = self.errors(values, which)[which], values[which]
-        low, high = (self.low[which] - origin) / scale, (self.high[which] - origin) / scale
-
-        def at(offsets: Floats) -> Floats:
-            moved = values.copy()
-            moved[which] = origin + scale * offsets
-            return moved
-
-        # MIGRAD cannot leave a bound that it starts on.
-        margin = np.minimum(0.3, (high - low) / 4)
-        minuit = Minuit(lambda offsets: self(at(offsets)), np.clip(0, low + margin, high - margin))
-        minuit.errordef, minuit.tol, minuit.strategy = Minuit.LIKELIHOOD, tolerance, 0
-        minuit.limits, minuit.errors = np.c_[low, high], 1.0
-        minuit.migrad(iterate=3)
-        found = at(np.array(minuit.values))
-        return found if self(found) <= self(values) else values

@@ -1,6 +1,6 @@
 """What to fit and which weights to make: a job, less its files."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -73,13 +73,13 @@ class Settings(Record):
         chosen = self.method.species if isinstance(self.method, Cows) else None
         return layout.smooth_species() if chosen is None else chosen
 
-    def layout(self, simulated: Collection[str] = ()) -> Layout:
+    def layout(self, simulated: Collection[str] = (), variables: Sequence[str] = ()) -> Layout:
         """Check everything that needs no events; `simulated` names the species with a sample."""
         if not self.ranges:
             raise JobError("the job needs a `range`", key="range")
         if not self.species and not isinstance(self.method, Sidebands):
             raise JobError("the job needs `species`", key="species")
-        layout = Layout(self.species, self.ranges, self.parameters)
+        layout = Layout(self.species, self.ranges, self.parameters, variables)
         check_positions(layout, simulated)
         templates = {leaf.species for leaf in layout.leaves() if leaf.form.shape == "template"}
         for name, species in self.species.items():

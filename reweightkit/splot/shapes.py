@@ -48,7 +48,7 @@ _NODES, _NODE_WEIGHTS = leggauss(10)
 
 
 def _around(mean: float, width: float, *kinks: float) -> Floats:
-    return mean + width * np.concatenate([_LADDER, kinks])
+    return np.asarray(mean + width * np.concatenate([_LADDER, kinks]))
 
 
 def _chebyshev_zeros(limits: Interval, values: Values) -> Floats:

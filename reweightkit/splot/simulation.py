@@ -69,7 +69,7 @@ def taken(layout: Layout, name: str, species: Species) -> list[str]:
 def learn(layout: Layout, name: str, species: Species, events: Events) -> Fit:
     """Fit the species' simulation, and put what it yields into the layout."""
     require_events(events, f"the simulation of {name}")
-    alone = Layout({name: _alone(species, name)}, layout.ranges)
+    alone = Layout({name: _alone(species, name)}, layout.ranges, variables=layout.variables)
     for leaf in alone.leaves():
         if leaf.form.shape == "template":
             alone.templates[leaf.name] = smoothed(events, leaf.axis, leaf.form.smoothing or 1)

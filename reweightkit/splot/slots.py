@@ -34,6 +34,9 @@ class Slot:
         """Whether the data must supply the start value."""
         return self.free and self.given.value is None and not self.given.constraint
 
+    def clip(self, value: float) -> float:
+        return min(max(value, self.low), self.high)
+
     @property
     def species(self) -> str:
         return self.name.partition(".")[0]

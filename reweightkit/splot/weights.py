@@ -27,7 +27,7 @@ class Term(Record):
 
     def __call__(self, densities: Floats, t: Sequence[Floats]) -> Floats:
         factors = (t[axis] for axis, power in enumerate(self.powers) for _ in range(power))
-        return reduce(np.multiply, factors, densities[self.species])
+        return np.asarray(reduce(np.multiply, factors, densities[self.species]))
 
 
 def _basis(mixture: Mixture, terms: list[Term], x: Floats) -> tuple[list[Floats], Floats]:
@@ -120,15 +120,15 @@ def sweights(mixture: Mixture, events: Events) -> FitWeights:
 
     An empty species gets the weight 0, and so does one whose deficit would empty part of the range.
     """
-    active = np.flatnonzero(mixture.yields).tolist()
+    names, active = list(mixture.species), np.flatnonzero(mixture.yields).tolist()
     with np.errstate(all="ignore"):
         found, covariance = _converge(mixture, events, active)
         while covariance is None:
             lowest = active.pop(found.argmin())
             if mixture.yields[lowest] > 10 * events.unit or not active:
                 raise FailedError(
-                    f"sWeights need every yield free, and then that of {list(mixture.species)[lowest]} "
-                    "does not converge: join it to a species of like shape with `shape: sum`"
+                    f"sWeights need every yield free, and then that of {names[lowest]} does not "
+                    "converge: join it to a species of like shape with `shape: sum`"
                 )
             found, covariance = _converge(mixture, events, active)
     yields, matrix = np.zeros(len(mixture.species)), np.zeros((len(mixture.species), len(active)))

@@ -11,7 +11,7 @@ from reweightkit.arrays import Floats
 from reweightkit.report.plots import style
 from reweightkit.report.plots.histograms import Histogram, choose_edges
 from reweightkit.report.plots.settings import PlotSettings
-from reweightkit.splot.density import Mixture
+from reweightkit.splot.density import Mixture, add
 from reweightkit.splot.events import Events
 from reweightkit.splot.fit import Fit
 from reweightkit.splot.sidebands import SidebandWeights, Windows
@@ -38,7 +38,8 @@ def _legend(axes: Axes, x: Floats, height: Floats) -> None:
     """In the upper corner that is emptier."""
     third = len(x) // 3
     side = "left" if height[:third].max() < height[-third:].max() else "right"
-    axes.legend(loc=f"upper {side}", fontsize="small")  # type: ignore[call-overload]
+    frame = {"frameon": bool(axes.patches), "edgecolor": "none"}  # over shaded windows
+    axes.legend(loc=f"upper {side}", fontsize="small", **frame)  # type: ignore[call-overload]
 
 
 def _titles(axes: Axes, left: str, right: str = "") -> None:
@@ -65,7 +66,7 @@ def _draw_fit(main: Axes, lower: Axes, data: Histogram, mixture: Mixture, axis: 
     lower.axhspan(-2, 2, color="0.9", linewidth=0, zorder=0)
     lower.axhline(0, color="black", linewidth=0.8)
     lower.set_ylabel("Pull", loc="center")
-    return np.sum([c.events * c.factors[axis].shares(data.edges) for c in components], axis=0)
+    return add(c.events * c.factors[axis].shares(data.edges) for c in components)
 
 
 @style.styled
