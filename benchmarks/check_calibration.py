@@ -1,5 +1,7 @@
 """Can `check` be trusted? Its false alarms, its power, and its figures against fresh events."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from common import arguments, table, tool
@@ -138,7 +140,7 @@ def against_fresh(toys, repeats, events):
         pairs = [draw(toys, kind, events, random) for _ in range(repeats + 1)]
         for name, method in methods.items():
             results = []
-            for trained_on, fresh in zip(pairs, pairs[1:], strict=False):
+            for trained_on, fresh in pairwise(pairs):
                 folded, factors = train(method(folds=3), *trained_on)
                 pooled = Reweighting.without_folds(folded.held_out(), len(trained_on[1]))
                 applied = Reweighting.without_folds(factors(fresh[0]).mean(axis=0), len(fresh[1]))

@@ -165,7 +165,8 @@ def _mean_curve(curves: list[Roc]) -> list[list[float]]:
 
 
 def _importance(scorer: Scorer, original: Binned, target: Binned) -> Floats:
-    parts = [s.select(np.arange(len(s)) % (1 + len(s) // _GLANCE) == 0) for s in (original, target)]
+    most = int(np.clip(10**8 / len(original.codes) ** 2, 2000, _GLANCE))  # the cost is quadratic
+    parts = [s.select(np.arange(len(s)) % (1 + len(s) // most) == 0) for s in (original, target)]
     codes, split = np.hstack([part.codes for part in parts]), len(parts[0])
     shuffle = np.random.default_rng(0).permutation(codes.shape[1])
 

@@ -14,6 +14,7 @@ from reweightkit.stats.weighted import effective_size
 from reweightkit.threads import parallel_map
 
 RATIO = 30  # a range is bare where the target is this many times as dense as the original
+_THIN = 5  # amid the original, chance leaves slivers bare where it is merely this much thinner
 SMALLEST_SHARE = 2e-4
 SIGNIFICANCE = 5.0  # in standard deviations, of the target's presence and the original's absence
 
@@ -48,9 +49,10 @@ def uncovered(original: Side, target: Side) -> list[Gap]:
             rows = events[events >= len(original)] - len(original)
             share, seen = float(of_target[rows].sum()), effective_size(of_target[rows])
             covering = np.count_nonzero(present[events[events < len(original)]])
-            if _is_significant(seen, int(covering), share * size):
-                values = target.x[feature, rows]
-                found.append(Gap(feature, float(values[0]), float(values[-1]), share))
+            low, high = target.x[feature, rows[[0, -1]]].tolist()
+            inner = (original.x[feature] < low).any() and (original.x[feature] > high).any()
+            if _is_significant(seen, int(covering), share * size / (_THIN if inner else 1)):
+                found.append(Gap(feature, low, high, share))
         return found
 
     every = (gap for found in parallel_map(gaps, range(len(target.x))) for gap in found)

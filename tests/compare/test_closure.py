@@ -64,6 +64,12 @@ def test_tails_gaps_and_missing_values_are_named():
     assert uncovered_share(gaps, side(y)) == pytest.approx(0.1 + 0.9 * 0.06, abs=0.005)
 
 
+def test_a_thin_original_has_no_slivers():
+    random = np.random.default_rng(4)
+    y = np.r_[random.random(90_000), 0.5 + 0.01 * random.random(10_000)]
+    assert uncovered(side([random.random(100_000)]), side([y])) == []
+
+
 @pytest.mark.parametrize(("events", "of_target"), [(100, 20_000), (20_000, 100), (5000, 5000)])
 def test_fluctuations_and_subtracted_background_are_no_gaps(events, of_target):
     random = np.random.default_rng(3)
