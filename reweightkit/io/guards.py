@@ -3,10 +3,11 @@
 The provenance of the file that holds a weight branch says where that weight is valid.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from reweightkit.arrays import Mask
 from reweightkit.errors import JobError
 from reweightkit.expr import CONSTANTS, names_behind
 from reweightkit.expr.conditions import conditions
@@ -19,11 +20,12 @@ def branches_of(text: str, defines: Mapping[str, str]) -> set[str]:
     return set(names_behind([text], defines)) - CONSTANTS.keys()
 
 
-def weights_in_use(input: Input) -> list[ServedModel]:
-    """The models whose branches enter the sample's weight."""
-    if not input.part.weight or not input.tree.entries:
+def weights_in_use(input: Input, weight: str | None = None) -> list[ServedModel]:
+    """The models whose branches enter the sample's weight, or the one given."""
+    weight = weight or input.part.weight
+    if not weight or not input.tree.entries:
         return []
-    names = branches_of(input.part.weight, SAMPLE_ALONE.defines(input))
+    names = branches_of(weight, SAMPLE_ALONE.defines(input))
     records = [member.tree.provenance for member in input.members]
     return [m for record in records if record for m in record.models if names & set(m.branches)]
 
@@ -31,7 +33,8 @@ def weights_in_use(input: Input) -> list[ServedModel]:
 def _revealed(model: ServedModel, behind: set[str]) -> str | None:
     """The fitted variable that these branches give away, directly or through its weights."""
     for variable, branches in model.rule.not_for.items():
-        if behind >= set(branches) or behind & set(model.branches):
+        by_weights = model.rule.only_for is None and behind & set(model.branches)
+        if behind >= set(branches) or by_weights:
             return variable
     return None
 
@@ -39,11 +42,18 @@ def _revealed(model: ServedModel, behind: set[str]) -> str | None:
 class WeightGuard:
     """Checks the features when it is made, and the cut on each chunk."""
 
-    def __init__(self, input: Input, query: Query) -> None:
-        self._weight = input.part.weight or "1"
+    def __init__(
+        self,
+        input: Input,
+        query: Query,
+        weight: str | None = None,
+        models: Sequence[ServedModel] = (),
+    ) -> None:
+        """By default for the sample's weight, and the models that its provenance names."""
+        self._weight = weight or input.part.weight or "1"
         self._suspects: list[tuple[str, str]] = []
         own = SAMPLE_ALONE.defines(input)
-        for model in weights_in_use(input):
+        for model in models or weights_in_use(input, weight):
             for text in (*query.features, *query.categories):
                 self._check_feature(model, text, branches_of(text, query.defines(input)))
             for condition in conditions(input.part.cut or "1", own):
@@ -66,11 +76,12 @@ class WeightGuard:
                 text=text,
             )
 
+    def _weighted(self, chunk: Chunk) -> Mask:
+        return np.asarray(np.nan_to_num(chunk.scope(SAMPLE_ALONE).numbers(self._weight)) != 0)
+
     def check(self, chunk: Chunk) -> None:
         for condition, variable in self._suspects:
-            scope = chunk.scope(SAMPLE_ALONE)
-            weighted = np.nan_to_num(scope.numbers(self._weight)) != 0
-            if (weighted & ~scope.mask(condition)).any():
+            if (self._weighted(chunk) & ~chunk.scope(SAMPLE_ALONE).mask(condition)).any():
                 raise JobError(
                     f"the cut removes weighted rows by '{variable}', which the weight "
                     f"'{self._weight}' was fitted in, so the background would no longer cancel; "

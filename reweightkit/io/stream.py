@@ -23,7 +23,7 @@ class SampleStream:
     def __init__(self, dataset: Dataset, query: Query) -> None:
         self.dataset, self.query = dataset, query
         self._readers = [Reader(input, [query]) for input in dataset.inputs]
-        self._guards = [WeightGuard(input, query) for input in dataset.inputs]
+        self.guards = [[WeightGuard(input, query)] for input in dataset.inputs]
         self._kept: list[Events] | None = None
         self.entries = sum(input.tree.entries for input in dataset.inputs)
 
@@ -76,9 +76,10 @@ class SampleStream:
     def _read(
         self, step: int | None = None, advance: progress.Advance = lambda steps: None
     ) -> Iterator[Events]:
-        for reader, guard in zip(self._readers, self._guards, strict=True):
+        for reader, guards in zip(self._readers, self.guards, strict=True):
             for chunk in reader.chunks(step=step):
-                guard.check(chunk)
+                for guard in guards:
+                    guard.check(chunk)
                 events = chunk.events(self.query)[1]
                 advance(chunk.entries)
                 if len(events):
