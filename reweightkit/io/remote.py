@@ -312,7 +312,7 @@ def _rename(source: _Url, target: _Url) -> None:
     try:
         source.ask("mv", target.path + target.query)
     except _RequestError as error:
-        if "exist" not in str(error):
+        if "exists" not in str(error):
             raise
         target.ask("rm")  # some storage does not rename onto an existing file
         source.ask("mv", target.path + target.query)

@@ -89,7 +89,7 @@ class Directory:
         self._start = self.position + directory.fNbytesName
         room = self.position + Reader(read_bytes(file, self.position, 4)).number() - self._start
         if room < struct.calcsize(_DIRECTORY[True]) or file.fBEGIN < struct.calcsize(_HEADER[True]):
-            raise UnsafeError("its file has a layout older than ROOT 4's")
+            raise UnsafeError("its file has the old layout of ROOT 3 or of Geant4's writer")
         record = Reader(read_bytes(file, self._start, struct.calcsize(_DIRECTORY[True])))
         wide = Reader(record.data).number(">h") > WIDE
         version, *self._dates, size, self._name_size, own, self._parent, seek, self.uuid = (
