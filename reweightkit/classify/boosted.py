@@ -11,7 +11,7 @@ from reweightkit.record import Record
 from reweightkit.trees.binning import Binned, Binning
 from reweightkit.trees.forest import MAX_DEPTH, Forest
 from reweightkit.trees.grower import Grower, Limits, Pull
-from reweightkit.trees.kernels import CURVATURE, GRADIENT, WEIGHT, add_leaves
+from reweightkit.trees.kernels import CURVATURE, GRADIENT, add_leaves
 from reweightkit.trees.losses import Logistic, Loss
 from reweightkit.trees.tree import Tree, to_forest
 
@@ -85,7 +85,7 @@ def boost(
                 for loss, score, weight in zip(losses, scores, weights, strict=True)
             ]
         )
-        value = settings.learning_rate * _newton_steps(sums, settings.l2_regularization)
+        value = settings.learning_rate * _newton_steps(sums, limits.damping)
         for sample, score in enumerate(scores):
             grower.update(add_leaves, score, sample, value)
         trees.append(tree)
@@ -134,10 +134,6 @@ def balanced(negative: Binned, positive: Binned) -> list[Loss]:
 def _newton_steps(sums: Floats, damping: float) -> Floats:
     total = sums.sum(axis=1)
     steps = -total[:, GRADIENT] / (total[:, CURVATURE] + damping + 1e-9)
-    # Where a sample's weights add up to less than nothing, the loss has no floor: a pull that
-    # comes from there is dropped, as if the sample were absent.
-    unbounded = (sums[..., WEIGHT] < 0) * sums[..., GRADIENT]
-    steps += unbounded.sum(axis=1) / (total[:, CURVATURE] + damping + 1e-9)
     return np.asarray(np.clip(steps, -_LONGEST_STEP, _LONGEST_STEP))
 
 

@@ -13,7 +13,7 @@ from reweightkit.arrays import Bytes, Floats
 from reweightkit.stats.weighted import effective_size
 from reweightkit.threads import one_blas_thread, parallel_map
 from reweightkit.trees.binning import blocks
-from reweightkit.trees.losses import sigmoid, softplus
+from reweightkit.trees.losses import cross_entropy, pulling, sigmoid
 
 Basis = Callable[[slice], Floats]  # the terms of a range of events: (terms, events)
 
@@ -34,8 +34,7 @@ class LogisticProblem:
     """Finds coefficients whose score is ln(density of the second sample / density of the first).
 
     Both samples are scaled to one total, such that the loss is a log likelihood of the effective
-    events. A Gaussian prior of the given `precision` holds each coefficient near `centre`, so that
-    there is a minimum even where signed weights leave the cross-entropy without a floor.
+    events. A Gaussian prior of the given `precision` holds each coefficient near `centre`.
     """
 
     def __init__(
@@ -91,11 +90,12 @@ class LogisticProblem:
         def of_sample(sample: _Sample) -> Floats:
             def of_block(rows: slice) -> Floats:
                 terms, weight = sample.basis(rows), sample.scale * sample.weight[rows]
-                score = sample.sign * (at @ terms)
-                wrong = sigmoid(score)
+                error = sample.sign * (at @ terms)
+                loss, wrong = cross_entropy(error, weight), sigmoid(error)
+                weight = pulling(error, weight)
                 gradient = terms @ (sample.sign * weight * wrong)
                 hessian = (terms * (weight * wrong * (1 - wrong))) @ terms.T
-                return np.concatenate([[weight @ softplus(score)], gradient, hessian.ravel()])
+                return np.concatenate([[loss], gradient, hessian.ravel()])
 
             return _add_blocks(of_block, len(sample.weight))
 
@@ -115,7 +115,8 @@ class LogisticProblem:
 
         def of_block(rows: slice) -> Floats:
             terms, weight = sample.basis(rows), sample.scale * sample.weight[rows]
-            pulls = terms * (sample.sign * weight * sigmoid(sample.sign * (at @ terms)))
+            error = sample.sign * (at @ terms)
+            pulls = terms * (sample.sign * pulling(error, weight) * sigmoid(error))
             return _with_nominal(counts, rows) @ np.vstack([weight, pulls]).T
 
         sums = _add_blocks(of_block, len(sample.weight))

@@ -19,7 +19,7 @@ from reweightkit.classify.network import Layer
 from reweightkit.record import OneOrMany, Record
 from reweightkit.threads import one_blas_thread
 from reweightkit.trees.binning import Binned
-from reweightkit.trees.losses import softplus
+from reweightkit.trees.losses import cross_entropy, pulling
 
 _BATCH = 512
 _ROUND = 100  # the most steps between two looks at the held-out events
@@ -64,12 +64,16 @@ def train_mlp(
     )
 
     steps = min(max(sum(map(len, samples)) // batches.size, 10), _ROUND, settings.max_steps)
+    latest: list[Array] = []
     average: list[Array] = []
     best, least, best_round = average, np.inf, 0
     with one_blas_thread():
         for done in range(settings.max_steps // steps):
             codes, label, sign = batches.draw(steps)
             x = inputs(codes).T.astype(np.float32, order="C")
+            if latest and (negative := sign < 0).any():
+                error = (1 - 2 * label[negative]) * _score(latest, x[negative])
+                sign[negative] = pulling(error, sign[negative])
             network.partial_fit(x, label, sample_weight=sign, classes=[0, 1])
             if len(network.loss_curve_) == done:  # scikit-learn swallows an interrupt
                 raise KeyboardInterrupt
@@ -77,7 +81,7 @@ def train_mlp(
             pairs = zip(average or latest, latest, strict=True)
             average = [_MEMORY * old + (1 - _MEMORY) * new for old, new in pairs]
             score = _score(average, judge_x)
-            loss = float((judge_weight * softplus((1 - 2 * judge_label) * score)).sum())
+            loss = cross_entropy((1 - 2 * judge_label) * score, judge_weight)
             if loss < least:
                 best, judged, least, best_round = average, score, loss, done
             if done - best_round >= _PATIENCE:

@@ -70,9 +70,14 @@ class GB(Method):
         return refit_leaves(cast(Forest, predictor), pair, counts, self.learning_rate)
 
     def _log_ratio(self, want: Floats, have: Floats) -> Floats:
-        """ln(W_target / W_original) in each leaf, where a negative total counts as empty."""
+        """ln(W_target / W_original) in each leaf.
+
+        Where their signs differ, the nearest that a weight can come is 0; so a region in which the
+        original is negative, as at NLO, is damped and never enlarged.
+        """
         extra = max(self.loss_regularization, 1e-3)
-        return np.log((np.maximum(want, 0) + extra) / (np.maximum(have, 0) + extra))
+        want = np.maximum(np.where(have < 0, -want, want), 0)
+        return np.asarray(np.log((want + extra) / (np.abs(have) + extra)))
 
 
 def _renormalisation(total: float, reached: float) -> float:

@@ -41,7 +41,7 @@ def refit_leaves(
 
     def log_shares(totals: Floats) -> Floats:
         scale = total / totals.sum() if totals.sum() > 0 else 0.0
-        return np.log(np.maximum(scale * totals, 0) + _EXTRA)
+        return np.asarray(np.log(np.abs(scale * totals) + _EXTRA))
 
     nominal = [
         log_shares(tree.totals(target, pair.target.weight))

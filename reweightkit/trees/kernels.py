@@ -103,8 +103,8 @@ def _enough(sums: Floats, floors: Floats, min_entries: float) -> bool:
     total = 0.0
     for sample in range(len(sums)):
         weight, squares = sums[sample, WEIGHT], sums[sample, SQUARES]
-        # The margins absorb what subtracting histograms leaves in an empty bin.
-        entries = weight * weight / squares * (1 + 1e-9) if min(weight, squares) > 1e-9 else 0.0
+        # The margins absorb the rounding that subtracting histograms leaves.
+        entries = weight * weight / squares * (1 + 1e-9) if squares > 1e-9 else 0.0
         if entries < floors[sample]:
             return False
         total += entries

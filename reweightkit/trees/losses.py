@@ -8,6 +8,8 @@ from reweightkit.arrays import Floats
 from reweightkit.threads import parallel_map
 from reweightkit.trees.binning import Binned, blocks
 
+_FUTILE = 4.0
+
 
 class Loss(ABC):
     """A function of the scores of `events`, with their weights multiplied in.
@@ -40,6 +42,21 @@ def softplus(score: Floats) -> Floats:
     return np.maximum(score, 0.0) + np.log1p(np.exp(-np.abs(score)))
 
 
+def cross_entropy(error: Floats, weight: Floats) -> float:
+    """The summed loss of events whose log odds of the wrong label are `error`.
+
+    Where a sample's weights add up to less than nothing, as at NLO or by chance, being ever more
+    wrong would gain without end. So a negative weight stops gaining at odds of 55 to 1.
+    """
+    error = np.where(weight < 0, np.minimum(error, _FUTILE), error)
+    return float((weight * softplus(error)).sum())
+
+
+def pulling(error: Floats, weight: Floats) -> Floats:
+    """The weights with which events enter the derivatives of `cross_entropy`."""
+    return weight * ((weight > 0) | (error < _FUTILE))
+
+
 class Logistic(Loss):
     """The cross-entropy of events that share one label, with their weights times `scale`."""
 
@@ -49,7 +66,7 @@ class Logistic(Loss):
 
     def value(self, score: Floats) -> float:
         def block(rows: slice) -> float:
-            return float((self.events.weight[rows] * softplus(self._sign * score[rows])).sum())
+            return cross_entropy(self._sign * score[rows], self.events.weight[rows])
 
         return sum(parallel_map(block, blocks(len(score))))
 
@@ -57,8 +74,9 @@ class Logistic(Loss):
         first, second = np.empty(len(score)), np.empty(len(score))
 
         def block(rows: slice) -> None:
-            wrong = sigmoid(self._sign * score[rows])  # the probability of the other label
-            weighted = self.events.weight[rows] * wrong
+            error = self._sign * score[rows]
+            wrong = sigmoid(error)  # the probability of the other label
+            weighted = pulling(error, self.events.weight[rows]) * wrong
             np.multiply(weighted, self._sign, out=first[rows])
             np.multiply(weighted, 1 - wrong, out=second[rows])
 

@@ -55,4 +55,4 @@ def test_held_out_events_stop_training_where_there_is_nothing_more_to_learn():
 def test_signed_weights_do_not_make_long_training_diverge():
     binning, x, parts = samples(np.random.default_rng(2), 1)
     score = classify(binning, *parts[:2], Boosting(n_estimators=600)).forest.predict(x[2])
-    assert np.abs(score).max() < 30
+    assert np.abs(score).max() < 12

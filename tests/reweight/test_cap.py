@@ -23,6 +23,12 @@ def test_a_high_plateau_stands_and_a_lone_spike_does_not():
     assert 5 < choose_cap(spiked, np.ones(len(spiked))) < 30
 
 
+def test_corrections_that_enlarge_negative_weights_are_cut():
+    correction = np.r_[np.linspace(0.5, 2, 10_000), np.full(200, 80)]
+    weight = np.r_[np.ones(10_000), np.resize([-1, -1, 1], 200)]
+    assert choose_cap(correction, weight) <= 2
+
+
 def test_neither_the_weights_scale_nor_events_without_weight_matter():
     random = np.random.default_rng(0)
     correction, weight = random.lognormal(0, 1, 5000), random.normal(1, 2, 5000)

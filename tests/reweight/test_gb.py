@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
+import uproot
 
-from gb_accuracy import matrices, opal_closure, opal_hadrons
+from gb_accuracy import ks_distance, matrices, opal_closure, opal_hadrons
 from reweightkit import GBReweighter
 from reweightkit.reweight.gb import GB
 from reweightkit.reweight.method import Pair
@@ -17,7 +18,7 @@ def brute_force_leaves(x, weight, is_target, rows, depth, least):
         return difference**2 / np.abs(weight[part]).sum()
 
     def entries(part):
-        return max(weight[part].sum(), 0) ** 2 / (weight[part] ** 2).sum() if part.any() else 0
+        return weight[part].sum() ** 2 / (weight[part] ** 2).sum() if part.any() else 0
 
     def allowed(part):
         original = entries(part & ~is_target)
@@ -97,6 +98,20 @@ def test_real_tails_do_not_explode(shared, folds, first):
     distance, effective_share, _ = opal_closure(GBReweighter(folds=folds), *opal_hadrons(), first)
     assert distance <= 0.025
     assert effective_share >= 0.45
+
+
+def test_a_region_where_the_original_is_negative_is_not_enlarged(shared):
+    trees = (
+        uproot.open(f"{shared}/data/madgraph_z_{name}.root:events") for name in ("fxfx", "mlm")
+    )
+    nlo, lo = (tree.arrays(library="np") for tree in trees)
+    original, target = (np.column_stack([s["pt_ll"], s["y_ll"], s["ht"]]) for s in (nlo, lo))
+    fit = GBReweighter().fit(original, target, nlo["weight"], lo["weight"])
+    before, after = (
+        max(ks_distance(a, b, weight) for a, b in zip(original.T, target.T, strict=True))
+        for weight in (nlo["weight"], fit.predict_weights(original, nlo["weight"]))
+    )
+    assert after < 0.7 * before
 
 
 def test_replicas_spread_as_toys_do():
