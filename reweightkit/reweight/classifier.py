@@ -1,4 +1,4 @@
-"""Weights as the odds p / (1 - p) of a calibrated classifier (Martschei et al., 2012).
+"""Weights as the odds p / (1 - p) of a calibrated classifier (Martschei et al., section 2).
 
 Every learner predicts the log odds, at equal total weights of the two samples.
 """

@@ -1,4 +1,4 @@
-"""The gradient-boosted reweighter (Rogozhnikov, arXiv:1608.05806)."""
+"""The gradient-boosted reweighter of A. Rogozhnikov."""
 
 from collections.abc import Iterable
 from typing import Literal, cast
