@@ -22,8 +22,9 @@ from reweightkit.models.events import (
 from reweightkit.models.splot import SplotModel
 from reweightkit.report.base import Report
 from reweightkit.report.splot import CategoryReport, FitReport, SplotReport, Value
-from reweightkit.splot.analysis import Result, analyse, fit_problem
+from reweightkit.splot.analysis import Result, analyse
 from reweightkit.splot.density import within
+from reweightkit.splot.diagnosis import fit_problem
 from reweightkit.splot.events import Events as FitEvents
 from reweightkit.splot.events import Spool
 from reweightkit.splot.fit import Estimate, Fit, require_events

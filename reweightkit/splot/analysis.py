@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from reweightkit.arrays import Floats
-from reweightkit.errors import FailedError, InputError
+from reweightkit.errors import FailedError, InputError, JobError, suggest
+from reweightkit.splot.diagnosis import fit_notes, fit_problem, peak_problem
 from reweightkit.splot.events import Events
 from reweightkit.splot.fit import Estimate, Fit, fit, require_events
 from reweightkit.splot.layout import Layout
@@ -16,8 +17,6 @@ from reweightkit.splot.settings import Cows, Settings, Sidebands
 from reweightkit.splot.sidebands import SidebandWeights, scale_by_fit, scale_by_width, slope_effect
 from reweightkit.splot.simulation import learn
 from reweightkit.splot.weights import FitWeights, cows, sweights
-
-_FIX_THE_SHAPE = "fix the shape of a weak peak (`fixed: true`, or from `simulation`)"
 
 
 @dataclass
@@ -38,75 +37,6 @@ class Result:
             raise FailedError(self.problem)
         weights = self.weights(_columns(x, self.weights.variables))
         return dict(zip(self.weights.species, weights, strict=True))
-
-
-def _empty_ends(events: Events) -> str:
-    """A range that reaches past the events is the commonest cause of a bad fit."""
-    for (low, high), first, last in zip(events.ranges, events.lowest, events.highest, strict=True):
-        if max(first - low, high - last) > (high - low) * max(0.01, 20 / events.count):
-            return f" (the events span only {first:.6g} to {last:.6g})"
-    return ""
-
-
-def fit_problem(found: Fit, tolerance: float, events: Events) -> str | None:
-    goodness = found.goodness
-    if goodness.is_bad(tolerance):
-        return (
-            f"the fit describes the events badly (p = {goodness.p_value:.2g}, KS distance "
-            f"{goodness.ks_distance:.3f} above the tolerance {tolerance:g}): see its plot; add a "
-            "missing species, choose a shape with tails or a more flexible background, narrow the "
-            f"range{_empty_ends(events)}, or {_FIX_THE_SHAPE}"
-        )
-    if not found.converged:
-        return (
-            "the fit did not converge: give start values, use fewer parameters or species of less "
-            f"alike shapes, or {_FIX_THE_SHAPE}"
-        )
-    return None
-
-
-def _stray_peak(found: Fit, layout: Layout) -> str | None:
-    """A peak that has left for another species' place takes that species' events."""
-    for axis in range(len(layout.ranges)):
-        means = [layout.slots[leaf.slots[0]] for leaf in layout.peaks(axis)]
-        for leaf, mine in zip(layout.peaks(axis), means, strict=True):
-            if not mine.free or mine.open:
-                continue
-            end = found.parameters[mine.name].value
-            widths = (layout.slots[i].name for i in layout.with_role(leaf, "width"))
-            moved = abs(end - mine.start)
-            if moved < 2 * min(found.parameters[name].value for name in widths):
-                continue
-            for other in (slot for slot in means if slot.species != mine.species):
-                is_placed = not other.open and not other.given.formula
-                place = other.start if is_placed else found.parameters[other.name].value
-                if abs(end - place) < moved / 4 and _is_significant(found, mine.species):
-                    return (
-                        f"the peak of {mine.species} has moved to that of {other.species}: give "
-                        f"{mine.name} a `min` and a `max`, or {_FIX_THE_SHAPE}"
-                    )
-    return None
-
-
-def _is_significant(found: Fit, species: str) -> bool:
-    events = found.parameters[f"{species}.yield"]
-    return events.value > 3.5 * (events.error or 0)
-
-
-def _fit_notes(found: Fit, layout: Layout) -> list[str]:
-    notes = []
-    for name, estimate in found.parameters.items():
-        if estimate.state == "at bound":
-            notes.append(
-                f"{name} is at its bound {estimate.value:.6g}, and held there for the errors"
-            )
-        elif estimate.state == "undetermined":
-            notes.append(f"the events do not determine {name}, which is held for the errors")
-    for name in layout.factors:
-        floats = any(s.species == name and s.role == "position" and s.free for s in layout.slots)
-        if floats and not _is_significant(found, name):
-            notes.append(f"the peak of {name} may be a fluctuation: {_FIX_THE_SHAPE}")
-    return notes
 
 
 def _sums(weights: FitWeights | SidebandWeights, events: Events) -> dict[str, Estimate]:
@@ -165,9 +95,9 @@ def analyse(settings: Settings, layout: Layout, events: Events) -> Result:
     result = Result()
     if settings.species:
         result.fit = fit(layout, events.without(settings.gaps))
-        result.problem = fit_problem(result.fit, settings.tolerance, events)
-        result.problem = result.problem or _stray_peak(result.fit, layout)
-        result.notes = _fit_notes(result.fit, layout)
+        result.problem = peak_problem(result.fit, layout, events)
+        result.problem = result.problem or fit_problem(result.fit, settings.tolerance, events)
+        result.notes = fit_notes(result.fit, layout)
     try:
         if isinstance(settings.method, Sidebands):
             _subtract(result, settings.method, settings.tolerance, events)
@@ -196,6 +126,8 @@ def splot(
     settings, simulation = Settings.model_validate(job), simulation or {}
     layout, ranges = settings.layout(simulation), settings.ranges
     for name, values in simulation.items():
+        if name not in settings.species:
+            raise JobError(f"no species '{name}'{suggest(name, settings.species)}")
         events = Events(ranges).add(_columns(values, len(ranges)))
         found = learn(layout, name, settings.species[name], events)
         if problem := fit_problem(found, settings.tolerance, events):

@@ -154,6 +154,10 @@ class Mixture(Record):
         """Each species' events in each cell of a grid: (species, *cells)."""
         return np.array([component.expected(edges) for component in self.species.values()])
 
+    def projection(self, axis: int, x: Floats) -> Floats:
+        """All species' events per unit of one variable."""
+        return total(self.yields, (c.factors[axis](x) for c in self.species.values()))
+
     def with_yields(self, yields: Floats) -> "Mixture":
         pairs = zip(self.species.items(), yields.tolist(), strict=True)
         return Mixture(species={k: Component(events=n, factors=c.factors) for (k, c), n in pairs})

@@ -173,6 +173,12 @@ class Events:
         """The weight of one effective event."""
         return float(self.spectra[0].square.sum()) / self.total
 
+    def rounding(self, axis: int) -> float:
+        """The step between a variable's values if they are rounded coarsely, else 0."""
+        filled = np.flatnonzero(self.spectra[axis].square)
+        step = float(np.median(np.diff(filled))) if 1 < len(filled) < self.count / 3 else 0
+        return step * float(np.ptp(self.ranges[axis])) / FINE_BINS if step > 1 else 0.0
+
     @cached_property
     def compressed(self) -> tuple[Histogram, Points]:
         """The cells of a grid that is finest where the events are densest."""

@@ -169,6 +169,8 @@ def require_events(events: Events, whose: str) -> None:
 
 def fit(layout: Layout, events: Events) -> Fit:
     require_events(events, "the sidebands" if events.gaps else "the data")
+    if events.count > 1 and (events.lowest == events.highest).any():
+        raise InputError("the discriminating variable has the same value in every event")
     with np.errstate(all="ignore"):
         fitter = _Fitter(layout, events)
         held = dict(fitter.held)
@@ -190,4 +192,4 @@ def fit(layout: Layout, events: Events) -> Fit:
             )
         }
         mixture = layout.mixture(fitter.values)
-        return Fit(mixture, parameters, covariance, judge(mixture, events, len(inverse)), converged)
+        return Fit(mixture, parameters, covariance, judge(mixture, events), converged)

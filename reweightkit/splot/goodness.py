@@ -33,8 +33,12 @@ def chi2_tail(chi2: float, ndf: int) -> float:
     return min(1.0, series + (math.erfc(math.sqrt(half)) if ndf % 2 else 0))
 
 
-def judge(mixture: Mixture, events: Events, free: int) -> Goodness:
-    """Pearson's test on bins of equal expectation, and the largest gap between the two CDFs."""
+def judge(mixture: Mixture, events: Events) -> Goodness:
+    """Pearson's test on bins of equal expectation, and the largest gap between the two CDFs.
+
+    The parameters come from the events, not from these bins, so each takes less than a whole
+    degree of freedom. Subtracting them would fail good fits of small samples too often.
+    """
     grid = events.compressed[0]
     edges = np.union1d(grid.edges[0], np.ravel(events.gaps))
     expected = mixture.expected([edges, *grid.edges[1:]]).sum(axis=0)
@@ -58,7 +62,7 @@ def judge(mixture: Mixture, events: Events, free: int) -> Goodness:
     variance = np.maximum(due, events.unit) * events.unit
     if events.weighted:  # the weights may be larger in one part of the range than in another
         variance = np.maximum(variance, square)
-    chi2, ndf = float((np.square(seen - due) / variance).sum()), max(len(seen) - free, 0)
+    chi2, ndf = float((np.square(seen - due) / variance).sum()), len(seen) - 1
     return Goodness(
         chi2=chi2, ndf=ndf, p_value=chi2_tail(chi2, ndf), ks_distance=np.abs(excess).max()
     )

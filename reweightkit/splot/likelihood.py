@@ -74,6 +74,10 @@ class Likelihood:
         self.high = np.array([slot.high for slot in layout.slots])
         self.unit = np.array([slot.unit for slot in layout.slots], float)
         self.unit[layout.yields] = events.total
+        for leaf in layout.leaves():  # a peak narrower than the rounding would sit on one value
+            for i in layout.with_role(leaf, "width"):
+                least = min(0.7 * events.rounding(leaf.axis), self.high[i] / 2)
+                self.low[i] = max(self.low[i], least)
         constraints = [slot.given.constraint for slot in layout.slots]
         self._centre = np.array([c.mean if c else 0 for c in constraints])
         self.stiffness = np.array([c.sigma**-2 if c else 0 for c in constraints])
@@ -124,7 +128,8 @@ class Likelihood:
         return value if np.isfinite(value) else _IMPOSSIBLE
 
     def is_possible(self, values: Floats) -> bool:
-        return self(values) < _IMPOSSIBLE
+        yields = self.layout.resolve(values)[: len(self.layout.yields)]
+        return sum(yields) > 0 and self(values) < _IMPOSSIBLE
 
     def _shifted(self, values: Floats, which: Sequence[int], steps: Floats) -> list[list[Floats]]:
         shifts = np.eye(len(values))[list(which)] * steps

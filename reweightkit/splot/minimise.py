@@ -15,6 +15,8 @@ def _migrad(
 ) -> Floats:
     from iminuit import Minuit
 
+    values = values.copy()
+    values[which] = np.maximum(values[which], lowest[which])
     scale, origin = likelihood.errors(values, which)[which], values[which]
     low, high = (lowest[which] - origin) / scale, (likelihood.high[which] - origin) / scale
 

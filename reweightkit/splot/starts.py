@@ -1,7 +1,8 @@
 """Start values from the data: fit the smooth species alone, and try the peaks that stand out."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -14,8 +15,8 @@ from reweightkit.splot.layout import Layout, Leaf
 from reweightkit.splot.likelihood import Likelihood
 from reweightkit.splot.minimise import minimise
 from reweightkit.splot.shapes import SHAPES, WIDTH
+from reweightkit.splot.species import Parameter
 
-_SCAN_BINS = 3200
 _ROUGH, _FAIR = 50, 5  # MIGRAD's tolerances
 
 
@@ -73,10 +74,25 @@ class Search:
                 if not is_faint or not self._describes(best):
                     trial = self._descend(self._place(values, axis, bump))
                     best = min(best, trial, key=self._demerit)
+        for leaf in self.layout.leaves():
+            best = self._choose_side(best, leaf) if leaf.form.shape == "crystal_ball" else best
         return best
 
+    def _choose_side(self, values: Floats, leaf: Leaf) -> Floats:
+        """Move a Crystal Ball's tail to the right if the job leaves it open and the data insist."""
+        i, likelihood = leaf.slots[2], self.likelihood
+        if self.slots[i].given != Parameter() or not self.slots[i].open:
+            return values
+        mirrored = values.copy()
+        mirrored[i] *= -1
+        mirrored = minimise(likelihood, mirrored, self.free, _FAIR)
+        if likelihood(mirrored) > likelihood(values) - 5:
+            return values
+        likelihood.low[i], likelihood.high[i] = -likelihood.high[i], -likelihood.low[i]
+        return mirrored
+
     def _describes(self, values: Floats) -> bool:
-        return judge(self.layout.mixture(values), self.events, len(self.free)).p_value > 0.01
+        return judge(self.layout.mixture(values), self.events).p_value > 0.01
 
     def _demerit(self, values: Floats) -> float:
         """The likelihood, and the trials factor: a narrow peak has more places to be by chance."""
@@ -100,7 +116,7 @@ class Search:
                 values[i] = self.slots[i].clip(beyond) if self.slots[i].open else values[i]
         return values
 
-    def _smooth_spectrum(self, values: Floats, axis: int, edges: Floats) -> Floats:
+    def _smooth_spectrum(self, values: Floats, axis: int) -> Callable[[Floats], Floats]:
         """The best that the species can do without the peaks that have yet to be placed."""
         absent = {
             leaf.species
@@ -112,25 +128,20 @@ class Search:
         values[[i for i in self.layout.yields if self.slots[i].species in absent]] = 0
         moving = [i for i in self.background if self.slots[i].species in present]
         values = minimise(self.likelihood, self._share_out(values), moving, _ROUGH)
-        if not self.likelihood.is_possible(values) or not values[self.layout.yields].sum() > 0:
-            return np.ones(len(edges) - 1)
-        species = self.layout.mixture(values).species
-        middles = (edges[1:] + edges[:-1]) / 2
-        curves = [c.events * c.factors[axis](middles) for k, c in species.items() if k in present]
-        return np.asarray(sum(curves, np.full(len(middles), FLOOR)))
+        if not self.likelihood.is_possible(values):
+            return np.ones_like
+        return partial(self.layout.mixture(values).projection, axis)
 
     def _bumps(self, values: Floats, axis: int) -> list[Bump]:
         """The placements to try for the peak whose position, or else whose width, is open."""
         means = [leaf.slots[0] for leaf in self.layout.peaks(axis) if self._is_unplaced(leaf)]
         if not means:
             return []
-        spectrum = self.events.spectra[axis].rebinned(_SCAN_BINS)
-        edges, seen = spectrum.edges[0], spectrum.weight / self.events.unit
-        smooth = self._smooth_spectrum(values, axis, edges)
+        smooth = self._smooth_spectrum(values, axis)
         if any(self.slots[i].open for i in means):
-            return find_bumps(edges, seen, smooth)
+            return find_bumps(self.events, axis, smooth)
         positions = np.nan_to_num(np.array(self.layout.resolve(values))[means])
-        found = [find_bumps(edges, seen, smooth, position) for position in positions]
+        found = [find_bumps(self.events, axis, smooth, position) for position in positions]
         clearest = max(found, key=lambda bumps: bumps[0].gain)
         # Neighbouring peaks look like one wide one, so a narrow start is always worth a try.
         return [replace(bump, gain=clearest[0].gain) for bump in clearest[:3]]

@@ -1,0 +1,229 @@
+"""`splot`, from the command line to the files."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from reweightkit.io import reader
+from reweightkit.models import file as model_file
+from reweightkit.models.events import Events
+from splot_toys import sample_from
+from support import command, read_tree, run_job, write_tree
+
+JOB = {
+    "data": "data.root",
+    "variable": "mass",
+    "range": [0.05, 0.95],
+    "species": {"signal": "gauss", "background": "exponential"},
+    "output": {"model": "fit.json", "file": "sw.root", "report": "report.json"},
+}
+PLOTS = ("--set", "output.plots=plots", "--set", "plots.format=png")
+SIDEBANDS = {"name": "sidebands", "signal": [0.4, 0.6], "sidebands": [[0.2, 0.3], [0.7, 0.8]]}
+
+
+def sample(n=40_000, seed=0):
+    rng = np.random.default_rng(seed)
+    is_signal, year = rng.random(n) < 0.25, rng.integers(2017, 2019, n)
+    falling = sample_from(lambda t: np.exp(-t), n, rng)
+    mass = np.where(is_signal, rng.normal(0.5, 0.03 + 0.01 * (year - 2017)), falling)
+    return {
+        "mass": mass,
+        "x": rng.normal(is_signal),
+        "drifting": rng.normal(size=n) + 3 * mass,
+        "year": year,
+        "w": rng.uniform(0.5, 2, n),
+        "is_signal": is_signal,
+    }
+
+
+@pytest.fixture
+def data(here):
+    write_tree("data.root", columns := sample())
+    return columns
+
+
+def plots():
+    return {path.stem for path in Path("plots").iterdir() if path.stat().st_size > 5000}
+
+
+def test_a_row_for_each_row_with_its_status(here):
+    data = sample()
+    data["mass"][:3] = np.nan, np.inf, -999
+    write_tree("data.root", data)
+    job = JOB | {"data": {"files": "data.root", "cut": "x > -1", "weight": "w"}}
+    report = run_job("splot", job, "--json").report
+    written = read_tree("sw.root")
+    inside, passed = (data["mass"] >= 0.05) & (data["mass"] <= 0.95), data["x"] > -1
+    assert np.array_equal(written["sw_status"], np.where(passed, np.where(inside, 0, 2), 1))
+    assert written["sw_signal"] + written["sw_background"] == pytest.approx(1.0 * (inside & passed))
+    assert not written["sw_signal"][~(inside & passed)].any()
+    found = report["categories"][0]["yields"]["signal"]
+    assert written["sw_signal_total"].sum() == pytest.approx(found["value"], rel=1e-11)
+    truth = data["w"][data["is_signal"] & passed].sum()
+    assert found["value"] == pytest.approx(truth, abs=3 * found["error"])
+
+
+@pytest.mark.parametrize("method", ["sweights", "cows", SIDEBANDS])
+def test_apply_repeats_the_weights_bit_for_bit(data, monkeypatch, method):
+    part = {"files": "data.root", "define": {"m": "1 * mass", "y": "2 * x"}, "cut": "y > -2"}
+    job = JOB | {"data": part, "variable": "m", "categories": "year", "method": method}
+    assert run_job("splot", job, "--threads", 2).code == 0
+    model, written = Path("fit.json").read_bytes(), read_tree("sw.root")
+    monkeypatch.setattr(reader, "CHUNK_ENTRIES", 7777)
+    assert command("apply", "fit.json", "data.root", "-o", "again.root").code == 0
+    again = read_tree("again.root")
+    assert all(np.array_equal(again[name], written[name]) for name in written)
+    assert run_job("splot", job, "--threads", 1).code == 0
+    assert Path("fit.json").read_bytes() == model
+
+
+def test_apply_loads_no_fitter(data):
+    assert run_job("splot", JOB).code == 0
+    script = (
+        "import sys; from reweightkit_cli.main import run;"
+        "assert run(['apply', 'fit.json', 'data.root', '-o', 'again.root', '-q']) == 0;"
+        "assert not {'iminuit', 'scipy.stats', 'numba', 'matplotlib'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_categories_are_fitted_apart(here):
+    data = sample()
+    data["year"][0], data["mass"][0] = 1999, 7.0  # a category with nothing in the range
+    write_tree("data.root", data)
+    categories = run_job("splot", JOB | {"categories": "year"}, "--json").report["categories"]
+    widths = {c["category"]: c["fit"]["parameters"]["signal.sigma"]["value"] for c in categories}
+    assert widths == pytest.approx({"year = 2017": 0.03, "year = 2018": 0.04}, abs=0.002)
+
+    model = model_file.loads(Path("fit.json").read_bytes(), "fit.json")[0]
+    x = np.linspace(0, 1, 2001)[None]
+    events = Events(x, np.ones(2001), np.zeros(2001, np.uint64), np.full((1, 2001), 2018.0))
+    area = model.intensities(events)["signal"].sum() / 2000
+    assert area == pytest.approx(categories[1]["yields"]["signal"]["value"], rel=1e-6)
+
+
+def test_a_bad_fit_leaves_its_plot_and_no_weights(data):
+    done = run_job("splot", JOB | {"range": [0.05, 1.3]}, *PLOTS)
+    assert done.code == 5 and "describes the events badly" in done.err
+    assert "the events span only" in done.err
+    assert plots() == {"fit"} and json.loads(Path("report.json").read_text())["failure"]
+    assert not Path("fit.json").exists() and not Path("sw.root").exists()
+
+
+def test_a_feature_that_the_weights_would_distort(data):
+    job = JOB | {"features": ["x", "drifting"]}
+    done = run_job("splot", job, "--json")
+    assert done.code == 5 and "wrong distribution of drifting" in done.err
+    found = done.report["categories"][0]
+    assert [feature["dependent"] for feature in found["dependence"]] == [False, True]
+    assert found["classifiers"][0]["dependent"] and found["classifiers"][0]["leading"] == [
+        "drifting"
+    ]
+    assert not Path("sw.root").exists()
+    assert run_job("splot", job | {"method": "cows"}).code == 0
+
+
+def test_independent_features_pass_and_are_drawn(data):
+    found = run_job("splot", JOB | {"features": "x"}, "--json", *PLOTS).report["categories"][0]
+    assert not found["classifiers"][0]["dependent"] and not found["notes"]
+    assert plots() == {"fit", "weights", "feature_x"}
+
+
+def test_sidebands_need_no_fit(data):
+    job = {key: JOB[key] for key in ("data", "variable", "output")} | {"method": SIDEBANDS}
+    done = run_job("splot", job | {"features": "drifting"}, *PLOTS)
+    assert done.code == 0 and "dependent on mass within a species: drifting" in done.out
+    distance = np.abs(data["mass"] - 0.5)
+    expected = 1.0 * (distance < 0.1) - ((distance > 0.2) & (distance < 0.3))
+    assert read_tree("sw.root")["sw_signal"] == pytest.approx(expected)
+    assert plots() == {"fit", "weights", "feature_drifting"}
+
+
+def test_a_template_from_simulation(data):
+    write_tree("mc.root", sample(100_000, seed=1))
+    signal = {"shape": "template", "simulation": {"files": "mc.root", "cut": "is_signal"}}
+    job = JOB | {"species": {"signal": signal, "background": "exponential"}}
+    found = run_job("splot", job, "--json").report["categories"][0]["yields"]["signal"]
+    assert found["value"] == pytest.approx(data["is_signal"].sum(), abs=2 * found["error"])
+
+
+def test_two_variables(here):
+    rng = np.random.default_rng(3)
+    threshold = 139 + 21 * sample_from(
+        lambda t: np.maximum(1 - np.exp(0.2 - 7 * t), 0), 18_000, rng
+    )
+    m = np.r_[rng.normal(1865, 8, 14_000), rng.uniform(1800, 1930, 14_000)]
+    write_tree("data.root", {"m": m, "dm": np.r_[rng.normal(145.4, 0.5, 10_000), threshold]})
+    job = """
+        data: data.root
+        variable: [m, dm]
+        range: [[1800, 1930], [139, 160]]
+        species:
+          signal: {shape: product, parts: {dm: gauss, m: gauss}}
+          pion:
+            shape: product
+            parts: {m: {shape: gauss, mean: signal.m.mean, sigma: signal.m.sigma}, dm: dstar_d0}
+          random: {shape: product, parts: {m: exponential, dm: dstar_d0}}
+        output: {file: sw.root}
+    """
+    yields = run_job("splot", job, "--json", *PLOTS).report["categories"][0]["yields"]
+    for name, truth in {"signal": 10_000, "pion": 4000, "random": 14_000}.items():
+        assert yields[name]["value"] == pytest.approx(truth, abs=3 * yields[name]["error"])
+    assert read_tree("sw.root")["sw_signal"][10_000:].sum() == pytest.approx(0, abs=200)
+    assert {"fit_m", "fit_dm", "weights_signal"} <= plots()
+
+
+@pytest.mark.parametrize(
+    ("setting", "code", "message"),
+    [
+        ("species.signal={shape: gauss, sigm: 1}", 2, "species.signal.sigm: this gauss has no"),
+        ("species.signal={shape: gauss, mean: {fixed: true}}", 2, "needs a value"),
+        ("range=[1, 0]", 2, "low below high"),
+        ("range=[[0, 1], [0, 1]]", 2, "for each variable"),
+        ("variable=mas", 2, "did you mean 'mass'"),
+        ("features=[mass]", 2, "which they are fitted in"),
+        ("method={name: cows, species: backgrund}", 2, "did you mean 'background'"),
+        ("method={name: sidebands, signal: [0.4, 0.6], sidebands: [0.5, 0.9]}", 2, "overlap"),
+        ("data=[{files: data.root, cut: x > 0}, {files: data.root, cut: x < 0}]", 2, "same one"),
+        ("range=[5000, 5600]", 3, "check its units"),
+    ],
+)
+def test_mistakes(data, setting, code, message):
+    done = run_job("splot", JOB, "--set", setting)
+    assert done.code == code and message in done.err, done.err
+    assert {path.name for path in Path().iterdir()} == {"data.root", "job.yaml"}
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda part, curve: curve["parameters"].pop(),
+        lambda part, curve: curve.update(integral=2 * curve["integral"]),
+        lambda part, curve: curve.update(shape="os.system"),
+        lambda part, curve: part["matrix"].pop(),
+        lambda part, curve: part["terms"][0].update(species=2),
+    ],
+)
+def test_a_damaged_model_is_refused(data, damage):
+    assert run_job("splot", JOB).code == 0
+    model = json.loads(Path("fit.json").read_text())
+    del model["checksum"]
+    part = model["parts"][0]
+    damage(part, part["mixture"]["species"]["signal"]["factors"][0]["curves"][0])
+    Path("fit.json").write_text(json.dumps(model))
+    done = command("apply", "fit.json", "data.root", "-o", "again.root")
+    assert done.code == 3 and "not a usable model" in done.err
+
+
+@pytest.mark.parametrize("mistake", [{"features": ["x", "mass"]}, {"cut": "mass > 0.4"}])
+def test_later_jobs_may_not_look_at_the_fitted_variable(data, mistake):
+    assert run_job("splot", JOB).code == 0
+    target = {"files": "data.root", "friends": "sw.root", "weight": "sw_signal"}
+    job = {"original": "data.root", "target": target, "features": "x", "method": "bins"}
+    (target if "cut" in mistake else job).update(mistake)
+    done = run_job("train-reweighter", job)
+    assert done.code == 2 and "was fitted in" in done.err

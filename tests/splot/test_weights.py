@@ -1,0 +1,121 @@
+"""sWeights, COWs and sidebands: against the `sweights` package, their sum rules and the truth."""
+
+import numpy as np
+import pytest
+from scipy import stats
+from sweights import Cow
+from sweights.experimental import Cows
+from sweights.util import FitValidation
+
+from reweightkit.splot.analysis import splot
+from reweightkit.splot.dependence import Trend, shares
+
+PLAIN = {"range": [0, 1], "species": {"signal": "gauss", "background": "exponential"}}
+GRID = np.linspace(0, 1, 41)
+
+
+def toy(signal=5000, background=20_000, seed=0, coupling=0.0, position=0.35):
+    """Mass and a control of mean 0.5 for the signal; the background's slope may follow it."""
+    rng = np.random.default_rng(seed)
+    control = np.r_[rng.normal(0.5, 1, signal), rng.normal(size=background)]
+    slope = -1.5 + coupling * np.tanh(control[signal:])
+    falling = np.log1p(rng.random(background) * np.expm1(slope)) / slope
+    return np.r_[rng.normal(position, 0.05, signal), falling], control
+
+
+def pull_of_mean(control, weight, truth=0.5):
+    mean = np.average(control, weights=weight)
+    return (mean - truth) * weight.sum() / np.linalg.norm(weight * (control - mean))
+
+
+def densities(result):
+    def density(component):
+        return lambda m: component.density(np.reshape(m, (1, -1))).reshape(np.shape(m))
+
+    return list(map(density, result.weights.mixture.species.values()))
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_sum_rules_hold_to_rounding(weighted):
+    mass, _ = toy(20_000, 50_000)
+    weight = np.random.default_rng(1).normal(1, 0.7, len(mass)) if weighted else np.ones(len(mass))
+    result = splot(mass, weight, **PLAIN)
+    weights = result.predict_weights(mass)
+    assert weights["signal"] + weights["background"] == pytest.approx(1, abs=1e-11)
+    for name, estimate in result.yields.items():
+        assert (weight * weights[name]).sum() == pytest.approx(estimate.value, rel=1e-11)
+
+
+def test_a_fixed_yield_is_freed_for_the_weights():
+    mass, _ = toy()
+    signal = {"shape": "gauss", "yield": {"value": 4800, "fixed": True}}
+    result = splot(mass, range=[0, 1], species={"signal": signal, "background": "exponential"})
+    assert result.fit.parameters["signal.yield"].value == 4800
+    assert sum(result.predict_weights(mass).values()) == pytest.approx(1, abs=1e-11)
+    assert "takes signal from 4800" in result.notes[0]
+
+
+def test_sweights_agree_with_the_package():
+    mass, _ = toy()
+    result = splot(mass, **PLAIN)
+    yields = list(result.weights.mixture.yields)
+    theirs = Cows(mass, *densities(result), yields=yields, validation=FitValidation.NONE)
+    assert result.predict_weights(GRID)["signal"] == pytest.approx(theirs(GRID), abs=1e-9)
+
+
+def test_cows_agree_with_the_package():
+    result = splot(toy()[0], method={"name": "cows", "order": 2}, **PLAIN)
+    signal, background = densities(result)
+    s, b = result.weights.mixture.yields
+    bent = [lambda m, k=k: background(m) * stats.binom.pmf(k, 2, m) for k in range(3)]
+    theirs = Cow((0, 1), signal, bent, lambda m: s * signal(m) + b * background(m))
+    ours = result.predict_weights(GRID)
+    assert ours["signal"] == pytest.approx(theirs(GRID), abs=1e-6)
+    assert ours["signal"] + ours["background"] == pytest.approx(1, abs=1e-9)
+
+
+def test_cows_mend_what_a_dependent_background_does_to_sweights():
+    mass, control = toy(20_000, 200_000, coupling=1.2, position=0.7)
+    pulls = {
+        method: pull_of_mean(
+            control, splot(mass, method=method, **PLAIN).predict_weights(mass)["signal"]
+        )
+        for method in ("sweights", "cows")
+    }
+    assert abs(pulls["sweights"]) > 8 and abs(pulls["cows"]) < 3
+
+
+@pytest.mark.parametrize(
+    "species", [{"background": "exponential"}, {"signal": "gauss", "background": "exponential"}]
+)
+def test_sidebands_scaled_by_a_fit(species):
+    mass, control = toy(20_000, 100_000)
+    method = {"name": "sidebands", "signal": [0.2, 0.5], "sidebands": [[0, 0.1], [0.6, 1]]}
+    result = splot(mass, method=method, species=species)
+    area = np.diff(stats.expon(scale=1 / 1.5).cdf([0, 0.1, 0.2, 0.5, 0.6, 1]))
+    assert result.weights.scale == pytest.approx(area[2] / (area[0] + area[4]), rel=0.01)
+    assert result.fit.goodness.p_value > 0.001
+    assert abs(pull_of_mean(control, result.predict_weights(mass)["signal"])) < 3
+
+
+def test_sidebands_scaled_by_width():
+    mass, _ = toy()
+    method = {"name": "sidebands", "signal": [0.25, 0.45], "sidebands": [[0.1, 0.15], [0.55, 0.6]]}
+    weights = splot(mass, method=method).predict_weights([0.12, 0.2, 0.3, 0.58, np.nan])
+    assert weights["signal"] == pytest.approx([-2, 0, 1, -2, 0])
+    assert weights["background"] == pytest.approx([2, 0, 0, 2, 0])
+    assert "lopsided" in splot(mass, method=method | {"sidebands": [0.6, 1]}).problem
+
+
+def test_the_dependence_test_keeps_its_size_and_sees_a_spread():
+    p_values = []
+    for seed in range(5):
+        mass, control = toy(1000, 3000, seed)
+        share = shares(splot(mass, **PLAIN).weights, mass[None])
+        trend, rng = Trend(mass[None], np.ones(len(mass)), share), np.random.default_rng(seed + 9)
+        is_signal = np.arange(len(mass)) < 1000
+        p_values += [trend.test(rng.normal(2 * is_signal, 1 + is_signal))[1] for _ in range(40)]
+    assert np.mean(np.array(p_values) < 0.1) < 0.16 and min(p_values) > 1e-4
+    assert trend.test(control * (0.3 + mass))[1] < 1e-6
+    assert trend.test(np.where(rng.random(len(mass)) < mass, np.nan, 1))[1] < 1e-6
+    assert trend.test(np.ones(len(mass))) == (0, 1)
