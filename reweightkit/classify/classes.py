@@ -1,0 +1,70 @@
+"""The events that a selection is learned from."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from reweightkit.arrays import Bytes, Floats, Ints
+from reweightkit.stats.weighted import effective_size
+from reweightkit.trees.binning import Binned, Binning
+
+
+@dataclass(frozen=True)
+class Classes:
+    """Events with a weight in each class: one of the two is 0 for labels, neither for sWeights."""
+
+    binning: Binning
+    codes: Bytes
+    signal: Floats
+    background: Floats
+    fold: Bytes
+    folds: int
+    labelled: bool
+
+    def __len__(self) -> int:
+        return len(self.fold)
+
+    def __getitem__(self, rows: Ints) -> "Classes":
+        return replace(
+            self,
+            codes=self.codes.take(rows, axis=1),
+            signal=self.signal[rows],
+            background=self.background[rows],
+            fold=self.fold[rows],
+        )
+
+    @property
+    def binned(self) -> Binned:
+        return Binned(self.codes, self.signal + self.background)
+
+    @property
+    def log_odds(self) -> float:
+        """Of the classes' total weights."""
+        return float(np.log(self.signal.sum() / self.background.sum()))
+
+    def weighted(self, signal: Floats | float, background: Floats | float) -> "Classes":
+        """With each class's weights multiplied."""
+        return replace(self, signal=self.signal * signal, background=self.background * background)
+
+    def balanced(self) -> "Classes":
+        """Labelled samples with equal totals; the two weights of a data event belong together."""
+        return self.weighted(1.0, np.exp(self.log_odds)) if self.labelled else self
+
+    def by_size(self) -> "Classes":
+        """Labelled samples scaled to their effective sizes, where a likelihood learns most."""
+        if not self.labelled:
+            return self
+        return self.weighted(*(effective_size(w) / w.sum() for w in (self.signal, self.background)))
+
+    def with_features(self, features: list[int]) -> "Classes":
+        edges, centres = self.binning.edges, self.binning.centres
+        binning = Binning([edges[j] for j in features], [centres[j] for j in features])
+        return replace(self, binning=binning, codes=self.codes[features])
+
+    def extended(self, x: Floats) -> "Classes":
+        """With more features, (features, events)."""
+        more = Binning.from_sample(x[:, :: 1 + len(self) // 50_000])
+        binning = Binning(
+            [*self.binning.edges, *more.edges], [*self.binning.centres, *more.centres]
+        )
+        return replace(self, binning=binning, codes=np.vstack([self.codes, more.encode(x)]))

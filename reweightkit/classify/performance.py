@@ -1,0 +1,108 @@
+"""How well a score does, told from the classes' weights alone: no label is needed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from reweightkit.arrays import Floats, Ints
+from reweightkit.stats.ranks import quantiles, rank
+
+_MOST_EVENTS = 500_000  # of each class, for figures that sort them
+
+
+@dataclass(frozen=True)
+class Scored:
+    score: Floats
+    signal: Floats
+    background: Floats
+
+    def thinned(self) -> tuple["Scored", Ints]:
+        """Every n-th event of each large class with n times the weight, and their rows."""
+        groups = np.flatnonzero(self.background == 0), np.flatnonzero(self.background)
+        strides = [1 + len(group) // _MOST_EVENTS for group in groups]
+        kept = [group[::n] for group, n in zip(groups, strides, strict=True)]
+        rows, scale = np.concatenate(kept), np.repeat(strides, [len(k) for k in kept])
+        return Scored(
+            self.score[rows], self.signal[rows] * scale, self.background[rows] * scale
+        ), rows
+
+
+@dataclass(frozen=True)
+class CalibrationBin:
+    score: float  # the mean
+    signal_share: float
+    error: float
+    share: float  # of all the weight
+
+
+def calibration_bins(scored: Scored, bins: int = 10) -> list[CalibrationBin]:
+    """In bins with equal shares of the signal that the score itself expects."""
+    weight = scored.signal + scored.background
+    expected = np.abs(weight) * scored.score
+    index = np.searchsorted(
+        quantiles(scored.score, expected, np.arange(1, bins) / bins), scored.score
+    )
+    total, signal, score = (
+        np.bincount(index, w, bins) for w in (weight, scored.signal, weight * scored.score)
+    )
+    share = signal / np.where(total > 0, total, 1)
+    spread = np.sqrt(np.bincount(index, np.square(scored.signal - weight * share[index]), bins))
+    return [
+        CalibrationBin(score[k] / total[k], share[k], spread[k] / total[k], total[k] / total.sum())
+        for k in np.flatnonzero(total > 0)
+    ]
+
+
+@dataclass(frozen=True)
+class Cut:
+    """What `score > cut` keeps."""
+
+    cut: float
+    signal: float
+    background: float
+    significance: float  # S / sqrt(S + B)
+
+
+def share_under_peak(scored: Scored) -> float:
+    """The share of the background that lies among the events which a subtraction adds."""
+    weight = scored.signal + scored.background
+    if not (scored.signal * weight < 0).any():
+        return 1.0
+    beside_signal = weight[scored.signal * weight > 0].sum() - scored.signal.sum()
+    return float(np.clip(beside_signal / scored.background.sum(), 0, 1))
+
+
+def scan(scored: Scored, background_share: float) -> list[Cut]:
+    """Rising cuts of three digits, from none at all to one that keeps 2% of the signal."""
+    expected = np.abs(scored.signal + scored.background) * scored.score
+    places = quantiles(scored.score, expected, np.r_[0.001, 0.003, np.arange(1, 99) / 100])
+    # The digits that matter are those of the distance to the nearer end.
+    rounded = [
+        float(f"{p:.3g}") if p < 0.9 else round(1 - float(f"{1 - p:.2g}"), 15) for p in places
+    ]
+    cuts = np.unique([0.0, *rounded])
+    index = np.searchsorted(cuts, scored.score)
+    signal, background = (
+        np.cumsum(np.bincount(index, w, len(cuts) + 1)[::-1])[-2::-1]
+        for w in (scored.signal, scored.background * background_share)
+    )
+    return [
+        Cut(cut, s, b, s / (s + max(b, 0)) ** 0.5 if s > 0 else 0.0)
+        for cut, s, b in zip(cuts.tolist(), signal.tolist(), background.tolist(), strict=True)
+    ]
+
+
+def outruns_subtraction(values: Floats, signal: Floats, background: Floats) -> bool:
+    """Whether a class's weight is clearly negative in some range of the values.
+
+    That cannot be, unless the values tell which events were subtracted.
+    """
+    if min(signal.min(initial=0), background.min(initial=0)) >= 0:
+        return False
+    order = rank(values).order
+    starts = np.unique(np.searchsorted(values[order], values[order[:: 1 + len(order) // 16]]))
+    for weight in (signal[order], background[order]):
+        sums, squares = np.add.reduceat(weight, starts), np.add.reduceat(weight**2, starts)
+        if (sums < -5 * np.sqrt(squares)).any():
+            return True
+    return False

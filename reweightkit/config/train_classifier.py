@@ -1,0 +1,24 @@
+"""The job of `train-classifier`."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from reweightkit.classify.selection import Scheme
+from reweightkit.config.common import Formulas, Output
+from reweightkit.config.selection import SelectionJob
+from reweightkit.models.reweighter import MAX_FOLDS
+from reweightkit.record import ByName
+
+
+class TrainClassifierJob(SelectionJob):
+    """Learn the probability that an event is signal, from weighted data or labelled samples."""
+
+    features: Formulas = Field(min_length=1, description="What the score may depend on.")
+    method: Annotated[Scheme, ByName] = Field(
+        Scheme(), description="A method's name, or a mapping with its settings."
+    )
+    folds: int = Field(
+        5, ge=2, le=MAX_FOLDS, description="Models to train, each without one share of the events."
+    )
+    output: Output = Field(Output(), description="What to write.")

@@ -1,0 +1,48 @@
+"""Boosting with a penalty on sculpting, so that the score needs no control when it is applied."""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from reweightkit.arrays import Ints
+from reweightkit.classify.folds import bounded, cross_entropy, cross_fit
+from reweightkit.decorrelate.cells import Cells
+from reweightkit.decorrelate.losses import Flatness
+from reweightkit.decorrelate.method import Learned, Method, Problem
+from reweightkit.stats.weighted import effective_size
+from reweightkit.trees.forest import MAX_DEPTH
+from reweightkit.trees.losses import Loss
+
+
+class FlatnessLoss(Method):
+    """All trees are kept, since the later ones buy flatness with separation."""
+
+    name: Literal["flatness-loss"] = "flatness-loss"
+    strength: float = Field(
+        20,
+        gt=0,
+        le=10_000,
+        description="The penalty's weight: more is flatter, and separates less.",
+    )
+    bins: int | None = Field(
+        None, ge=2, le=100, description="Along each control; by default more for more events."
+    )
+    n_estimators: int = Field(250, ge=1, le=100_000, description="The trees to grow.")
+    learning_rate: float = Field(1, gt=0, le=1, description="The share of each step taken.")
+    max_depth: int = Field(2, ge=1, le=MAX_DEPTH, description="The depth of a tree.")
+    stumps_first: bool = Field(False, description="Boost single cuts before the deeper trees.")
+
+    def fit(self, problem: Problem) -> Learned:
+        events, controls = problem.events.balanced(), len(problem.control)
+        flat = problem.sides(events)[0]
+        usual = np.clip(effective_size(flat) ** (1 / 3) * (0.4, 1.25)[controls - 1], 2, 100)
+        cells = Cells.of_equal_weight(
+            problem.control, flat, self.bins**controls if self.bins else usual
+        )
+
+        def losses(trained: Ints, held: Ints) -> tuple[Loss, None]:
+            loss = (cross_entropy if events.labelled else bounded)(events[trained])
+            return Flatness(loss, cells[trained], flat[trained], self.strength), None
+
+        return Learned.of(cross_fit(events, self, problem.seed, losses), events)

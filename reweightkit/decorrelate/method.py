@@ -1,0 +1,69 @@
+"""What every method of decorrelation is given, and what it returns."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pydantic import Field
+
+from reweightkit.arrays import Floats
+from reweightkit.classify.calibration import Calibration
+from reweightkit.classify.classes import Classes
+from reweightkit.classify.folds import CrossFit, Trees, cross_fit
+from reweightkit.decorrelate.quantile_map import QuantileMap
+from reweightkit.trees.forest import Forest
+
+Class = Literal["background", "signal"]
+
+TrainingWeights = Callable[[Floats, Floats], tuple[Floats, Floats]]
+"""From events' features and controls, the factors on their weights as signal and as background."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    events: Classes
+    control: Floats  # (controls, events), without NaN
+    flat_for: Class = "background"
+    seed: int = 0
+
+    def sides(self, events: Classes) -> tuple[Floats, Floats]:
+        """The weights of the class that is to be flat, and those of the other."""
+        if self.flat_for == "signal":
+            return events.signal, events.background
+        return events.background, events.signal
+
+
+@dataclass(frozen=True)
+class Learned:
+    """A score for each fold: its forest, then either its map or the calibration."""
+
+    inputs: list[int]  # among the features, which the controls follow
+    forests: Sequence[Forest | None]  # None where the first input is a score already
+    score: Floats  # of each event, out of fold
+    calibration: Calibration = field(default_factory=Calibration)
+    maps: Sequence[QuantileMap] = ()  # on the last inputs
+    weights: TrainingWeights | None = None
+
+    @classmethod
+    def of(cls, fit: CrossFit, events: Classes) -> "Learned":
+        """The probability for classes of equal weight, from all the features of `events`."""
+        calibration = Calibration(offset=-events.log_odds)
+        return cls(list(range(len(events.codes))), fit.forests, calibration(fit.score), calibration)
+
+
+class Method(Trees):
+    learning_rate: float = Field(0.3, gt=0, le=1, description="The share of each step taken.")
+    patience: int = Field(
+        14,
+        ge=1,
+        le=100_000,
+        description="Stop when this many trees gain nothing on held-out events.",
+    )
+
+    @abstractmethod
+    def fit(self, problem: Problem) -> Learned: ...
+
+    def classify(self, events: Classes, seed: int) -> Learned:
+        events = events.balanced()
+        return Learned.of(cross_fit(events, self, seed), events)

@@ -1,0 +1,66 @@
+"""The default: a classifier's score, replaced by its quantile at the event's own control."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from reweightkit.arrays import Floats, Ints
+from reweightkit.classify.folds import check_folds, cross_fit, usual_losses
+from reweightkit.decorrelate.cells import Cells
+from reweightkit.decorrelate.losses import Conditional
+from reweightkit.decorrelate.method import Learned, Method, Problem
+from reweightkit.decorrelate.quantile_fit import fit_map
+from reweightkit.errors import InputError
+from reweightkit.stats.weighted import effective_size
+from reweightkit.trees.forest import Forest
+from reweightkit.trees.losses import Loss
+
+_FEWEST_EVENTS = 20  # effective ones behind a map
+
+
+class Quantile(Method):
+    """Conditional quantiles. The score needs the controls when it is applied."""
+
+    name: Literal["quantile"] = "quantile"
+
+    def fit(self, problem: Problem) -> Learned:
+        events = problem.events.by_size()
+        size = min(effective_size(events.signal), effective_size(events.background))
+        both = events.signal * np.exp(-events.log_odds) + events.background
+        cells = Cells.of_equal_weight(problem.control, both, np.clip(size**0.5 / 4, 2, 200))
+        del both
+
+        def losses(trained: Ints, held: Ints) -> tuple[Loss, Loss]:
+            offsets = np.zeros(cells.count)
+            loss, judge = usual_losses(events[trained], events[held])
+            conditional = Conditional(loss, cells[trained], offsets)
+            conditional.settle(events.log_odds)
+            return conditional, Conditional(judge, cells[held], offsets)
+
+        fit = cross_fit(events, self, problem.seed, losses)
+        return _mapped(problem, fit.score, fit.forests)
+
+
+def flatten(problem: Problem, score: Floats) -> Learned:
+    """Maps for a score that exists already."""
+    return _mapped(problem, score, [None] * problem.events.folds)
+
+
+def _mapped(problem: Problem, score: Floats, forests: Sequence[Forest | None]) -> Learned:
+    events, control = problem.events, problem.control
+    flat, other = problem.sides(events)
+    check_folds(events.fold, events.folds, flat, problem.flat_for)
+    maps, mapped = [], np.empty(len(score))
+    for k, forest in enumerate(forests):
+        held = np.flatnonzero(events.fold == k)
+        # A forest's scores are those of new events only in the fold that it never saw.
+        rows = held if forest or events.folds == 1 else np.flatnonzero(events.fold != k)
+        if effective_size(flat[rows]) < _FEWEST_EVENTS:
+            raise InputError(
+                f"there is too little {problem.flat_for} to find its quantiles: a fold needs "
+                f"{_FEWEST_EVENTS} effective events"
+            )
+        maps.append(fit_map(score, control, flat, other, rows))
+        mapped[held] = maps[k](score[held], control[:, held])
+    return Learned(list(range(len(events.codes) + len(control))), forests, mapped, maps=maps)

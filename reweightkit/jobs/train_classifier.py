@@ -1,0 +1,102 @@
+"""`train-classifier`: learn the probability that an event is signal."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from reweightkit.arrays import Floats, Ints
+from reweightkit.classify import performance
+from reweightkit.classify.classes import Classes
+from reweightkit.classify.performance import Scored
+from reweightkit.classify.selection import Selection
+from reweightkit.config.train_classifier import TrainClassifierJob
+from reweightkit.jobs.revealing import MassTests
+from reweightkit.jobs.scored_sample import plan_delivery
+from reweightkit.jobs.selection import Source
+from reweightkit.jobs.workspace import RunOptions, Workspace
+from reweightkit.models.score import ScoreFold, ScoreModel
+from reweightkit.report.base import Report
+from reweightkit.report.classifier import ClassifierReport, Importance
+from reweightkit.stats.roc import roc
+
+
+def run(job: TrainClassifierJob, options: RunOptions) -> Report:
+    work = Workspace("train-classifier", job, job.output, options)
+    source = Source(work, job, job.features)
+    delivery = plan_delivery(work, source, job.output)
+    if options.dry_run:
+        return work.dry_run()
+
+    with_variables = work.wants_plots or job.method.name == "three-regions"
+    loaded = source.load(job.folds, with_variables=with_variables)
+    events, features = loaded.events, source.rows.features
+    selection = job.method.fit(events, loaded.exact, job.seed)
+    fit, calibration = selection.fit, selection.calibration
+    model = ScoreModel(
+        branch=job.output.branch or "score",
+        settings={"method": job.method.model_dump(mode="json")},
+        domain=loaded.domain_of(features),
+        folds=[
+            ScoreFold(predictor=forest, slope=calibration.slope, offset=calibration.offset)
+            for forest in fit.forests
+        ],
+        **source.model_fields(features),
+    )
+
+    scored = Scored(calibration(fit.score), events.signal, events.background)
+    held_out, rows = scored.thinned()
+    trained_on = replace(held_out, score=_as_trained_on(selection, events, rows))
+    curve, seen = (roc(s.score, s.signal, s.background) for s in (held_out, trained_on))
+    bins = performance.calibration_bins(held_out)
+    under_peak = performance.share_under_peak(scored)
+    scan = performance.scan(held_out, under_peak)
+    tests = MassTests(source, loaded.subsample)
+    x = tests.events.x[: len(features)]
+    score = model.evaluate(replace(tests.events, x=x)).values[0]
+    shares = fit.gains / (fit.gains.sum() or 1)
+    report = ClassifierReport(
+        method=job.method.name,
+        folds=job.folds,
+        labelled=events.labelled,
+        events=len(events),
+        signal=events.signal.sum(),
+        background=events.background.sum(),
+        trees=[len(forest.roots) for forest in fit.forests],
+        auc=curve.auc,
+        auc_error=curve.auc_error,
+        training_auc=seen.auc,
+        roc=np.transpose(curve.thinned(100)).tolist(),
+        calibration_error=sum(b.share * abs(b.score - b.signal_share) for b in bins),
+        calibration=bins,
+        importance=[
+            Importance(feature=job.features[j], share=shares[j])
+            for j in np.argsort(-shares, kind="stable")
+        ],
+        background_under_peak=under_peak,
+        best_cut=max(scan, key=lambda cut: cut.significance),
+        scan=scan,
+        variables=source.variables,
+        revealing=tests.revealing(job.features, x),
+        sideband_tests=tests.sideband_tests(job.features, x),
+        score_dependence=next(iter(tests.revealing([model.branch], score[None])), None),
+    )
+    with work:
+        kept = {"events", "signal", "background", "auc", "auc_error", "best_cut", "importance"}
+        report.branches = delivery.write_trained(
+            model.with_summary(report.model_dump_json(include=kept))
+        )
+        if work.wants_plots:
+            from reweightkit.report.plots.classifier import classifier_plots
+
+            plots = classifier_plots(report, scored, held_out, trained_on, loaded.exact, job.plots)
+            work.save_plots(plots, job.plots)
+        return work.finish(report)
+
+
+def _as_trained_on(selection: Selection, events: Classes, rows: Ints) -> Floats:
+    """Scores by the next fold's forest, which saw these events."""
+    score, forests = np.empty(len(rows)), selection.fit.forests
+    for k, forest in enumerate(forests):
+        mine = np.flatnonzero(events.fold[rows] == (k - 1) % len(forests))
+        score[mine] = events.binning.evaluate(forest.predict, events.codes.take(rows[mine], axis=1))
+    return selection.calibration(score)

@@ -1,0 +1,91 @@
+"""A trained selection: a score from each fold, as a probability or as a conditional quantile."""
+
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from reweightkit.arrays import Floats
+from reweightkit.decorrelate.quantile_map import QuantileMap
+from reweightkit.expr import Formula
+from reweightkit.models.base import Evaluation, Model, Output, Status
+from reweightkit.models.domain import Domain
+from reweightkit.models.events import Events
+from reweightkit.models.kinds import AnyPredictor
+from reweightkit.models.reweighter import MAX_FOLDS
+from reweightkit.record import Record
+from reweightkit.stats.keys import fold_of
+from reweightkit.trees.losses import sigmoid
+
+
+class ScoreFold(Record):
+    """A score learned without the events of this fold.
+
+    The predictor reads the first features; without one, the first feature is its value. The score
+    is that value's quantile given the last features or else sigmoid(slope * value + offset).
+    """
+
+    predictor: AnyPredictor | None
+    quantiles: QuantileMap | None = None
+    slope: float = 1.0
+    offset: float = 0.0
+
+    @property
+    def inputs(self) -> int:
+        return self.predictor.n_features if self.predictor else 1
+
+    @property
+    def controls(self) -> int:
+        return len(self.quantiles.knots) if self.quantiles else 0
+
+    def score(self, x: Floats) -> Floats:
+        value = self.predictor.predict(x[: self.inputs]) if self.predictor else x[0]
+        if self.quantiles:
+            return self.quantiles(value, x[self.inputs :])
+        return sigmoid(self.slope * value + self.offset)
+
+
+class ScoreModel(Model):
+    kind: Literal["score"] = "score"
+    seed: int = 0
+    fitted: list[Formula] = []  # the variables behind the weights that it was trained on
+    domain: Domain
+    folds: list[ScoreFold] = Field(min_length=1, max_length=MAX_FOLDS)
+
+    @model_validator(mode="after")
+    def _consistent_shapes(self) -> Self:
+        if self.categories or len(self.category_values) > 1:
+            raise ValueError("a score has no categories")
+        widths = {len(self.domain.missing), *(fold.inputs + fold.controls for fold in self.folds)}
+        if widths != {len(self.features)}:
+            raise ValueError("a fold or the domain has the wrong number of features")
+        return self
+
+    def outputs(self) -> list[Output]:
+        return [Output(role="score")]
+
+    def uses_keys(self, out_of_fold: bool | None) -> bool:
+        return out_of_fold is not False and len(self.folds) > 1
+
+    def fitted_variables(self) -> list[str]:
+        return self.fitted
+
+    def weighs_only_features(self) -> bool:
+        return True
+
+    def _evaluate(self, part: int, events: Events, out_of_fold: bool) -> Evaluation:
+        score = np.zeros(len(events))
+        if out_of_fold:
+            held_out_in = fold_of(events.key, len(self.folds), self.seed)
+            for k, fold in enumerate(self.folds):
+                if len(rows := np.flatnonzero(held_out_in == k)):
+                    score[rows] = fold.score(events.x.take(rows, axis=1))
+        else:
+            for fold in self.folds:
+                score += fold.score(events.x)
+            score /= len(self.folds)
+
+        missing, outside = self.domain.judge(events.x)
+        score[missing] = np.nan
+        status = missing * np.int32(Status.MISSING) | outside * np.int32(Status.OUTSIDE_TRAINING)
+        return Evaluation([score], status)

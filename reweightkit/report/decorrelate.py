@@ -1,0 +1,74 @@
+"""The report of `decorrelate`: on held-out events, with the samples' own weights."""
+
+import math
+
+from reweightkit.decorrelate.sculpting import CutEffect
+from reweightkit.report.base import Block, Cell, Figures, Note, Report, Table, brief
+from reweightkit.report.branches import ModelSummary, branch_blocks
+
+_SCULPTED = 3.0  # times the value by chance
+
+
+class MethodReport(Figures):
+    method: str
+    auc: float = math.nan  # null with only one class
+    auc_error: float = math.nan
+    auc_within_bins: float = math.nan
+    cuts: list[CutEffect]
+    roc: list[list[float]] = []  # pairs of the background's and the signal's efficiency
+
+
+class DecorrelateReport(Report):
+    command: str = "decorrelate"
+    controls: list[str]
+    flat_for: str
+    events: int
+    dropped: list[str]  # features that the method left out
+    peaks: list[tuple[float, float]]  # where the signal lies in each control
+    methods: list[MethodReport]  # the job's own comes first
+    branches: list[ModelSummary] = []
+
+    def blocks(self) -> list[Block]:
+        own = self.methods[0]
+        blocks: list[Block] = [self._overview(), *map(self._cuts, range(len(self.controls)))]
+        blocks += branch_blocks(self.branches)
+        if self.dropped:
+            blocks.append(Note(f"Left out: {brief(self.dropped, 20)}."))
+        if sculpted := [f"{cut.efficiency:.4g}" for cut in own.cuts if cut.sculpting > _SCULPTED]:
+            text = f"Cuts change the {self.flat_for}'s shape at the efficiencies {brief(sculpted)}."
+            blocks.append(Note(text, "warning"))
+        if any(cut.kept < 0.8 * cut.efficiency for cut in own.cuts):
+            blocks.append(Note("Many events share a score, so some cuts keep too few.", "warning"))
+        return blocks
+
+    def _overview(self) -> Table:
+        rows: list[list[Cell]] = []
+        for method in self.methods:
+            areas = [_shown(f"{a:.4f}") for a in (method.auc, method.auc_within_bins)]
+            sculpting = [c.sculpting for c in method.cuts if not math.isnan(c.sculpting)]
+            rows.append([method.method, *areas, _shown(f"{max(sculpting, default=math.nan):.1f}")])
+        header = ("method", "AUC", "AUC within bins", "worst sculpting (1 by chance)")
+        return Table(f"{self.events:,} events, held out", header, rows)
+
+    def _cuts(self, axis: int) -> Table:
+        other = "signal" if self.flat_for == "background" else "background"
+        rows = []
+        for cut in self.methods[0].cuts:
+            shape = cut.shapes[axis]
+            cells = (
+                f"{cut.cut:.4g}",
+                f"{cut.kept:.1%}",
+                f"{cut.other_kept:.1%}",
+                f"{cut.sculpting:.1f}",
+                f"{100 * shape.excess:+.1f} ± {100 * shape.excess_error:.1f}",
+                f"{100 * shape.slope:+.2g} ± {100 * shape.slope_error:.2g}",
+            )
+            rows.append([_shown(cell) for cell in cells])
+        header = ("score >", self.flat_for, other, "sculpting", "excess [%]", "slope [%/unit]")
+        return Table(
+            f"What cuts keep, and the {self.flat_for} in {self.controls[axis]}", header, rows
+        )
+
+
+def _shown(text: str) -> str | None:
+    return None if "nan" in text else text
