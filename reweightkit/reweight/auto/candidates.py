@@ -1,14 +1,13 @@
-"""What might be added to a model, found in histograms of its residuals."""
+"""The terms and slopes that deserve an exact test, found in histograms of the residuals."""
 
-from collections.abc import Sequence
-from itertools import groupby
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from reweightkit.arrays import Array, Floats
-from reweightkit.reweight.auto.coordinates import CODES, Scale
-from reweightkit.reweight.auto.kernels import TILE, add_products
-from reweightkit.reweight.auto.likelihood import Likelihood, padded
+from reweightkit.arrays import Array
+from reweightkit.reweight.auto.coordinates import Scale
+from reweightkit.reweight.auto.dictionary import OFFSETS, Dictionary, shaped, units_along
+from reweightkit.reweight.auto.likelihood import Likelihood
 from reweightkit.reweight.auto.model import (
     BIAS,
     CONSTANT,
@@ -17,168 +16,125 @@ from reweightkit.reweight.auto.model import (
     Slope,
     Term,
     Unit,
+    features_of,
     slopes_of,
-    sparse_part,
     terms_of,
     units_of,
 )
-from reweightkit.reweight.auto.predictor import BUMP, LINE, MAX_FACTORS, STEP, WAVE, wave
+from reweightkit.reweight.auto.oblique import Oblique
+from reweightkit.reweight.auto.predictor import LINE, MAX_FACTORS, STEP
 
-_OFFSETS = (0.0, 1.0, -1.0)  # a step changes sign, or switches on, or switches off
-GATES = 3
-VARIANTS = 1
-N_BEST = 24
-N_REUSE = 24
-
-
-def _units_along(c: int, scale: Scale) -> list[Unit]:
-    """The start values that are tried on one coordinate."""
-    seen = scale.seen
-    units = [Unit(LINE, c)]
-
-    def grid(shape: int, slope: float) -> list[Unit]:
-        spacing = 0.8 / slope
-        places = np.arange(np.ceil(seen[0] / spacing), seen[-1] / spacing) * spacing
-        return [Unit(shape, c, slope, place) for place in places.tolist()]
-
-    if scale.kind == "rank" and len(seen) > 2:
-        units += [unit for slope in (0.8, 1.6, 3.5) for unit in grid(STEP, slope)]
-        units += [unit for slope in (1.5, 4.0) for unit in grid(BUMP, slope)]
-        ends = seen[:: 1 + len(seen) // 64].tolist()
-        units += [Unit(STEP, c, 3 / (b - a), (a + b) / 2) for a, b in zip(ends, ends[1:])]
-    if scale.kind == "value" and len(seen) > 16:
-        for periods in np.arange(2, 12.5, 0.5).tolist():
-            frequency = periods / float(seen[-1] - seen[0])
-            units += [Unit(WAVE, c, frequency, phase / frequency) for phase in (0, 1 / 6, 1 / 3)]
-    return units
-
-
-class Dictionary:
-    """The units that are tried on one feature, tabulated by code."""
-
-    def __init__(self, scales: dict[int, Scale]) -> None:
-        self.coordinates = list(scales)
-        self.units = [unit for c, scale in scales.items() for unit in _units_along(c, scale)]
-        shape, _, slope, position, _ = np.array(self.units).T[..., None]
-        t = slope * (np.array([scales[unit.coordinate].table for unit in self.units]) - position)
-        self.shape = shape[:, 0].astype(int)
-        t = t.astype(np.float32)
-        x = np.clip(t, -3, 3)
-        s = x * (27 + x * x) / (27 + 9 * x * x)
-        self.table = np.zeros((padded(len(t), TILE), CODES), np.float32)
-        self.table[: len(t)] = np.select(
-            [shape == STEP, shape == BUMP, shape == WAVE], [s, 1 - s * s, np.sin(2 * np.pi * t)], t
-        )
-
-    def scores(self, gradient: Array, variance: Array) -> Floats:
-        """The chi-square of parent * (unit + offset), as (offsets, parents, units).
-
-        The first offset stands for the unit less its mean under the parent.
-        """
-        g, v = _product(gradient, self.table), _product(variance, self.table)
-        vv = _product(variance, self.table**2)
-        g0, v0 = gradient.sum(axis=1)[:, None], variance.sum(axis=1)[:, None] + 1e-9
-        g, v, vv = (sums[:, : len(self.units)] for sums in (g, v, vv))
-        floor = 2 + 1e-5 * v0
-        scores = np.zeros((3, *g.shape))
-        scores[0] = (g - g0 * v / v0) ** 2 / (vv - v * v / v0 + floor)
-        for k, offset in enumerate(_OFFSETS[1:], 1):
-            scores[k] = (g + offset * g0) ** 2 / (vv + 2 * offset * v + v0 + floor)
-        scores[1:, :, self.shape != STEP] = 0
-        return scores
-
-
-def _product(a: Array, b: Array) -> Floats:
-    out = np.zeros((len(a), len(b)))
-    add_products(np.ascontiguousarray(a), b, CODES, False, out)
-    return out
+_PLACES = 20  # pairs of a stem and a feature that put their best unit forward
+_THOROUGH = 6  # the best of them, which put forward one of every kind
+_TURNS = 16
 
 
 class Search:
+    """What stays the same from round to round."""
+
     def __init__(self, scales: Sequence[Scale]) -> None:
-        self.feature = [scale.coordinate.feature for scale in scales]
-        self.kind = [scale.kind for scale in scales]
-        self.dictionaries = {
-            feature: Dictionary(dict(own))
-            for feature, own in groupby(enumerate(scales), lambda item: item[1].coordinate.feature)
-        }
-        self.ranks = [Unit(LINE, c) for c, s in enumerate(scales) if s.kind in ("rank", "flag")]
+        self._tables = np.array([scale.table for scale in scales])
+        units: dict[int, list[Unit]] = {}
+        for c, scale in enumerate(scales):
+            units.setdefault(scale.coordinate.feature, []).extend(units_along(c, scale))
+        self._dictionaries = {f: Dictionary(own, self._tables) for f, own in units.items()}
+        self._lines = [Unit(LINE, c) for c, s in enumerate(scales) if s.kind in ("rank", "flag")]
+        self._oblique = Oblique(scales)
 
     def candidates(self, likelihood: Likelihood, model: Model) -> list[Parameter]:
-        """The terms and slopes that deserve an exact test."""
-        terms, units = terms_of(sparse_part(model)), units_of(sparse_part(model))
-        slopes = slopes_of(model, units)
+        terms, units = terms_of(model), units_of(model)
         parts = [term.without(k) for term in terms for k in range(len(term.factors))]
-        singles = [CONSTANT.times(unit) for unit in [*units, *self.ranks]]
-        gates = [
-            CONSTANT.times(u, o)
-            for u in units
-            if u.shape == STEP and u.slope > GATES
-            for o in (1.0, -1.0)
-        ]
+        alone = [CONSTANT.times(unit) for unit in units]
+        edges = [unit for unit in units if unit.shape == STEP and abs(unit.slope) > 3]
         stems = [
-            t
-            for t in dict.fromkeys([*terms, *parts, *singles, *gates])
-            if len(t.factors) < MAX_FACTORS
+            *terms,
+            *parts,
+            *alone,
+            *(CONSTANT.times(line) for line in self._lines),  # for pairs without single effects
+            *(CONSTANT.times(edge, offset) for edge in edges for offset in OFFSETS[1:]),
         ]
-        turning = [unit for unit in units if unit.shape != LINE]
-        histograms = likelihood.histograms(model, [*stems, *(Slope(u, BIAS) for u in turning)])
+        stems = [stem for stem in dict.fromkeys(stems) if len(stem.factors) < MAX_FACTORS]
+        fitted = [unit for unit in units if unit.fitted]
+        histograms = likelihood.histograms(model, [*stems, *(Slope(u, BIAS) for u in fitted)])
+        merits = {f: d.merits(*histograms[f]) for f, d in self._dictionaries.items()}
+        features = features_of(model, likelihood.feature)
 
-        fresh: list[tuple[float, Parameter]] = []
-        reused: list[tuple[float, Parameter]] = []
-        turns: list[tuple[float, Parameter]] = []
-        always: list[Parameter] = [*parts, *singles[: len(units)]]
-        for term in terms * VARIANTS:
-            for k, (unit, offset) in enumerate(term.factors):
-                if unit.shape == STEP and len(term.factors) > 1:
-                    always += [
-                        term.without(k).times(unit, o) for o in _OFFSETS if abs(o - offset) == 1
-                    ]
-                if unit.shape == LINE and self.kind[unit.coordinate] != "flag":
-                    always += [term.without(k).times(Unit(STEP, unit.coordinate, 0.9, 0.0))]
-                    always += [
-                        term.without(k).times(Unit(LINE, c))
-                        for c in self.dictionaries[self.feature[unit.coordinate]].coordinates
-                    ]
-        for feature, dictionary in self.dictionaries.items():
-            scores = dictionary.scores(*histograms[feature])
-            lines = np.flatnonzero(dictionary.shape == LINE)
-            merit = scores[:, : len(stems)] - np.array([0, 6, 7, 8])[dictionary.shape]
-            merit[0] -= 1e-3
-            best = merit.max(axis=0)
-            own = [
-                u
-                for u in turning
-                if any(self.feature[c] == feature for c in slopes[u] if c != BIAS)
-            ]
-            for p, stem in enumerate(stems):
-                k, line = best[p].argmax(), lines[best[p, lines].argmax()]
-                unit, offset = dictionary.units[k], _OFFSETS[merit[:, p, k].argmax()]
-                if stem == CONSTANT:
-                    always += [stem.times(unit), stem.times(dictionary.units[line])]
-                    continue
-                fresh.append((best[p, k], stem.times(unit, offset)))
-                if offset:
-                    fresh.append((best[p, k] - 3, stem.times(unit)))
-                if best[p, k] > 0:
-                    reused.append((best[p, line], stem.times(dictionary.units[line])))
-                    reused += [(best[p, k], stem.times(u)) for u in own]
-                    if offset:
-                        reused += [
-                            (best[p, k], stem.times(u, offset)) for u in own if u.shape == STEP
-                        ]
-            for p, unit in enumerate(turning, len(stems)):
-                turns += [
-                    (
-                        scores[0, p, k] + 5 * (unit in own),
-                        Slope(unit, dictionary.units[k].coordinate),
-                    )
-                    for k in lines
-                ]
-
-        def top(scored: list[tuple[float, Parameter]], count: int) -> list[Parameter]:
-            ranked = dict.fromkeys(p for _, p in sorted(scored, key=lambda item: -item[0]))
-            return [p for p in ranked if p not in model][:count]
-
-        found = [*always, *top(fresh, N_BEST), *top(reused, N_REUSE), *top(turns, N_BEST)]
+        used = set().union(*features.values())
+        ranked = sorted(merits, key=lambda f: (f not in used, -merits[f][:, : len(stems)].max()))
+        found: list[Parameter] = [
+            *parts,
+            *alone,
+            *self._redrawn(model, features, stems, histograms),
+            *self._extended(stems, {u: features[u] for u in fitted}, merits),
+            *self._turns(model, {u: features[u] for u in fitted}, merits),
+            *(CONSTANT.times(unit) for unit in self._oblique.units(likelihood, model, ranked)),
+        ]
         return [p for p in dict.fromkeys(found) if p not in model]
+
+    def _redrawn(
+        self, model: Model, features: dict[Unit, set[int]], stems: list[Term], histograms: Array
+    ) -> Iterator[Term]:
+        """Each term with one factor chosen anew, from residuals that have its work put back."""
+        slopes = slopes_of(model, features)
+        for term in terms_of(model):
+            for k, (unit, offset) in enumerate(term.factors):
+                stem = term.without(k)
+                yield from _with_each_offset(stem, unit)
+                if len(features[unit]) > 1:
+                    continue
+                (feature,) = features[unit]
+                t = sum(a * (1 if c == BIAS else self._tables[c]) for c, a in slopes[unit].items())
+                gradient, variance = histograms[feature][:, stems.index(stem)]
+                work = model[term] * (shaped(unit.shape, np.asarray(t)) + offset) * variance
+                dictionary = self._dictionaries[feature]
+                merit = dictionary.merits((gradient + work)[None], variance[None])[:, 0]
+                best = merit.max(axis=0)
+                for j in sorted(dictionary.best_of_each_kind(best), key=lambda j: -best[j])[:2]:
+                    if dictionary.units[j] != unit:
+                        yield stem.times(dictionary.units[j], _offset(stem, merit[:, j]))
+
+    def _extended(
+        self, stems: list[Term], fitted: dict[Unit, set[int]], merits: dict[int, Array]
+    ) -> Iterator[Term]:
+        """Stems times one more unit, which is new or one that the model has on that feature."""
+        best = {f: merit[:, : len(stems)].max(axis=0) for f, merit in merits.items()}
+        places = sorted(
+            (-merit, p, f) for f in best for p, merit in enumerate(best[f].max(axis=1).tolist())
+        )
+        for rank, (minus_merit, p, f) in enumerate(places):
+            stem, dictionary = stems[p], self._dictionaries[f]
+            if rank > _PLACES and (stem != CONSTANT or minus_merit > -2):
+                continue
+            k = best[f][p].argmax()
+            offset = _offset(stem, merits[f][:, p, k])
+            yield stem.times(dictionary.units[k], offset)
+            picks = [dictionary.units[j] for j in dictionary.best_of_each_kind(best[f][p])]
+            shared = [unit for unit, own in fitted.items() if f in own]
+            if rank < _THOROUGH:
+                yield from (t for unit in picks + shared for t in _with_each_offset(stem, unit))
+            elif stem == CONSTANT:
+                yield from (stem.times(unit) for unit in picks if unit.shape in (LINE, STEP))
+            else:
+                yield stem.times(picks[0])
+                yield from (stem.times(u, offset if u.shape == STEP else 0.0) for u in shared)
+
+    def _turns(
+        self, model: Model, fitted: dict[Unit, set[int]], merits: dict[int, Array]
+    ) -> list[Slope]:
+        """Slopes that would turn a unit towards another feature, or bend it along its own."""
+        scored = [
+            (-merits[f][0, p, k] - 5 * (f in own), Slope(unit, dictionary.units[k].coordinate))
+            for p, (unit, own) in enumerate(fitted.items(), -len(fitted))
+            for f, dictionary in self._dictionaries.items()
+            for k in dictionary.kinds[0]
+        ]
+        return [slope for _, slope in sorted(scored) if slope not in model][:_TURNS]
+
+
+def _offset(stem: Term, merits: Array) -> float:
+    return OFFSETS[merits.argmax()] if stem != CONSTANT else 0.0
+
+
+def _with_each_offset(stem: Term, unit: Unit) -> list[Term]:
+    offsets = OFFSETS if unit.shape == STEP and stem != CONSTANT else (0.0,)
+    return [stem.times(unit, offset) for offset in offsets]

@@ -13,9 +13,10 @@ from reweightkit.trees.binning import MISSING
 
 CODES = MISSING + 1
 _COUNTED = 200_000  # events of each sample that settle the ranks
-_KNOTS = 16
+_KNOTS = 17
 _TAIL_EVENTS = 5  # coordinates are flat beyond this many events from either end
 _REACH = 7.0  # no coordinate goes further from its centre, in standard deviations
+_LARGEST = 1e150  # keeps the gaps between knots, and their inverses, finite
 
 Kind = Literal["rank", "value", "log", "flag"]
 
@@ -27,6 +28,7 @@ class Scale:
     kind: Kind
     coordinate: Coordinate
     table: Floats
+    counts: Array  # of events, by code
     seen: Floats  # the rising values that occur in training
 
 
@@ -49,14 +51,16 @@ def scales_of(pair: Pair) -> list[Scale]:
                 feature=feature, knots=knots.tolist(), values=values.tolist(), missing=missing
             )
             table = tabulate(coordinate, centres)
-            scales.append(Scale(kind, coordinate, table, np.unique(table[counts > 0])))
+            scales.append(Scale(kind, coordinate, table, counts, np.unique(table[counts > 0])))
     return scales
 
 
 def _curves(centres: Floats, counts: Array) -> list[tuple[Kind, Floats, Floats, float]]:
     """The kind, knots, values and value for NaN of each coordinate of one feature."""
     occupied = np.flatnonzero(counts[: len(centres)])
-    x, n = centres[occupied], counts[occupied]
+    x = np.clip(centres[occupied], -_LARGEST, _LARGEST)
+    distinct = np.flatnonzero(np.diff(x, prepend=-np.inf) > 1 / _LARGEST)
+    x, n = x[distinct], np.add.reduceat(counts[occupied], distinct)
     curves: list[tuple[Kind, Floats, Floats, float]] = []
     if counts[MISSING] and len(x):
         curves.append(("flag", np.zeros(1), np.zeros(1), 1.0))
@@ -80,9 +84,11 @@ def _curves(centres: Floats, counts: Array) -> list[tuple[Kind, Floats, Floats, 
 
 
 def _is_sentinel(x: Floats, n: Array) -> bool:
-    """Whether the lowest value is a common one that lies far below the bulk of the others."""
-    if len(x) < 5 or n[0] < _TAIL_EVENTS:
+    """Whether the lowest value is a spike, or is repeated and lies far below the others."""
+    if len(x) < 5 or n[0] < _TAIL_EVENTS or not x[0] < (x[0] + x[1]) / 2 < x[1]:
         return False
+    if len(x) > _KNOTS and n[0] > 5 * n[1:].max():
+        return True
     first, last = x[1:][np.searchsorted(np.cumsum(n[1:]), np.array([0.1, 0.9]) * n[1:].sum())]
     return bool(x[1] - x[0] > max(last - first, 10 * (x[3] - x[1])))
 

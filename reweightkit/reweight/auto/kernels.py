@@ -133,6 +133,7 @@ class Sums(NamedTuple):
     variance: Floats  # of the gradient
     hessian: Floats
     histograms: Array  # (features, codes, gradient then variance of each column)
+    residuals: Array  # (gradient then variance, events)
 
 
 class Workspace(NamedTuple):
@@ -151,6 +152,7 @@ def accumulate(
     weight: Floats,
     events: tuple[int, int, int],
     scales: tuple[float, float],
+    thinning: int,
     net: Network,
     columns: Products,
     work: Workspace,
@@ -159,9 +161,10 @@ def accumulate(
     """Add a range of one sample's events to `sums`, and return their loss.
 
     `scales` multiplies the weights (its sign is that of the class) and the curvatures.
+    The Hessian, which costs most and needs least precision, takes one block in `thinning`.
     """
     first, last, stride = events
-    scale, thinning = scales
+    scale, net_share = scales
     f, residual, root = work.vectors[0], work.vectors[1], work.vectors[2]
     count, loss = len(columns.rows), 0.0
     for start in range(first, last, BLOCK * stride):
@@ -175,7 +178,12 @@ def accumulate(
         fill_rows(work.codes, n, net, work.rows, f, work.scratch)
         loss += logistic(f, work.weight, np.sign(scale), n, residual, root)
         for i in range(n):
-            root[i] = np.sqrt(F(thinning) * root[i])
+            root[i] = np.sqrt(F(net_share) * root[i])
+        if sums.residuals.size:
+            done = (start - first) // stride
+            for i in range(n):
+                sums.residuals[0, done + i] = residual[i]
+                sums.residuals[1, done + i] = F(0.5) * (residual[i] ** 2 + root[i] ** 2)
         for c in range(count):
             r, o, column = columns.rows[c], columns.offsets[c], work.columns[c]
             s0, s1, s2, o0, o1, o2 = (
@@ -201,7 +209,7 @@ def accumulate(
                     column[i] *= root[i]
                 sums.gradient[c] += gradient
                 sums.variance[c] += variance
-        if sums.hessian.size:
+        if sums.hessian.size and (start - first) // (BLOCK * stride) % thinning == 0:
             add_products(work.columns, work.columns, n, True, sums.hessian)
         for j in range(len(sums.histograms)):
             for i in range(n):
@@ -231,6 +239,10 @@ def sweep(matrix: Floats, k: int) -> None:
 
 
 @jit()
-def sweep_first(matrix: Floats, count: int) -> None:
+def sweep_first(matrix: Floats, count: int) -> float:
+    """Take in the first variables, and return the logarithm of their block's determinant."""
+    log_determinant = 0.0
     for k in range(count):
+        log_determinant += np.log(matrix[k, k])
         sweep(matrix, k)
+    return log_determinant

@@ -1,14 +1,15 @@
 """The logistic likelihood of target against original, and its derivatives."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from reweightkit.arrays import Array, Floats, Ints
+from reweightkit.arrays import Array, Bytes, Floats
+from reweightkit.errors import InputError
 from reweightkit.reweight.auto import kernels
-from reweightkit.reweight.auto.coordinates import CODES
-from reweightkit.reweight.auto.kernels import BLOCK, TILE, Network, Products, Sums, Workspace
+from reweightkit.reweight.auto.coordinates import CODES, tabulate
+from reweightkit.reweight.auto.kernels import BLOCK, TILE, F, Network, Products, Sums, Workspace
 from reweightkit.reweight.auto.model import (
     BIAS,
     Model,
@@ -18,11 +19,17 @@ from reweightkit.reweight.auto.model import (
     terms_of,
     units_of,
 )
-from reweightkit.reweight.auto.predictor import MAX_FACTORS
-from reweightkit.trees.binning import Binned
+from reweightkit.reweight.auto.predictor import MAX_FACTORS, Coordinate
+from reweightkit.reweight.method import Pair
+from reweightkit.trees.binning import Binned, blocks
+from reweightkit.trees.simd import aligned_zeros
 
 _CHUNK = 1 << 20  # events, few enough for histograms in single precision
+_HESSIAN_EVENTS = 30_000
 _LANES = 16
+_NOTHING = Sums(
+    np.zeros(0), np.zeros(0), np.zeros((0, 0)), np.zeros((0, 0, 0), F), np.zeros((0, 0), F)
+)
 
 
 @dataclass(frozen=True)
@@ -40,17 +47,29 @@ class Side:
     net_share: float  # sum w / sum |w|: curvatures use |w|, so as to stay positive
 
     @classmethod
-    def of(cls, sample: Binned, most: int) -> "Side":
-        stride = -(-len(sample) // most)
+    def of(cls, sample: Binned, stride: int = 1) -> "Side | None":
+        """None if those events have no positive total."""
         weight = sample.weight[::stride]
-        unit = max(weight.max(), -weight.min())
-        chunks = (weight[i : i + _CHUNK] / (unit or 1) for i in range(0, len(weight), _CHUNK))
+        unit = float(max(weight.max(), -weight.min())) or 1.0
+        chunks = (weight[rows] / unit for rows in blocks(len(weight)))
         total, absolute, squares = np.sum(
             [(w.sum(), np.abs(w).sum(), np.square(w).sum()) for w in chunks], axis=0
         ).tolist()
-        if total <= 0 and stride > 1:
-            return cls.of(sample, 2 * most)
+        if total <= 0:
+            return None
         return cls(sample, stride, total**2 / squares, total / squares / unit, total / absolute)
+
+    def __len__(self) -> int:
+        return -(-len(self.sample) // self.stride)
+
+    def at_most(self, events: int) -> "Side":
+        stride = -(-len(self.sample) // events)
+        return self if stride <= self.stride else Side.of(self.sample, stride) or self
+
+    @property
+    def thinning(self) -> int:
+        """The Hessian takes one block of events in so many."""
+        return min(max(len(self) // _HESSIAN_EVENTS, 1), 8)
 
 
 @dataclass(frozen=True)
@@ -67,14 +86,26 @@ class Moments:
 class Likelihood:
     original: Side
     target: Side
-    feature: Ints  # of each coordinate
+    feature: list[int]  # of each coordinate
     tables: Floats  # (coordinates, codes)
-    precision: dict[Term, float] = field(default_factory=dict)
 
-    @property
-    def log_odds(self) -> float:
-        """The part of the logit that comes from the samples' sizes and not from the model."""
-        return float(np.log(self.target.size / self.original.size))
+    @classmethod
+    def of(cls, pair: Pair, coordinates: Sequence[Coordinate]) -> "Likelihood":
+        original, target = Side.of(pair.original), Side.of(pair.target)
+        if original is None or target is None:
+            raise InputError("a sample's weights cancel: its total is not positive")
+        return cls(
+            original,
+            target,
+            [c.feature for c in coordinates],
+            np.array([tabulate(c, pair.binning.centres[c.feature]) for c in coordinates]),
+        )
+
+    def at_most(self, events: int) -> "Likelihood":
+        """The same on no more than so many events of each sample, evenly spread."""
+        return replace(
+            self, original=self.original.at_most(events), target=self.target.at_most(events)
+        )
 
     def reweighted(self, original: Floats, target: Floats) -> "Likelihood":
         """The same events with other weights, on the same scale."""
@@ -93,22 +124,38 @@ class Likelihood:
         """Parameters that the model lacks are candidates, taken at zero."""
         count = len(parameters)
         size = padded(count, TILE) * hessian
-        nothing = np.zeros((0, 0, 0), np.float32)
-        sums = Sums(np.zeros(count), np.zeros(count), np.zeros((size, size)), nothing)
-        loss, _ = self._accumulate(model, parameters, sums)
-        lower = np.tril(sums.hessian[:count, :count])
+        sums = _NOTHING._replace(
+            gradient=np.zeros(count), variance=np.zeros(count), hessian=np.zeros((size, size))
+        )
+        loss, lower = 0.0, np.zeros((size, size))
+        for side, _, part in self._sweep(model, parameters, sums):
+            loss += part
+            lower += side.thinning * sums.hessian
+            sums.hessian.fill(0)
+        lower = np.tril(lower[:count, :count])
         return Moments(loss, sums.gradient, sums.variance, lower + np.tril(lower, -1).T)
 
     def histograms(self, model: Model, parents: Sequence[Parameter]) -> Array:
         """Each parent's gradient and variance by code: (features, 2, parents, codes)."""
-        shape = (len(self.original.sample.codes), CODES, padded(2 * len(parents), _LANES))
-        sums = Sums(np.zeros(0), np.zeros(0), np.zeros((0, 0)), np.zeros(shape, np.float32))
-        _, histograms = self._accumulate(model, parents, sums)
-        return histograms.reshape(*shape[:2], -1, 2).transpose(0, 3, 2, 1)
+        features, width = len(self.original.sample.codes), padded(2 * len(parents), _LANES)
+        by_code = _aligned(features * CODES, width).reshape(features, CODES, width)
+        total = np.zeros_like(by_code)
+        for _ in self._sweep(model, parents, _NOTHING._replace(histograms=by_code)):
+            total += by_code
+            by_code.fill(0)
+        return total.reshape(features, CODES, -1, 2).transpose(0, 3, 2, 1)[:, :, : len(parents)]
 
-    def _accumulate(
+    def residuals(self, model: Model) -> Iterator[tuple[Bytes, Array]]:
+        """For some events of each sample, their codes and their gradients and variances."""
+        fewer = self.at_most(_CHUNK // 4)
+        by_event = np.zeros((2, min(max(len(fewer.original), len(fewer.target)), _CHUNK)), F)
+        for side, rows, _ in fewer._sweep(model, [], _NOTHING._replace(residuals=by_event)):
+            yield side.sample.codes[:, rows], by_event
+
+    def _sweep(
         self, model: Model, parameters: Sequence[Parameter], sums: Sums
-    ) -> tuple[float, Array]:
+    ) -> Iterator[tuple[Side, slice, float]]:
+        """Add a chunk of events after another to `sums`, and yield its rows and its loss."""
         net, columns = self._compile(model, parameters)
         work = Workspace(
             codes=np.zeros((len(self.original.sample.codes), BLOCK), np.uint8),
@@ -120,18 +167,18 @@ class Likelihood:
             by_event=_aligned(BLOCK, sums.histograms.shape[2]),
         )
         work.rows[-1] = 1
-        loss, histograms = 0.0, np.zeros_like(sums.histograms)
         for side, sign in ((self.original, -1), (self.target, 1)):
-            sample, span = side.sample, _CHUNK * side.stride
+            codes, weight, span = side.sample.codes, side.sample.weight, _CHUNK * side.stride
             scales = (sign * side.scale, side.net_share)
-            for start in range(0, len(sample), span):
-                events = (start, min(start + span, len(sample)), side.stride)
-                loss += kernels.accumulate(
-                    sample.codes, sample.weight, events, scales, net, columns, work, sums
+            for start in range(0, len(weight), span):
+                events = (start, min(start + span, len(weight)), side.stride)
+                yield (
+                    side,
+                    slice(*events),
+                    kernels.accumulate(
+                        codes, weight, events, scales, side.thinning, net, columns, work, sums
+                    ),
                 )
-                histograms += sums.histograms
-                sums.histograms.fill(0)
-        return loss, histograms
 
     def _compile(self, model: Model, parameters: Sequence[Parameter]) -> tuple[Network, Products]:
         """Number the rows that the model and the parameters need, as the kernels lay them out."""
@@ -144,7 +191,7 @@ class Likelihood:
 
         def products(items: Sequence[Parameter]) -> Products:
             rows = np.full((len(items), MAX_FACTORS), ones)
-            offsets = np.zeros(rows.shape, np.float32)
+            offsets = np.zeros(rows.shape, F)
             for i, item in enumerate(items):
                 if isinstance(item, Term):
                     for j, (unit, offset) in enumerate(item.factors):
@@ -154,19 +201,19 @@ class Likelihood:
                     rows[i, 1] = coordinate_row[item.coordinate]
             return Products(rows, offsets)
 
-        matrix = np.zeros((len(slopes), len(used)), np.float32)
+        matrix = np.zeros((len(slopes), len(used)), F)
         for k, own in enumerate(slopes.values()):
             for c in own.keys() - {BIAS}:
                 matrix[k, coordinate_row[c]] = own[c]
-        terms = terms_of(model)
+        terms, log_odds = terms_of(model), np.log(self.target.size / self.original.size)
         net = Network(
-            feature=self.feature[used],
-            tables=self.tables[used].astype(np.float32),
+            feature=np.array([self.feature[c] for c in used], np.int64),
+            tables=self.tables[used].astype(F),
             shape=np.array([unit.shape for unit in slopes], np.int64),
-            bias=np.array([own[BIAS] for own in slopes.values()], np.float32),
+            bias=np.array([own[BIAS] for own in slopes.values()], F),
             slopes=matrix,
             terms=products([Term(), *terms]),
-            amplitudes=np.array([self.log_odds, *(model[term] for term in terms)], np.float32),
+            amplitudes=np.array([log_odds, *(model[term] for term in terms)], F),
         )
         return net, products(parameters)
 
@@ -176,7 +223,4 @@ def padded(count: int, multiple: int) -> int:
 
 
 def _aligned(rows: int, columns: int) -> Array:
-    """Zeros that start on a cache line: a vector load across two lines costs double."""
-    memory = np.zeros(rows * columns + _LANES, np.float32)
-    skip = -memory.ctypes.data // memory.itemsize % _LANES
-    return memory[skip : skip + rows * columns].reshape(rows, columns)
+    return aligned_zeros(rows, columns // 2).view(F)

@@ -1,5 +1,6 @@
-"""Training: grow the model on ever larger parts of the samples."""
+"""Training: grow the model on ever larger parts of the samples, then add the smooth background."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Literal
 
@@ -7,22 +8,28 @@ import numpy as np
 
 from reweightkit.arrays import Bytes, Floats
 from reweightkit.record import LinearPredictor
-from reweightkit.reweight.auto import background, selection
+from reweightkit.reweight.auto.background import with_background
 from reweightkit.reweight.auto.candidates import Search
-from reweightkit.reweight.auto.coordinates import CODES, scales_of
-from reweightkit.reweight.auto.likelihood import Likelihood, Side
-from reweightkit.reweight.auto.model import CONSTANT, Model, completed, to_steps
+from reweightkit.reweight.auto.coordinates import scales_of
+from reweightkit.reweight.auto.likelihood import Likelihood
+from reweightkit.reweight.auto.model import (
+    CONSTANT,
+    Model,
+    Precisions,
+    features_of,
+    terms_of,
+    to_steps,
+)
 from reweightkit.reweight.auto.newton import refine
 from reweightkit.reweight.auto.predictor import Steps
 from reweightkit.reweight.auto.replicas import replicas
-from reweightkit.reweight.auto.selection import select
+from reweightkit.reweight.auto.selection import score, select
 from reweightkit.reweight.method import Fit, Method, Pair
 
-ROUNDS = 8
-ITER = 3
-SLACK = 0
-PLAN = "6p"
-EARLY = "5"
+_FIRST_STAGE = 50_000  # events of each sample, at most; each further stage has four times as many
+_ROUNDS = 10
+_MAX_PARAMETERS = 400
+_PROGRESS = 3.0  # the chi-square beyond all prices that one round in two must gain
 
 
 class Auto(Method):
@@ -32,50 +39,20 @@ class Auto(Method):
 
     def fit(self, pair: Pair, seed: int) -> Fit:
         scales = scales_of(pair)
-        search = Search(scales)
-        feature = np.array(search.feature, np.int64)
-        tables = np.reshape([scale.table for scale in scales], (-1, CODES))
+        coordinates = [scale.coordinate for scale in scales]
+        likelihood = Likelihood.of(pair, coordinates)
         model: Model = {CONSTANT: 0.0}
-        most = max(len(pair.original), len(pair.target))
-        stages = [(most, ROUNDS if most < 200_000 else 3)]
-        while stages[0][0] > 60_000:
-            stages.insert(0, (-(-stages[0][0] // 4), 5))
-        precision = {}
-
-        def grow(model, rounds):
-            model, value = refine(likelihood, model, 1)
-            best = (2 * value + selection.total_price(model, search.feature), model)
-            for _ in range(rounds):
-                kept, start, gain = select(
-                    likelihood, model, search.candidates(likelihood, model), search.feature
-                )
-                if not gain:
-                    break
-                model, _ = refine(likelihood, kept, 1, start)
-                model, value = refine(likelihood, completed(model), ITER)
-                score = 2 * value + selection.total_price(model, search.feature)
-                if score < best[0] + SLACK:
-                    best = (score, model)
-                if selection.DEBUG:
-                    print(most, len(model), value, score)
-            return best[1]
-
-        def pooled(model):
-            model, new, gain = background.update(likelihood, model, scales)
-            precision.clear()
-            precision.update(new)
-            return refine(likelihood, model, 1)[0]
-
-        for most, rounds in stages:
-            likelihood = Likelihood(
-                Side.of(pair.original, most), Side.of(pair.target, most), feature, tables, precision
-            )
-            for op in PLAN if most == stages[-1][0] else EARLY:
-                model = pooled(model) if op == "p" else grow(model, int(op))
+        precision: Precisions = {}
+        if scales:
+            search = Search(scales)
+            for events, rounds in _stages(max(len(pair.original), len(pair.target))):
+                model = _grow(likelihood.at_most(events), search, model, rounds)
+            model, precision = with_background(likelihood, model, scales)
         if len(model) == 1:
-            model = {CONSTANT: 0.0}
+            return Fit(to_steps({CONSTANT: 0.0}, {}, [], len(pair.binning.edges)))
         return Fit(
-            to_steps(model, precision, [s.coordinate for s in scales], len(pair.binning.edges))
+            to_steps(model, precision, coordinates, len(pair.binning.edges)),
+            _drivers(likelihood.at_most(_FIRST_STAGE), model),
         )
 
     def refit(
@@ -84,3 +61,43 @@ class Auto(Method):
         if not isinstance(predictor, Steps):
             raise TypeError("only a model of soft steps can be refitted")
         return replicas(predictor, pair, counts)
+
+
+def _stages(events: int) -> list[tuple[int, int]]:
+    """The events and the most rounds of each stage: strong effects are found on few events."""
+    sizes = [events]
+    while sizes[0] > _FIRST_STAGE:
+        sizes.insert(0, -(-sizes[0] // 4))
+    return [(size, _ROUNDS if size < 2 * _FIRST_STAGE else 4) for size in sizes]
+
+
+def _grow(likelihood: Likelihood, search: Search, model: Model, rounds: int) -> Model:
+    """Propose, select and fit in turn, and keep the best model by chi-square plus prices."""
+    model, loss = refine(likelihood, model, 2, {})
+    best, lowest, idle = model, score(likelihood, model, loss), 0
+    for _ in range(rounds):
+        selected = select(likelihood, model, search.candidates(likelihood, model))
+        if selected is None:
+            break
+        model, gain = selected[0], lowest - selected[1]
+        if gain > 0:
+            best, lowest = model, lowest - gain
+        idle = 0 if gain > _PROGRESS else idle + 1
+        if idle == 2 or len(model) > _MAX_PARAMETERS:
+            break
+    return best
+
+
+def _drivers(likelihood: Likelihood, model: Model) -> dict[tuple[int, ...], float]:
+    """Split the variance of the log weight among sets of features, by their terms' covariance."""
+    terms, features = terms_of(model), features_of(model, likelihood.feature)
+    moments = likelihood.moments(model, terms).hessian
+    one = terms.index(CONSTANT)
+    moments /= moments[one, one]
+    covariance = moments - moments[one] * moments[one, :, None]
+    amplitudes = np.array([model[term] for term in terms])
+    shares = amplitudes * (covariance * amplitudes).sum(axis=1)
+    drivers: dict[tuple[int, ...], float] = defaultdict(float)
+    for term, share in zip(terms, shares.tolist(), strict=True):
+        drivers[tuple(sorted({f for unit in term.units for f in features[unit]}))] += share
+    return {own: share for own, share in drivers.items() if own and share > 0}

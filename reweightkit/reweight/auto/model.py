@@ -17,6 +17,7 @@ class Unit(NamedTuple):
     slope: float = 1.0
     position: float = 0.0
     pooled: bool = False  # one of the fixed functions of the smooth background
+    tilt: tuple[tuple[int, float], ...] = ()  # the slope along a second coordinate
 
     @property
     def fitted(self) -> bool:
@@ -24,7 +25,7 @@ class Unit(NamedTuple):
 
 
 class Slope(NamedTuple):
-    """The slope of a unit along a coordinate, or its bias. Lines have neither."""
+    """The slope of a unit along a coordinate, or its bias. Only fitted units have them."""
 
     unit: Unit
     coordinate: int
@@ -45,10 +46,6 @@ class Term(NamedTuple):
     def units(self) -> list[Unit]:
         return [unit for unit, _ in self.factors]
 
-    @property
-    def pooled(self) -> bool:
-        return bool(self.factors) and self.factors[0][0].pooled
-
 
 CONSTANT = Term()
 Parameter = Term | Slope
@@ -65,7 +62,7 @@ def units_of(parameters: Iterable[Parameter]) -> list[Unit]:
 
 
 def start_values(unit: Unit) -> dict[int, float]:
-    return {BIAS: -unit.slope * unit.position, unit.coordinate: unit.slope}
+    return {BIAS: -unit.slope * unit.position, unit.coordinate: unit.slope, **dict(unit.tilt)}
 
 
 def slopes_of(model: Model, units: Iterable[Unit]) -> dict[Unit, dict[int, float]]:
@@ -77,6 +74,12 @@ def slopes_of(model: Model, units: Iterable[Unit]) -> dict[Unit, dict[int, float
     return {unit: fitted.get(unit) or start_values(unit) for unit in units}
 
 
+def features_of(model: Model, feature: Sequence[int]) -> dict[Unit, set[int]]:
+    """The features that each unit looks at, given that of each coordinate."""
+    slopes = slopes_of(model, units_of(model))
+    return {unit: {feature[c] for c in own if c != BIAS} for unit, own in slopes.items()}
+
+
 def completed(model: Model) -> Model:
     """Drop the slopes of units that no term uses, and give new units their start values."""
     result: Model = {term: model[term] for term in terms_of(model)}
@@ -84,10 +87,6 @@ def completed(model: Model) -> Model:
         if unit.fitted:
             result.update({Slope(unit, c): value for c, value in slopes.items()})
     return result
-
-
-def sparse_part(model: Model) -> Model:
-    return {p: v for p, v in model.items() if not (isinstance(p, Term) and p.pooled)}
 
 
 def to_steps(

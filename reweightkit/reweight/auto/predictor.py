@@ -7,7 +7,8 @@
 Only the four basic operations and `floor` are used, so every machine gives the same bits.
 """
 
-from itertools import accumulate
+import math
+from itertools import accumulate, pairwise
 from typing import Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
@@ -16,6 +17,7 @@ from pydantic import Field, model_validator
 from reweightkit.arrays import Array, Floats, Ints
 from reweightkit.jit import jit
 from reweightkit.record import LinearPredictor, Record
+from reweightkit.trees.simd import aligned_zeros
 
 Shape = Literal["line", "step", "bump", "wave"]
 SHAPES: tuple[Shape, ...] = get_args(Shape)
@@ -35,7 +37,7 @@ def step(t: float) -> float:
 @jit(inline="always")
 def wave(t: float) -> float:
     """Close to sin(2 pi t)."""
-    x = 2.0 * (t - np.floor(t + 0.5))
+    x: float = 2.0 * (t - np.floor(t + 0.5))
     return x * (1.0 - x * x) * (3.1404 + x * x * (-1.9966 + x * x * 0.4396))
 
 
@@ -47,9 +49,17 @@ class Coordinate(Record):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if len(self.values) != len(self.knots) or not (np.diff(self.knots) > 0).all():
+        gaps = [high - low for low, high in pairwise(self.knots)]
+        if len(self.values) != len(self.knots) or not all(0 < gap < math.inf for gap in gaps):
             raise ValueError("a coordinate needs rising knots, and a value for each")
+        if not all(map(math.isfinite, self.gradients())):
+            raise ValueError("a coordinate is too steep")
         return self
+
+    def gradients(self) -> list[float]:
+        """From each knot to the next; zero after the last."""
+        points = zip(self.knots, self.values, strict=True)
+        return [(y1 - y0) / (x1 - x0) for (x0, y0), (x1, y1) in pairwise(points)] + [0.0]
 
 
 class Unit(Record):
@@ -71,7 +81,7 @@ class _Layout(NamedTuple):
     feature: Ints
     knot_start: Ints
     knots: Floats
-    gradients: Floats  # from each knot to the next
+    gradients: Floats
     first: Floats
     missing: Floats
     shape: Ints
@@ -116,6 +126,8 @@ class Steps(LinearPredictor):
         Replicas come from a linearised fit, so this is the function that they were fitted with.
         """
         own = self.coefficients()
+        if coefficients.shape[1:] != own.shape:
+            raise ValueError(f"expected rows of {len(own)} coefficients")
         values = self._evaluate(x, np.vstack([own, own + _NUDGE * (coefficients - own)]))
         replicas = values[1:]
         replicas -= values[0]
@@ -127,7 +139,9 @@ class Steps(LinearPredictor):
         if len(x) != self.n_features:
             raise ValueError(f"expected {self.n_features} features, not {len(x)}")
         out = np.zeros((len(coefficients), x.shape[1]))
-        u, s = np.empty((len(self.coordinates), _BLOCK)), np.ones((len(self.units) + 1, _BLOCK))
+        u = aligned_zeros(len(self.coordinates) + 1, _BLOCK)
+        s = aligned_zeros(len(self.units) + 2, _BLOCK)
+        s[-2] = 1
         _evaluate(np.ascontiguousarray(x, np.float64), coefficients, self._layout(), u, s, out)
         return out
 
@@ -139,12 +153,11 @@ class Steps(LinearPredictor):
         factors = np.reshape(
             [(term.factors + padding)[:MAX_FACTORS] for term in self.terms], (-1, MAX_FACTORS, 2)
         )
-        gradients = [np.append(np.diff(c.values) / np.diff(c.knots), 0) for c in self.coordinates]
         return _Layout(
             feature=ints(c.feature for c in self.coordinates),
             knot_start=ints(accumulate((len(c.knots) for c in self.coordinates), initial=0)),
             knots=np.array([knot for c in self.coordinates for knot in c.knots]),
-            gradients=np.concatenate([[], *gradients]),
+            gradients=np.array([slope for c in self.coordinates for slope in c.gradients()]),
             first=np.array([c.values[0] for c in self.coordinates]),
             missing=np.array([c.missing for c in self.coordinates]),
             shape=ints(SHAPES.index(unit.shape) for unit in self.units),
@@ -159,43 +172,47 @@ class Steps(LinearPredictor):
 def _evaluate(
     x: Floats, coefficients: Floats, model: _Layout, u: Floats, s: Floats, out: Floats
 ) -> None:
-    """Every inner loop runs over a block of events without a branch, so it is vectorised."""
-    terms, units = len(model.factors), len(model.shape)
+    """Every inner loop runs over a block of events without a branch, so it is vectorised.
+
+    `u` holds the coordinates and then a feature's values; `s` the units, ones, and the total.
+    """
+    terms, units, raw, total = len(model.factors), len(model.shape), len(u) - 1, len(s) - 1
     for start in range(0, x.shape[1], _BLOCK):
         n = min(_BLOCK, x.shape[1] - start)
-        for c in range(len(u)):
-            raw, first, missing = x[model.feature[c], start:], model.first[c], model.missing[c]
+        for c in range(raw):
+            feature, first, missing = model.feature[c], model.first[c], model.missing[c]
             for i in range(n):
-                u[c, i] = first
+                value = x[feature, np.uint64(start + i)]
+                u[raw, i], u[c, i] = value, first if value == value else missing
             for k in range(model.knot_start[c], model.knot_start[c + 1] - 1):
                 low, high, gradient = model.knots[k], model.knots[k + 1], model.gradients[k]
-                for i in range(n):
-                    above = raw[i] if raw[i] > low else low
+                for i in range(_BLOCK):
+                    above = u[raw, i] if u[raw, i] > low else low  # NaN adds nothing
                     u[c, i] += gradient * ((above if above < high else high) - low)
-            for i in range(n):
-                u[c, i] = u[c, i] if raw[i] == raw[i] else missing
         for row in range(len(out)):
             for k in range(units):
                 bias = coefficients[row, terms + k]
-                for i in range(n):
+                for i in range(_BLOCK):
                     s[k, i] = bias
                 for j in range(model.input_start[k], model.input_start[k + 1]):
-                    slope, along = coefficients[row, terms + units + j], u[model.inputs[j]]
-                    for i in range(n):
-                        s[k, i] += slope * along[i]
+                    slope, c = coefficients[row, terms + units + j], model.inputs[j]
+                    for i in range(_BLOCK):
+                        s[k, i] += slope * u[c, i]
                 if model.shape[k] == WAVE:
-                    for i in range(n):
+                    for i in range(_BLOCK):
                         s[k, i] = wave(s[k, i])
                 elif model.shape[k] != LINE:
-                    for i in range(n):
-                        s[k, i] = step(s[k, i])
-                if model.shape[k] == BUMP:
-                    for i in range(n):
-                        s[k, i] = 1.0 - s[k, i] * s[k, i]
-            total = out[row, start:]
+                    is_bump = model.shape[k] == BUMP
+                    for i in range(_BLOCK):
+                        y = step(s[k, i])
+                        s[k, i] = 1.0 - y * y if is_bump else y
+            for i in range(_BLOCK):
+                s[total, i] = 0.0
             for t in range(terms):
-                f, amplitude = model.factors[t], coefficients[row, t]
-                s0, s1, s2 = s[f[0]], s[f[1]], s[f[2]]
+                k0, k1, k2 = model.factors[t, 0], model.factors[t, 1], model.factors[t, 2]
                 o0, o1, o2 = model.offsets[t, 0], model.offsets[t, 1], model.offsets[t, 2]
-                for i in range(n):
-                    total[i] += amplitude * (s0[i] + o0) * (s1[i] + o1) * (s2[i] + o2)
+                height = coefficients[row, t]
+                for i in range(_BLOCK):
+                    s[total, i] += height * (s[k0, i] + o0) * (s[k1, i] + o1) * (s[k2, i] + o2)
+            for i in range(n):
+                out[row, np.uint64(start + i)] = s[total, i]

@@ -1,11 +1,13 @@
-"""Which parameters to keep: each must lower the chi-square by more than it costs to describe."""
+"""Stepwise selection in the quadratic approximation: add, drop and swap while that pays."""
 
 from collections import Counter
 from collections.abc import Sequence
-from math import log
+from itertools import compress
 
 import numpy as np
 
+from reweightkit.arrays import Floats, Ints
+from reweightkit.reweight.auto import prices
 from reweightkit.reweight.auto.kernels import sweep, sweep_first
 from reweightkit.reweight.auto.likelihood import Likelihood, Moments
 from reweightkit.reweight.auto.model import (
@@ -14,219 +16,164 @@ from reweightkit.reweight.auto.model import (
     Model,
     Parameter,
     Slope,
-    Term,
     completed,
-    sparse_part,
-    terms_of,
     units_of,
 )
-from reweightkit.reweight.auto.newton import Quadratic, refine
-from reweightkit.reweight.auto.predictor import LINE
+from reweightkit.reweight.auto.newton import Quadratic, penalty, refine
 
-BASE = 2.0
-SHAPE = (0.0, 4.0, 5.0, 7.0)
-MENTION = 0.7
-SHARP = 1.0
-SHARE = 0.1
-GATE = 7.0
-WARP = 4.0
-REUSE = 3.0
-DEBUG = False
+_MOVES = 60
+_STEPS = 4
+_TOLERANCE = 15.0  # a model that is worse by this much may still lead to a better one
+_SHARE = 0.2  # of the round's best gain: lesser ones may vanish once the new units are fitted
+_STIFFNESS = 60.0
 
 
-class Prices:
-    """The chi-square that a parameter must earn: about twice the log of its alternatives."""
+def score(likelihood: Likelihood, model: Model, loss: float) -> float:
+    """What selection minimises: the chi-square, from the penalised loss, plus all prices."""
+    return 2 * loss + prices.Prices(model, likelihood.feature).total()
 
-    def __init__(self, model: Model, feature: Sequence[int]) -> None:
-        self.feature = feature
-        self.uses = Counter(unit for term in terms_of(sparse_part(model)) for unit in term.units)
-        self.mentions = Counter(feature[u.coordinate] for u in self.uses.elements())
-        self.n_features = len(set(feature))
-        self.total = self.mentions.total()
-        self.inputs = Counter(
-            (p.unit, feature[p.coordinate])
-            for p in model
-            if isinstance(p, Slope) and p.coordinate != BIAS
+
+def select(
+    likelihood: Likelihood, model: Model, candidates: Sequence[Parameter]
+) -> tuple[Model, float] | None:
+    """The model after a round of selection, fitted, and its score; None if nothing pays."""
+    parameters = [*model, *candidates]
+    moments = likelihood.moments(model, parameters)
+    before = score(likelihood, model, moments.loss + penalty(model, {}))
+    protected: list[int] = []
+    while (stepwise := _Stepwise(model, parameters, moments, likelihood.feature)).run(protected):
+        selected, loss = refine(likelihood, completed(stepwise.solution()), _STEPS, {})
+        after = score(likelihood, selected, loss)
+        dropped = [i for i, p in enumerate(model) if p not in selected]
+        if after < before + _TOLERANCE or not dropped or protected:
+            return selected, after
+        protected = dropped  # the expansion promised too much for their successors
+    return None
+
+
+class _Stepwise:
+    """A swept system whose active parameters are those of the model under consideration."""
+
+    def __init__(
+        self, model: Model, parameters: list[Parameter], moments: Moments, feature: Sequence[int]
+    ) -> None:
+        quadratic = Quadratic(model, parameters, moments, {})
+        self._parameters = parameters
+        self._values = quadratic.values
+        self._active = np.arange(len(parameters)) < len(model)
+        self._barred = np.zeros(len(parameters), bool)
+        self._system = quadratic.cautious_system()
+        _hold_steepness(self._system, model, parameters, feature)
+        sweep_first(self._system, len(model))
+        # Heavy or negative weights make some regions noisier than their curvature says.
+        self._dispersion = np.maximum(
+            (moments.variance + 1) / (moments.hessian.diagonal() + 1), 0.9
         )
 
-    def _mention(self, coordinate: int, held: bool) -> float:
-        own = max(self.mentions[self.feature[coordinate]] - held, 0)
-        return -2 * MENTION * log((own + 5 / self.n_features) / (max(self.total - held, own) + 5))
-
-    def of(self, p: Parameter, held: bool) -> float:
-        if isinstance(p, Slope):
-            if self.inputs[p.unit, self.feature[p.coordinate]] > held:
-                return WARP
-            return BASE + 3 + self._mention(p.coordinate, False)
-        if p.pooled:
-            return 0.0
-        price = BASE
-        for unit in p.units:
-            price += self._mention(unit.coordinate, held)
-            if unit.shape != LINE and self.uses[unit] <= held:
-                price += SHAPE[unit.shape] + SHARP * log(max(unit.slope, 1))
-        return price
-
-
-CAUTION = 1.0
-SWAP = 1
-
-
-class Stepwise:
-    """Forward and backward selection in the quadratic approximation around a model."""
-
-    def __init__(self, likelihood, model, candidates, feature):
-        self.likelihood, self.model = likelihood, model
-        self.parameters = parameters = [*model, *candidates]
-        self.moments = moments = likelihood.moments(model, parameters)
-        quadratic = Quadratic(model, parameters, moments, likelihood.precision)
-        self.values = quadratic.values
-        self.system = quadratic.system(2 + CAUTION * np.sqrt(quadratic.information))
-        sweep_first(self.system, len(model))
-        self.active = np.arange(len(parameters)) < len(model)
-        self.barred = np.zeros(len(parameters), bool)
-        self.dispersion = np.maximum((moments.variance + 1) / (moments.hessian.diagonal() + 1), 0.9)
-        prices = Prices(model, feature)
-        self.price = np.array([prices.of(p, p in model) for p in parameters])
-        if len(model) == 1:
-            self.price += GATE
-        self.slopes = {}
+        units = {u: k for k, u in enumerate(u for u in units_of(parameters) if u.fitted)}
+        self._uses = np.zeros((len(parameters), len(units)), bool)  # a term, its units
+        self._shapes = np.zeros_like(self._uses)  # a slope or bias, its unit
+        self._optional = np.ones(len(parameters), bool)
         for i, p in enumerate(parameters):
             if isinstance(p, Slope):
-                self.slopes.setdefault(p.unit, []).append(i)
-
-    def gains(self):
-        """What each parameter brings, or would bring, beyond its price."""
-        chi2 = (self.values * self.active + self.system[:, -1]) ** 2 / self.system.diagonal()
-        return chi2 / self.dispersion - self.price
-
-    def groups(self):
-        """Each removable parameter, followed by the slopes that would go with it."""
-        held = [(i, self.parameters[i]) for i in np.flatnonzero(self.active).tolist()]
-        uses = Counter(u for _, p in held if isinstance(p, Term) for u in p.units)
-        slopes = {u: [j for j in own if self.active[j]] for u, own in self.slopes.items()}
-        for i, p in held:
-            if isinstance(p, Slope):
-                if p.coordinate != BIAS and len(slopes[p.unit]) > 2:
-                    yield [i]
-            elif p != CONSTANT and not p.pooled:
-                alone = [u for u in dict.fromkeys(p.units) if uses[u] == p.units.count(u)]
-                yield [i, *(j for u in alone for j in slopes.get(u, []))]
-
-    def worth(self, group):
-        i = group[0]
-        shift = self.system[group, -1]
-        shift[0] += self.values[i]
-        small = np.column_stack([self.system[np.ix_(group, group)], shift])
-        sweep_first(small, len(group))
-        biases = sum(self.parameters[j].coordinate == BIAS for j in group[1:])
-        return (
-            (small[:, -1] * shift).sum() / self.dispersion[i]
-            - self.price[i]
-            - WARP * (len(group) - 1 - 2 * biases)
-        )
-
-    def add(self, k):
-        sweep(self.system, k)
-        self.active[k] = True
-
-    def remove(self, group):
-        for j in group:
-            sweep(self.system, j)
-        # Hold the parameter at zero, which is a move of -value from where the expansion was made.
-        self.system[:, -1] += self.system[:, group[0]] * self.values[group[0]]
-        self.active[group] = False
-        self.barred[group] = True
-        for j in group[1:]:
-            self.barred[self.slopes[self.parameters[j].unit]] = True
-
-    def best_swap(self, groups, gains):
-        """The candidate that gains most if the weakest parameter after it then leaves."""
-        k = np.flatnonzero(~self.active & ~self.barred)
-        j = np.array([group[0] for group in groups], int)
-        if not len(j) or not len(k):
-            return []
-        s = self.system
-        overlap = s[np.ix_(j, k)]
-        value = (self.values + s[:, -1])[j, None] - overlap * (s[k, -1] / s[k, k])
-        worth = value**2 / (s[j, j][:, None] + overlap**2 / s[k, k]) / self.dispersion[j, None]
-        net = gains[k] - worth + self.price[j, None]
-        order = np.argsort(-net, axis=None, kind="stable")[:6]
-        return [(j[o // len(k)], k[o % len(k)]) for o in order if net.flat[o] > 1]
-
-    def run(self):
-        best = total = 0.0
-        for _ in range(60):
-            gains = self.gains()
-            open_gains = np.where(self.active | self.barred, 0, gains)
-            k = open_gains.argmax()
-            if open_gains[k] > SHARE * best:
-                best, total = max(best, gains[k]), total + gains[k]
-                self.add(k)
-                continue
-            groups = list(self.groups())
-            worth, group = min(
-                ((self.worth(g), g) for g in groups if gains[g[0]] < 0), default=(0, None)
-            )
-            if worth < 0:
-                total -= worth
-                self.remove(group)
-                continue
-            for j, k in self.best_swap(groups, gains) * SWAP:
-                saved = self.system.copy()
-                self.add(k)
-                group = next((g for g in self.groups() if g[0] == j), None)
-                if group and (net := gains[k] - self.worth(group)) > 1:
-                    self.remove(group)
-                    total += net
-                    break
-                self.system, self.active[k] = saved, False
+                self._shapes[i, units[p.unit]], self._optional[i] = True, p.coordinate != BIAS
             else:
-                break
-        return total
+                self._uses[i, [units[u] for u in p.units if u.fitted]] = True
+                self._optional[i] = p != CONSTANT
+
+        self._price = np.array(list(map(prices.Prices(model, feature).of, parameters)))
+        self._price += prices.FIRST * (len(model) == 1)
+        added = self._shapes[self._active].sum(axis=0) - [2 + len(u.tilt) for u in units]
+        self._unit_price = list(map(prices.unit_price, units)) + prices.SLOPE * added.clip(0)
+
+    def run(self, protected: list[int]) -> bool:
+        """Make the best move until none pays, and say whether there was any."""
+        self._optional[protected] = False
+        best = 0.0
+        for move in range(_MOVES):
+            users = self._users()
+            chi2 = self._system[:, -1] ** 2 / self._system.diagonal()
+            gains = np.where(self._active | self._barred, 0, self._gains(chi2, users)).clip(0)
+            if gains.max() > _SHARE * best:
+                best = max(best, gains.max())
+                self._add(int(gains.argmax()))
+                continue
+            exchanges: list[tuple[float, int, int | None]] = [(0.0, 0, None)]
+            last_slope = self._shapes[:, self._shapes[self._active].sum(axis=0) <= 2].any(axis=1)
+            for i in np.flatnonzero(self._active & self._optional & ~last_slope).tolist():
+                worth, successors = self._without(i, users - self._uses[i])
+                successors -= gains  # what a candidate brings anyway is no reason for a swap
+                k = int(successors.argmax())
+                exchanges += [(-worth, i, None), (successors[k] - worth - 1, i, k)]
+            profit, leaving, entering = max(exchanges, key=lambda exchange: exchange[0])
+            if profit <= 0:
+                return move > 0
+            if entering is not None:
+                self._add(entering)
+            self._drop(leaving)
+        return True
+
+    def solution(self) -> Model:
+        values = (self._values + self._system[:, -1]).tolist()
+        return dict(compress(zip(self._parameters, values, strict=True), self._active))
+
+    def _users(self) -> Ints:
+        return np.asarray(self._uses[self._active].sum(axis=0))
+
+    def _gains(self, chi2: Floats, users: Ints) -> Floats:
+        """Each parameter's chi-square less its price, and that of units which it would bring in."""
+        units = (self._uses * (self._unit_price * (users == 0))).sum(axis=1)
+        return np.asarray(chi2 / self._dispersion - self._price - units)
+
+    def _group(self, i: int, users: Ints) -> list[int]:
+        """A parameter, then the slopes that leave with it, given the users that remain."""
+        orphans = self._shapes[:, self._uses[i] & (users == 0)].any(axis=1)
+        return [i, *np.flatnonzero(self._active & orphans).tolist()]
+
+    def _without(self, i: int, users: Ints) -> tuple[float, Floats]:
+        """What a parameter gains the model, and what each candidate would gain in its place."""
+        group = self._group(i, users)
+        rows = self._system[group]
+        rows[0, -1] += self._values[i]
+        small = np.hstack([rows[:, group], rows])
+        sweep_first(small, len(group))
+        solved = small[:, len(group) :]
+        moved, freed = (rows * solved[:, -1:]).sum(axis=0), (rows * solved).sum(axis=0)
+        chi2 = (self._system[:, -1] + moved[:-1]) ** 2 / (self._system.diagonal() + freed[:-1])
+        chi2[i] = moved[-1]
+        gains = self._gains(chi2, users)
+        closed = self._active | self._barred | self._shapes[:, users == 0].any(axis=1)
+        return float(gains[i]), np.where(closed, -np.inf, gains)
+
+    def _add(self, k: int) -> None:
+        sweep(self._system, k)
+        self._active[k] = True
+
+    def _drop(self, i: int) -> None:
+        group = self._group(i, self._users() - self._uses[i])
+        for j in group:
+            sweep(self._system, j)
+        # Zero is a move of -value from where the expansion was made.
+        self._system[:, -1] += self._system[:, i] * self._values[i]
+        self._active[group], self._barred[group] = False, True
+        gone = self._shapes[group[1:]].any(axis=0)
+        self._barred |= (self._shapes | self._uses)[:, gone].any(axis=1)
 
 
-def select(likelihood, model, candidates, feature):
-    st = Stepwise(likelihood, model, candidates, feature)
-    total = st.run()
-    parameters, active, values, moments = st.parameters, st.active, st.values, st.moments
-    kept = {p: float(values[i]) for i, p in enumerate(parameters) if active[i]}
-    if DEBUG:
-        print(
-            "   cand",
-            len(candidates),
-            "added",
-            int(active[len(model) :].sum()),
-            "removed",
-            int((~active[: len(model)]).sum()),
-            "total %.1f" % total,
-        )
-    # A removed parameter's work passes to the others at once.
-    chosen = np.flatnonzero(active)
-    removed = [
-        i
-        for i, p in enumerate(model)
-        if not active[i] and (isinstance(p, Term) or Slope(p.unit, BIAS) in kept)
-    ]
-    gradient = moments.gradient[chosen] + (
-        moments.hessian[np.ix_(chosen, removed)] * values[removed]
-    ).sum(axis=1)
-    start = Moments(
-        np.inf if removed else moments.loss,
-        gradient,
-        moments.variance[chosen],
-        moments.hessian[np.ix_(chosen, chosen)],
-    )
-    return kept, start, total
+def _hold_steepness(
+    system: Floats, model: Model, parameters: list[Parameter], feature: Sequence[int]
+) -> None:
+    """Resist changes of a unit's steepness.
 
-
-def total_price(model, feature):
-    prices = Prices(model, feature)
-    total = 0.0
-    for p in model:
-        if isinstance(p, Term):
-            total += prices.of(p, True)
-    for unit, n in prices.uses.items():
-        if unit.fitted and n > 1:
-            total += SHAPE[unit.shape] + SHARP * log(max(unit.slope, 1))
-    return total + 6 * (prices.inputs.total() - sum(u.fitted for u in prices.uses))
+    To first order a sharp step stays the same when its slopes all shrink to zero, so without this
+    any of them would seem free to drop.
+    """
+    slopes = [(i, p) for i, p in enumerate(parameters) if isinstance(p, Slope)]
+    for unit in dict.fromkeys(p.unit for _, p in slopes):
+        own = {i: p for i, p in slopes if p.unit == unit and p.coordinate != BIAS}
+        net: Counter[int] = Counter()
+        for p in own.values():
+            net.update({feature[p.coordinate]: model.get(p, 0.0)})
+        along = np.array([net[feature[p.coordinate]] for p in own.values()])
+        along = along / (sum(slope**2 for slope in net.values()) + 1e-9)
+        system[np.ix_(list(own), list(own))] += _STIFFNESS * along * along[:, None]

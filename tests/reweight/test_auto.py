@@ -1,0 +1,218 @@
+"""The default reweighter against problems whose true weights are known."""
+
+import numpy as np
+import pytest
+
+from reweightkit import AutoReweighter
+from reweightkit.reweight.auto import Auto
+from reweightkit.reweight.method import Pair
+from reweightkit.threads import set_threads
+from reweightkit.trees.binning import Binned
+
+
+def normal(features):
+    return lambda rng, n: rng.normal(size=(features, n))
+
+
+def samples(simulate, log_ratio, n, seed=0):
+    """The original, a target drawn from it by rejection, and a holdout."""
+    rng = np.random.default_rng(seed)
+    pool = simulate(rng, 12 * n)
+    ratio = np.exp(log_ratio(pool))
+    target = pool[:, rng.random(len(ratio)) * ratio.max() < ratio][:, :n]
+    return simulate(rng, n), target, simulate(rng, 10_000)
+
+
+def pair_of(original, target, original_weight=None, target_weight=None):
+    binning = Auto().binning(original, target)
+    sides = ((original, original_weight), (target, target_weight))
+    return Pair(
+        binning,
+        *(Binned(binning.encode(x), np.ones(x.shape[1]) if w is None else w) for x, w in sides),
+    )
+
+
+def fit(*arguments):
+    return Auto().fit(pair_of(*arguments), 0)
+
+
+def error(log_weight, truth):
+    weight, truth = np.exp(log_weight), np.exp(truth)
+    return np.abs(weight / weight.sum() - truth / truth.sum()).sum() / 2
+
+
+def with_gaps(rng, n):
+    x = np.array([rng.lognormal(size=n), rng.normal(size=n), rng.poisson(3, n)])
+    x[0, rng.random(n) < 0.15], x[1, rng.random(n) < 0.1] = -999, np.nan
+    return x
+
+
+def gap_effects(x):
+    measured = np.where(x[0] > 0, 0.5 * np.tanh(np.log(np.abs(x[0]))), 0.6)
+    return measured + np.where(np.isnan(x[1]), -0.7, 0) + 0.5 * (x[2] == 2)
+
+
+PROBLEMS = {
+    "smooth": (normal(4), lambda x: np.tanh(x[0]) - 0.4 * np.tanh(x[2] - 1)),
+    "box": (normal(4), lambda x: -1.2 * ((x[0] > 0.3) & (x[3] < 0.5))),
+    "pair alone": (normal(6), lambda x: 0.8 * np.tanh(2 * x[1]) * np.tanh(2 * x[4])),
+    "diagonal": (normal(4), lambda x: 1.0 * (x[0] - x[1] > 0.5)),
+    "wave": (lambda rng, n: rng.uniform(-np.pi, np.pi, (3, n)), lambda x: 0.6 * np.sin(5 * x[1])),
+    "sentinel, NaN and count": (with_gaps, gap_effects),
+    "one feature": (normal(1), lambda x: np.exp(-2 * x[0] ** 2)),
+}
+
+
+@pytest.mark.parametrize("name", PROBLEMS)
+def test_finds_the_true_weights(name):
+    simulate, log_ratio = PROBLEMS[name]
+    original, target, holdout = samples(simulate, log_ratio, 20_000)
+    truth = log_ratio(holdout)
+    found = fit(original, target).predictor.predict(holdout)
+    assert error(found, truth) < 0.025 < 0.2 * error(0 * truth, truth)
+
+
+def test_effects_too_small_to_find_singly_are_fitted_together():
+    rng = np.random.default_rng(1)
+    shift = 0.04 * rng.choice([-1, 1], (30, 1))  # two standard errors each
+    original, target, holdout = rng.normal(size=(3, 30, 5000))
+    truth = (shift * holdout).sum(axis=0)
+    found = fit(original, target + shift).predictor.predict(holdout)
+    assert error(found, truth) < 0.65 * error(0 * truth, truth)
+
+
+def test_large_samples_reach_their_statistical_precision():
+    """Stages, a thinned Hessian and very unequal sizes, on a sorted original."""
+    rng = np.random.default_rng(2)
+    original, target = np.sort(rng.normal(size=(1, 1_200_000))), rng.normal(0.3, 1, (1, 70_000))
+    x = rng.normal(size=(1, 10_000))
+    assert error(fit(original, target).predictor.predict(x), 0.3 * x[0]) < 0.005
+
+
+def test_samples_that_agree_are_left_alone_despite_wild_weights():
+    untouched = 0
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        original, target = with_gaps(rng, 4000), with_gaps(rng, 4000)
+        noisy = np.where(target[2] > 4, rng.normal(1, 4, 4000), 1)  # background in one corner
+        result = fit(original, target, rng.lognormal(0, 1, 4000), noisy)
+        untouched += not result.predictor.predict(original).any() and not result.drivers
+    assert untouched >= 11
+
+
+def test_negative_weights_subtract_a_background_at_any_scale():
+    simulate, log_ratio = PROBLEMS["smooth"]
+    original, signal, holdout = samples(simulate, log_ratio, 20_000)
+    background = np.random.default_rng(3).normal(-0.7, 1, (4, 20_000))
+    target = np.hstack([signal, background])
+    weight = np.r_[np.ones(signal.shape[1]), np.tile([1, -1], 10_000)]
+    found = fit(original, target, None, weight).predictor.predict(holdout)
+    assert error(found, log_ratio(holdout)) < 0.035
+    scaled = fit(original, target, np.full(20_000, 2.0**600), weight * 2.0**-600)
+    np.testing.assert_array_equal(scaled.predictor.predict(holdout), found)
+
+
+def test_drivers_name_the_features_and_pairs():
+    original, target, _ = samples(
+        normal(6), lambda x: np.tanh(x[2]) + 0.8 * np.tanh(x[0]) * np.tanh(x[5]), 20_000
+    )
+    drivers = fit(original, target).drivers
+    assert sorted(drivers, key=drivers.get, reverse=True)[:2] == [(2,), (0, 5)]
+    assert drivers[2,] + drivers[0, 5] > 0.95 * sum(drivers.values())
+
+
+def test_weights_are_flat_outside_the_training_range():
+    rng = np.random.default_rng(4)
+    predictor = fit(rng.normal(size=(1, 5000)), rng.normal(0.5, 1, (1, 5000))).predictor
+    found = predictor.predict(np.array([[6, 1e300, np.inf, -6, -np.inf]]))
+    assert found[0] == found[1] == found[2] < 2.5
+    assert found[3] == found[4] > -2.5
+
+
+ODD_COLUMNS = {
+    "constant": lambda rng, n: np.full(n, 3.0),
+    "all NaN": lambda rng, n: np.full(n, np.nan),
+    "constant or NaN": lambda rng, n: rng.choice([1, np.nan], n),
+    "binary": lambda rng, n: rng.choice([0.0, 1.0], n),
+    "nearly constant": lambda rng, n: np.where(np.arange(n) < 3, rng.normal(size=n), 0),
+    "infinite": lambda rng, n: rng.choice([-np.inf, 0, 1, 2, 3, 4, np.inf], n),
+    "huge": lambda rng, n: rng.uniform(-1, 1, n) * 1.7e308,
+    "denormal": lambda rng, n: rng.random(n) * 1e-310,
+    "adjacent doubles": lambda rng, n: 1 + rng.geometric(0.3, n) * 2.0**-52,
+    "spike next to its neighbours": lambda rng, n: 1 + rng.integers(-90, 30, n).clip(0) * 2.0**-52,
+    "heavy tails": lambda rng, n: rng.standard_cauchy(n) ** 5,
+}
+
+
+@pytest.mark.parametrize("name", ODD_COLUMNS)
+def test_odd_features_do_no_harm(name):
+    rng = np.random.default_rng(5)
+    original, target = (
+        np.array([ODD_COLUMNS[name](rng, 3000), rng.normal(mean, 1, 3000)]) for mean in (0, 0.5)
+    )
+    assert error(fit(original, target).predictor.predict(original), 0.5 * original[1]) < 0.04
+    assert not fit(original[:1], target[:1]).predictor.predict(original[:1]).any()
+
+
+@pytest.mark.parametrize("events", [1, 12, 2000])
+def test_samples_without_overlap_give_finite_weights(events):
+    original, target = np.random.default_rng(6).random((2, 2, events))
+    assert np.abs(fit(original, target + 2).predictor.predict(original)).max() < 30
+
+
+def test_the_model_does_not_depend_on_the_threads():
+    original, target, _ = samples(*PROBLEMS["box"], 5000)
+    models = []
+    try:
+        for threads in (1, 3):
+            set_threads(threads)
+            models.append(AutoReweighter(replicas=2).fit(original.T, target.T).model)
+    finally:
+        set_threads(None)
+    assert models[0].model_dump_json() == models[1].model_dump_json()
+
+
+def test_replicas_scatter_as_a_fitted_mean_must():
+    """The reweighted mean follows the difference of the samples' means, of variance 2 / n."""
+    rng, n = np.random.default_rng(7), 10_000
+    original, target, holdout = (rng.normal(mean, 1, (1, n)) for mean in (0, 0.3, 0))
+    pair = pair_of(original, target)
+    predictor = Auto().fit(pair, 0).predictor
+    counts = rng.poisson(1, (150, 2, n)).astype(np.uint8)
+    rows = Auto().refit(predictor, pair, iter(counts))
+    weights = np.exp(predictor.predict_with(holdout, rows))
+    means = (weights * holdout).sum(axis=1) / weights.sum(axis=1)
+    assert means.std() == pytest.approx(np.sqrt(2 / n), rel=0.2)
+
+    seen = pair.binning.decode(pair.original.codes)
+    np.testing.assert_allclose(
+        np.average(np.exp(predictor.predict_with(seen, rows)), axis=1, weights=counts[:, 0]),
+        np.exp(predictor.predict(seen)).mean(),
+    )
+
+
+def test_replicas_move_a_step_sideways_as_new_samples_do():
+    def kink(log_weight):
+        """Unchanged by the step's height and by the constant, but not by its position."""
+        return log_weight[..., 1] - (log_weight[..., 0] + log_weight[..., 2]) / 2
+
+    x, fresh, bootstrap = np.array([[-1.5, 0, 1.5]]), [], []
+    for seed in range(40):
+        original, target, _ = samples(normal(1), lambda x: np.tanh(2 * x[0]), 10_000, seed)
+        pair = pair_of(original, target)
+        predictor = Auto().fit(pair, 0).predictor
+        counts = np.random.default_rng(seed).poisson(1, (5, 2, 10_000)).astype(np.uint8)
+        replicas = predictor.predict_with(x, Auto().refit(predictor, pair, iter(counts)))
+        fresh.append(kink(predictor.predict(x)))
+        bootstrap.append(kink(replicas) - fresh[-1])
+    assert np.std(bootstrap) == pytest.approx(np.std(fresh), rel=0.3)
+
+
+def test_the_open_toy_is_twice_as_accurate_as_boosted_trees(toys):
+    problem = toys.problem("smooth", 100_000)
+    original, target, holdout = (
+        np.array([problem[side][name] for name in problem["original"]], float).T
+        for side in ("original", "target", "holdout")
+    )
+    weights = AutoReweighter().fit(original, target).predict_weights(holdout)
+    assert toys.weight_error(weights, problem["holdout"]["true_weight"]) < 0.036 / 2
