@@ -54,7 +54,7 @@ def _bulk(values: Floats, weight: Floats) -> Floats:
     if not weight[finite].sum() > 0:
         return values
     low, high = quantiles(values[finite], weight[finite], [0.0005, 0.9995])
-    return values[(values >= low) & (values <= high)]
+    return values.compress((values >= low) & (values <= high))
 
 
 @style.styled
