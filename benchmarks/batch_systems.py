@@ -184,11 +184,13 @@ def condor(scratch):
             if run("condor_status", "-schedd", codes=(0, 1), **settings):
                 break
             time.sleep(1)
-        wrong = analysis(scratch, "wrong")
-        (wrong / "sample_data/data.root").unlink()
-        if (outcome := submit(wrong)) != (["splot configs/splot.yaml"], False):
-            sys.exit(f"a missing input did not end the DAG at once: {outcome}")
         folder = analysis(scratch, "condor")
+        data = folder / "sample_data/data.root"
+        data.rename(folder / "away")
+        if (outcome := submit(folder)) != (["splot configs/splot.yaml"], False):
+            sys.exit(f"a missing input did not end the DAG at once: {outcome}")
+        (folder / "away").rename(data)
+        (folder / "calls").unlink()
         calls, finished = submit(folder)
         repeated = {call for call in calls if calls.count(call) > 1}
         if not finished or ["--shard 1/" in call for call in repeated] != [True]:
@@ -196,7 +198,7 @@ def condor(scratch):
     finally:
         master.terminate()
         master.wait()
-    return folder, f"{len(calls)} jobs; exit 4 was retried, exit 3 was not"
+    return folder, f"{len(calls)} jobs; exit 3 ended it, it was resumed, and exit 4 was retried"
 
 
 def compare(scratch, systems):

@@ -78,7 +78,7 @@ def expand(text: str) -> str:
 
 def identity(location: str) -> str:
     """Equal for two spellings of one file."""
-    return remote.redact(location) if remote.is_remote(location) else os.path.realpath(location)
+    return remote.identity(location) if remote.is_remote(location) else os.path.realpath(location)
 
 
 def split_tree(text: str) -> Place:

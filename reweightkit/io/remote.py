@@ -107,7 +107,8 @@ def _client() -> Any:
 def _answer(reply: tuple[Any, Any]) -> Any:
     status, response = reply
     if not status.ok:
-        denied = status.errno in DENIED or status.code in NO_LOGIN
+        read_only = "read/only" in status.message  # xrootd gives this no number of its own
+        denied = read_only or status.errno in DENIED or status.code in NO_LOGIN
         raise _RequestError(status.message, missing=status.errno in MISSING, denied=denied)
     return response
 
@@ -122,7 +123,9 @@ def _retry(
         except _RequestError as error:
             message = f"cannot {verb} {redact(url)}: {error}"
             if error.denied:
-                raise fault(f"{message}; is your ticket, proxy or token valid?") from None
+                raise fault(
+                    f"{message}; check your rights, and your ticket, proxy or token"
+                ) from None
             if error.missing:
                 raise fault(message) from None
             if (pause := next(pauses, None)) is None:

@@ -10,8 +10,10 @@ import numpy as np
 import uproot
 
 from reweightkit.arrays import Array
+from reweightkit.errors import InputError
 from reweightkit.io import remote
 from reweightkit.io.provenance import KEY, Provenance
+from reweightkit.io.rootfile import open_root
 from reweightkit.io.tree import Tree
 
 Columns = Mapping[str, Array]
@@ -69,4 +71,7 @@ def write_copy(
         remote.download(like.location, path)
     else:
         shutil.copyfile(like.location, path)
+    with open_root(str(path)) as copy:
+        if str(copy.file.uuid) != like.uuid:  # the rows would come from another file
+            raise InputError(f"{remote.redact(like.location)} changed while it was in use")
     extend_copy(path, like.name, types, _baskets(chunks), {KEY: provenance.model_dump_json()})

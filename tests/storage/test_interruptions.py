@@ -125,3 +125,11 @@ def test_two_jobs_writing_the_same_files(expected):
     assert [job.returncode for job in jobs] == [0, 0]
     assert whole_outputs(expected) == STEMS
     assert not hidden_files()
+
+
+def test_an_input_that_is_replaced_before_it_is_copied(files, monkeypatch):
+    copy = shutil.copyfile
+    monkeypatch.setattr(shutil, "copyfile", lambda _, target: copy("data.root", target))
+    done = command(*apply_line("copy", stems=["mc"]))
+    assert (done.code, done.err) == (3, "error: mc.root changed while it was in use\n")
+    assert not os.listdir("out")
