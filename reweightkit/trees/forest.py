@@ -10,7 +10,7 @@ from reweightkit.arrays import Array, Floats, Ints
 from reweightkit.jit import jit
 from reweightkit.record import FloatArray, IntArray, LinearPredictor
 from reweightkit.trees.binning import LARGEST, blocks
-from reweightkit.trees.simd import aligned_zeros
+from reweightkit.trees.simd import aligned_zeros, prefetch
 
 LEAF = -1  # in place of a feature
 MAX_DEPTH = 12
@@ -92,12 +92,12 @@ class Forest(LinearPredictor):
         return self.model_copy(update=changes)
 
     def predict(self, x: Floats) -> Floats:
-        out = np.zeros(x.shape[1])
+        x, out = self._checked(x), np.zeros(x.shape[1])
         if self._steps.levels.any():
             for rows, leaves in self._leaves(x):
                 _add_values(leaves, self.value, out[rows])
         else:
-            self._reach(self._checked(x), self.value, out[None])
+            self._reach(x, self.value, out[None])
         out += self.offset
         return out
 
@@ -112,7 +112,7 @@ class Forest(LinearPredictor):
         values = np.zeros((len(is_leaf), len(coefficients)))
         values[is_leaf] = coefficients[:, :-1].T
         out = np.empty((len(coefficients), x.shape[1]))
-        for rows, leaves in self._leaves(x):
+        for rows, leaves in self._leaves(self._checked(x)):
             sums = np.zeros((leaves.shape[1], len(coefficients)))
             _add_rows(leaves, values, sums)
             out[:, rows] = sums.T + coefficients[:, -1:]
@@ -123,7 +123,7 @@ class Forest(LinearPredictor):
         numbers, trees = np.arange(len(self.feature), dtype=np.float64), len(self.roots)
         row, threshold, left, levels = self._steps
         for rows in blocks(x.shape[1], _TILE * (2 + 500 // (trees + 10))):
-            part = self._checked(x[:, rows])
+            part = np.ascontiguousarray(x[:, rows])
             leaves = np.empty((trees, part.shape[1]), np.uint32)
             self._reach(part, numbers, leaves)
             missing = np.isnan(part)
@@ -140,7 +140,7 @@ class Forest(LinearPredictor):
     def _checked(self, x: Floats) -> Floats:
         if len(x) != self.n_features:
             raise ValueError(f"expected {self.n_features} features, not {len(x)}")
-        return np.ascontiguousarray(x, np.float64)
+        return np.require(x, np.float64, "F" if x.flags.f_contiguous else "C")  # tiles take either
 
     def _lay_out(self) -> tuple[_Tops, _Steps]:
         is_split, left = self.feature != LEAF, self.left()
@@ -184,6 +184,7 @@ def _select(
 
     All seven comparisons are made for every event: without branches, they vectorise.
     """
+    lines = _TILE * x.strides[1] // 64 // max(len(row), 1) + 1  # of the next tile, fetched per tree
     for start in range(0, x.shape[1], _TILE):
         first, count = np.uint64(start), np.uint64(min(_TILE, x.shape[1] - start))
         mask, side = -2, 0  # while there is no NaN, a feature's even row serves for both sides
@@ -197,6 +198,8 @@ def _select(
             side += 1
 
         for n in range(len(row)):
+            for line in range(n * lines, (n + 1) * lines):
+                prefetch(x, (start + _TILE) * x.strides[1] + 64 * line)
             x0, t0 = np.uint64((row[n, 0] & mask) * _ROW), threshold[n, 0]
             x1, t1 = np.uint64((row[n, 1] & mask) * _ROW), threshold[n, 1]
             x2, t2 = np.uint64((row[n, 2] & mask) * _ROW), threshold[n, 2]

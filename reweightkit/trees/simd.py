@@ -55,3 +55,18 @@ def count_16(_: Any, table: Any, row: Any, value: Any) -> Any:
         return builder.ctpop(builder.zext(builder.bitcast(reached, ir.IntType(16)), ir.IntType(64)))
 
     return types.int64(table, row, types.float64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Hint that the memory `offset` bytes into `array` will be read; any offset is harmless."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        byte, int32 = ir.IntType(8).as_pointer(), ir.IntType(32)
+        data = context.make_array(signature.args[0])(context, builder, values[0]).data
+        kind = ir.FunctionType(ir.VoidType(), [byte, int32, int32, int32])
+        hint = builder.module.declare_intrinsic("llvm.prefetch", [byte], kind)
+        address = builder.gep(builder.bitcast(data, byte), [values[1]])
+        builder.call(hint, [address, int32(0), int32(2), int32(1)])  # read, second level, data
+
+    return types.void(array, types.intp), generate

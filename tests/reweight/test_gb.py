@@ -127,3 +127,14 @@ def test_replicas_spread_as_toys_do():
             variances.append(np.var(passes @ replicas / replicas.sum(axis=0), ddof=1))
             assert fit.predict_replicas(original).mean() == pytest.approx(1, abs=0.03)
     assert np.sqrt(np.mean(variances)) == pytest.approx(np.std(nominal), rel=0.15)
+
+
+@pytest.mark.parametrize("missing", [False, True])
+def test_the_weights_are_the_models_for_any_layout_of_the_table(missing):
+    original, target = np.random.default_rng(0).normal([[[0]], [[9]]], 30, (2, 3000, 3)).round()
+    fit = GBReweighter().fit(original, target)
+    original[7, 1] = np.nan if missing else 0
+    expected = fit.model.parts[0].evaluate(original.T.copy(), None).values[0]
+    for table in (original, np.asfortranarray(original), original.astype("f4"), original.tolist()):
+        assert (fit.predict_weights(table) == expected).all()
+    assert (fit.predict_weights(original[::-2]) == expected[::-2]).all()

@@ -49,6 +49,7 @@ def test_prediction_is_a_walk_down_each_tree(depth):
     expected = np.array([walk(forest, event) for event in x.T])
 
     assert (forest.predict(x) == expected).all()
+    assert (forest.predict(np.asfortranarray(x)) == expected).all()
     assert (forest.predict(x[:, 301:308]) == expected[301:308]).all()
     assert forest.predict(x[:, :0]).shape == (0,)
     assert (Forest.model_validate_json(forest.model_dump_json()).predict(x) == expected).all()
