@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 
 from reweightkit.arrays import Array, Floats, Keys
 from reweightkit.errors import InputError
-from reweightkit.models.base import Evaluation, KeyRule, blocks
+from reweightkit.jit import jit
+from reweightkit.models.base import KeyRule, blocks
 from reweightkit.models.events import KEY_SAMPLE, Events, crowded
 from reweightkit.models.file import dumps
 from reweightkit.models.kinds import find_class
@@ -27,13 +28,22 @@ def _table(data: ArrayLike, name: str) -> Array:
 
 
 def _transposed(table: Array) -> Floats:
-    """(features, events) as doubles; copied in pieces that stay in the cache."""
-    if table.dtype == np.float64 and table.T.flags.c_contiguous:
-        return table.T
+    """(features, events) as doubles."""
+    if table.T[:1].flags.c_contiguous:  # stored by column, as data frames are
+        return np.ascontiguousarray(table.T, np.float64)
     x = np.empty(table.shape[::-1])
-    for start in range(0, len(table), 2048):
-        x[:, start : start + 2048] = table[start : start + 2048].T
+    for block in blocks(len(table)):
+        _transpose(np.ascontiguousarray(table[block], np.float64), x, block.start)
     return x
+
+
+@jit()
+def _transpose(rows: Floats, x: Floats, start: int) -> None:
+    """Copy in pieces that stay in the first-level cache; twice as fast as NumPy."""
+    for first in range(0, len(rows), 64):
+        for j in range(len(x)):
+            for i in range(np.uint64(first), np.uint64(min(first + 64, len(rows)))):
+                x[j, np.uint64(start) + i] = rows[i, j]
 
 
 def _weights(weight: ArrayLike | None, events: int, name: str) -> Floats:
@@ -58,6 +68,7 @@ class Reweighter:
 
     _method: ClassVar[str]
     _default_folds: ClassVar[int] = 1
+    _reads_rows: ClassVar[bool] = False  # whether its predictor needs no transposed copy
 
     def __init__(
         self,
@@ -150,12 +161,20 @@ class Reweighter:
         if model.uses_keys(out_of_fold):
             held_out_in = model.fold_of(_keys(_transposed(table), model.key.with_entry))
 
-        def evaluate(block: slice) -> Evaluation:
-            fold = None if held_out_in is None else held_out_in[block]
-            return model.parts[0].evaluate(_transposed(table[block]), fold)
+        correction = model.parts[0]
+        values = np.empty((len(table), *model.outputs()[output].shape))
 
-        pieces = [result.values[output] for result in parallel_map(evaluate, blocks(len(table)))]
-        return np.concatenate(pieces) if pieces else np.empty((0, *model.outputs()[output].shape))
+        def evaluate(block: slice) -> None:
+            rows, fold = table[block], None if held_out_in is None else held_out_in[block]
+            x = np.asarray(rows.T, np.float64) if self._reads_rows else _transposed(rows)
+            if len(correction.folds) == 1 and not output:  # the status would cost a third more
+                values[block] = correction.folds[0].weigh(x)[0]
+                if not np.isnan(x.min()):
+                    return
+            values[block] = correction.evaluate(np.ascontiguousarray(x), fold).values[output]
+
+        parallel_map(evaluate, blocks(len(table)))
+        return values
 
 
 class AutoReweighter(Reweighter):
@@ -169,6 +188,7 @@ class GBReweighter(Reweighter):
     """Gradient-boosted trees, with hep_ml's settings and defaults."""
 
     _method = "reweight.gb:GB"
+    _reads_rows = True
 
 
 class BinsReweighter(Reweighter):

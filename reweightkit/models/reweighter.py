@@ -26,12 +26,14 @@ class Fold(Record):
     replicas: FloatArray | None = None  # a row of the predictor's coefficients for each
 
     def _uncapped(self, log_ratio: Floats) -> Floats:
-        return np.exp(np.minimum(log_ratio + self.offset, _LOG_LIMIT))
+        shifted = log_ratio + self.offset
+        return np.exp(shifted.clip(-np.inf, _LOG_LIMIT, out=shifted), out=shifted)
 
     def weigh(self, x: Floats) -> tuple[Floats, Mask]:
         """The weights, and which of them are capped."""
         weight = self._uncapped(self.predictor.predict(x))
-        return np.minimum(weight, self.cap), weight > self.cap
+        capped = weight > self.cap
+        return weight.clip(0.0, self.cap, out=weight), capped
 
     def weigh_replicas(self, x: Floats) -> Floats:
         if self.replicas is None:

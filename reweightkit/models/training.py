@@ -239,24 +239,18 @@ def _settle(
     mean: float,
 ) -> Fold:
     """Choose the cap on the fold's training events, then give the whole original its mean."""
-
-    def scale_to_one(correction: Floats, weight: Floats) -> float:
-        total = (correction * weight).sum()
-        if not total > 0:
-            raise InputError(
-                f"the reweighted original has no positive total{plan.where(category)}: "
-                "its negative weights dominate where the target lives"
-            )
-        return float(weight.sum() / total)
-
     top = float(log_ratio.max())
     log_ratio -= top
     correction = np.exp(log_ratio, out=log_ratio)
     seen = slice(None) if plan.options.folds == 1 else fold != k
-    trained_on, its_weight = correction[seen], weight[seen]
-    scale = scale_to_one(trained_on, its_weight)
-    cap = choose_cap(trained_on * scale, its_weight) / scale
-    scale = mean * scale_to_one(np.minimum(correction, cap, out=correction), weight)
+    cap = choose_cap(correction[seen], weight[seen])
+    total = (np.minimum(correction, cap, out=correction) * weight).sum()
+    if not total > 0:
+        raise InputError(
+            f"the reweighted original has no positive total{plan.where(category)}: "
+            "its negative weights dominate where the target lives"
+        )
+    scale = mean * float(weight.sum() / total)
     return Fold(
         predictor=learned.fit.predictor,
         offset=float(np.log(scale)) - top,
