@@ -110,12 +110,11 @@ def inspect(file: str, as_json: bool) -> None:
 @cli.command()
 @click.argument("model", metavar="MODEL.json")
 @click.option("-o", "--output", required=True, metavar="FILE.h", help="The header to write.")
-@click.option("--namespace", metavar="NAME", help="The C++ namespace; by default the file's stem.")
+@click.option("--namespace", metavar="NAME", help="In place of the namespace reweightkit::FILE.")
 @_FORCE
 def export(model: str, output: str, namespace: str | None, force: bool) -> None:
     """Write a model as a C++ header."""
     from reweightkit.jobs.export import run
-
     from reweightkit_cli.render import show
 
     show(run(model, output, namespace=namespace, force=force))

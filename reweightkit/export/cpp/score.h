@@ -1,0 +1,77 @@
+// The share of a class that lies below a score, at given values of one or two controls.
+struct QuantileMap {
+  std::vector<Doubles> knots;
+  Doubles levels;
+  std::vector<Doubles> thresholds;  // for each knot, the second control's running fastest
+  double low_tail, high_tail;
+  explicit QuantileMap(Table& t)
+      : knots(t.list<Doubles>()), levels(t.list<double>()), thresholds(t.list<Doubles>()),
+        low_tail(t.number()), high_tail(t.number()) {}
+
+  // Where a value lies along an axis, counted in knots.
+  static double position(const Doubles& axis, double x) {
+    const std::size_t k = std::max<std::size_t>(rank(axis, x), 1) - 1;
+    const bool inside = k + 1 < axis.size() && x > axis[k];
+    const double part = inside ? (x / 2 - axis[k] / 2) / (axis[k + 1] / 2 - axis[k] / 2) : 0;
+    return std::isnan(x) ? x : static_cast<double>(k) + part;
+  }
+
+  double operator()(double score, const double* control) const {
+    const double first = position(knots[0], control[0]);
+    const double second = knots.size() > 1 ? position(knots[1], control[1]) : 0;
+    if (std::isnan(score) || std::isnan(first) || std::isnan(second)) return missing;
+    const std::size_t rows = knots[0].size(), width = thresholds.size() / rows;
+    const auto a = static_cast<std::size_t>(first), b = static_cast<std::size_t>(second);
+    const double u = first - static_cast<double>(a), v = second - static_cast<double>(b);
+    const auto along = [&](std::size_t row, std::size_t k) {
+      const double start = thresholds[row * width + b][k];
+      return start + v * (thresholds[row * width + std::min(b + 1, width - 1)][k] - start);
+    };
+
+    std::size_t low = 0, high = levels.size();
+    double under = 0, over = 0;
+    while (low < high) {  // until the thresholds before `low` are those under the score
+      const std::size_t k = (low + high - 1) / 2;
+      const double start = along(a, k);
+      const double threshold = start + u * (along(std::min(a + 1, rows - 1), k) - start);
+      if (threshold < score) low = k + 1, under = threshold;
+      else high = k, over = threshold;
+    }
+    if (low == 0) return levels[0] / (1 + (over - score) / low_tail);
+    if (low == levels.size()) return 1 - (1 - levels.back()) / (1 + (score - under) / high_tail);
+    return levels[low - 1] + (levels[low] - levels[low - 1]) * (score - under) / (over - under);
+  }
+};
+
+// A score learned without the events of this fold. Without a predictor, it is the first feature.
+struct Fold {
+  std::unique_ptr<Predictor> predictor;
+  std::size_t inputs;
+  std::vector<QuantileMap> quantiles;  // none, or one
+  double slope, offset;
+  explicit Fold(Table& t)
+      : predictor(read_predictor(t)), inputs(t.index()), quantiles(t.list<QuantileMap>()),
+        slope(t.number()), offset(t.number()) {}
+
+  double score(const double* x) const {
+    const double value = predictor ? predictor->predict(x) : x[0];
+    if (!quantiles.empty()) return quantiles[0](value, x + inputs);
+    return 1 / (1 + std::exp(std::min(-(slope * value + offset), 700.0)));
+  }
+};
+
+struct Model {
+  Domain domain;
+  std::vector<Fold> folds;
+  explicit Model(Table& t) : domain(t), folds(t.list<Fold>()) {}
+
+  Outcome evaluate(const Event& event, std::size_t) const {
+    const int status = domain.status(event.x);
+    if (status & Status::missing) return {missing, status, {}};
+    if (event.fold >= 0)
+      return {folds[static_cast<std::size_t>(event.fold)].score(event.x), status, {}};
+    double sum = 0;
+    for (const Fold& fold : folds) sum += fold.score(event.x);
+    return {sum / static_cast<double>(folds.size()), status, {}};
+  }
+};

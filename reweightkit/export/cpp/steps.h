@@ -1,0 +1,88 @@
+// A sum of products of units, each a shaped sum of coordinates, each a broken line in a feature.
+// The coefficients are the terms' amplitudes, then the units' biases, then their slopes.
+struct Steps : Predictor {
+  struct Coordinate {
+    std::size_t feature;
+    double if_missing;
+    Doubles knots, values, gradients;
+    explicit Coordinate(Table& t)
+        : feature(t.index()), if_missing(t.number()), knots(t.list<double>()),
+          values(t.list<double>()), gradients(t.list<double>()) {}
+
+    double operator()(double x) const {
+      if (std::isnan(x)) return if_missing;
+      const std::size_t k = rank(knots, x);
+      if (k == 0 || k == knots.size()) return k ? values.back() : values[0];
+      return values[k - 1] + gradients[k - 1] * (x - knots[k - 1]);
+    }
+  };
+
+  struct Link {  // a unit's coordinate, or a term's unit with its offset
+    std::size_t to;
+    double offset;
+    explicit Link(Table& t) : to(t.index()), offset(t.number()) {}
+  };
+
+  struct Unit {
+    enum Shape : std::size_t { line, step, bump, wave };
+    std::size_t shape;
+    std::vector<Link> inputs;
+    explicit Unit(Table& t) : shape(t.index()), inputs(t.list<Link>()) {}
+
+    double operator()(double z) const {
+      if (shape == line) return z;
+      if (shape == wave) {
+        const double x = 2 * (z - std::floor(z + 0.5));
+        return x * (1 - x * x) * (3.1404 + x * x * (-1.9966 + x * x * 0.4396));
+      }
+      z = std::min(std::max(z, -3.0), 3.0);
+      const double y = z * (27 + z * z) / (27 + 9 * z * z);
+      return shape == bump ? 1 - y * y : y;
+    }
+  };
+
+  struct Term {
+    std::vector<Link> factors;
+    explicit Term(Table& t) : factors(t.list<Link>()) {}
+  };
+
+  std::vector<Coordinate> coordinates;
+  std::vector<Unit> units;
+  std::vector<Term> terms;
+  explicit Steps(Table& t)
+      : Predictor(t), coordinates(t.list<Coordinate>()), units(t.list<Unit>()),
+        terms(t.list<Term>()) {}
+
+  void add(const double* x, const Doubles* sets, std::size_t count, double* out) const override {
+    Doubles room(coordinates.size() + units.size());
+    double *const u = room.data(), *const s = u + coordinates.size();
+    for (std::size_t c = 0; c < coordinates.size(); ++c)
+      u[c] = coordinates[c](x[coordinates[c].feature]);
+    for (std::size_t r = 0; r < count; ++r) {
+      const double *amplitude = sets[r].data(), *bias = amplitude + terms.size();
+      const double* slope = bias + units.size();
+      for (std::size_t k = 0; k < units.size(); ++k) {
+        double z = bias[k];
+        for (const Link& input : units[k].inputs) z += *slope++ * u[input.to];
+        s[k] = units[k](z);
+      }
+      for (const Term& term : terms) {
+        double product = *amplitude++;
+        for (const Link& factor : term.factors) product *= s[factor.to] + factor.offset;
+        out[r] += product;
+      }
+    }
+  }
+
+  // Replicas follow the tangent: to first order in their departure from the own coefficients.
+  Doubles replicas(const double* x, const std::vector<Doubles>& sets) const override {
+    constexpr double nudge = 0x1p-16;
+    std::vector<Doubles> nudged = sets;
+    for (Doubles& set : nudged)
+      for (std::size_t k = 0; k < own.size(); ++k) set[k] = own[k] + nudge * (set[k] - own[k]);
+    const double centre = predict(x);
+    Doubles values = Predictor::replicas(x, nudged);
+    for (double& value : values) value = (value - centre) / nudge + centre;
+    return values;
+  }
+};

@@ -1,0 +1,154 @@
+"""Expressions as C++ statements, one for each operation, on the types of cpp/values.h.
+
+The model does not know its branches' types, nor which are lists: the C++ compiler does.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import reduce
+from typing import assert_never
+
+import numpy as np
+
+from reweightkit.errors import InputError
+from reweightkit.export.text import word
+from reweightkit.expr import CONSTANTS, names_behind, operators, parse
+from reweightkit.expr.functions import FUNCTIONS
+from reweightkit.expr.names import uses
+from reweightkit.expr.tree import Call, Chain, Choice, Index, Name, Node, Number, Unary
+from reweightkit.expr.values import Refusal, Value, constant
+
+Operand = Value | str  # a constant, which is worked out here, or a C++ variable
+
+_UNARY = {"-": "negate", "!": "logical_not"}
+_BINARY = {
+    "||": "logical_or",
+    "&&": "logical_and",
+    "==": "equal",
+    "!=": "unequal",
+    "<": "less",
+    "<=": "at_most",
+    ">": "greater",
+    ">=": "at_least",
+    "|": "bitwise<false>",
+    "&": "bitwise<true>",
+    "<<": "shift_left",
+    ">>": "shift_right",
+    "+": "add",
+    "-": "subtract",
+    "*": "multiply",
+    "/": "divide",
+    "%": "modulo",
+}
+# Any other function is `each<math::NAME>`.
+_FUNCTIONS = {
+    "double": "each<math::as_real>",
+    "min": "each<math::lesser>",
+    "max": "each<math::larger>",
+    "where": "each<choose>",
+    "Alt$": "each<alternative>",
+    "Length$": "length",
+    "Sum$": "total",
+    **dict.fromkeys(["Min$", "MinIf$"], "extreme<-1>"),
+    **dict.fromkeys(["Max$", "MaxIf$"], "extreme<1>"),
+}
+ENTRY, ENTRIES = "entry_in_file", "entries_in_file"
+
+
+def branches(texts: Iterable[str], defines: Mapping[str, str]) -> list[str]:
+    return [name for name in names_behind(texts, defines) if name not in CONSTANTS]
+
+
+def real(number: float) -> str:
+    return repr(number).replace("inf", "infinity").replace("nan", "missing")
+
+
+def _code(operand: Operand) -> str:
+    if isinstance(operand, str):
+        return operand
+    if operand.is_float:
+        return f"constant(real({real(float(operand.data))}))"
+    kind = {"b": "boolean", "i": "integer", "u": "large_unsigned"}[operand.data.dtype.kind]
+    gap = ", true, true" if operand.gaps else ""
+    return f"constant(exact({int(operand.data) % 2**64}u, Type::{kind}{gap}))"
+
+
+class Body:
+    """The statements of one function, whose parameters are the branches behind `texts`."""
+
+    def __init__(self, texts: Iterable[str], defines: Mapping[str, str]) -> None:
+        self._defines = defines
+        self._defined: dict[str, Operand] = {}
+        self._variables: dict[str, str] = {}
+        self.lines: list[str] = []
+        self.counters: list[str] = []  # ENTRY and ENTRIES, where they are needed
+        self.parameters = {
+            name: word(f"in{k} {name[:60]}") for k, name in enumerate(branches(texts, defines))
+        }
+
+    def number(self, text: str) -> str:
+        """The C++ for an expression's `Number`, which the statements so far make known."""
+        try:
+            with np.errstate(all="ignore"):
+                for name, is_define, holder in uses([text], self._defines, skip=self._defined):
+                    if is_define:
+                        self._defined[name] = self._translate(parse(holder).tree)
+                return f"single({_code(self._translate(parse(text).tree))})"
+        except Refusal as refusal:
+            raise InputError(f"the model's '{text[:120]}' has no value: {refusal}") from None
+
+    def branch(self, name: str) -> str:
+        return self._assign(f"column({self.parameters[name]})")
+
+    def counter(self, name: str) -> str:
+        if name not in self.counters:
+            self.counters.append(name)
+        return self._assign(f"column(static_cast<std::int64_t>({name}))")
+
+    def _assign(self, code: str) -> str:
+        if code not in self._variables:
+            self._variables[code] = f"v{len(self._variables)}"
+            self.lines.append(f"const auto {self._variables[code]} = {code};")
+        return self._variables[code]
+
+    def _call(self, evaluate: Callable[..., Value], function: str, *operands: Operand) -> Operand:
+        if all(isinstance(operand, Value) for operand in operands):
+            return evaluate(*operands)
+        return self._assign(f"{function}({', '.join(map(_code, operands))})")
+
+    def _function(self, name: str, *operands: Operand) -> Operand:
+        function = _FUNCTIONS.get(name, f"each<math::{name}>")
+        return self._call(FUNCTIONS[name].evaluate, function, *operands)
+
+    def _translate(self, node: Node) -> Operand:
+        translate = self._translate
+        match node:
+            case Number(number):
+                return constant(number)
+            case Name(name) if name in self._defined:
+                return self._defined[name]
+            case Name(name):
+                return constant(CONSTANTS[name]) if name in CONSTANTS else self.branch(name)
+            case Unary(symbol, operand):
+                function = f"each<{_UNARY[symbol]}>"
+                return self._call(operators.UNARY[symbol], function, translate(operand))
+            case Chain(operands, symbols):
+                value = translate(operands[0])
+                for symbol, right in zip(symbols, operands[1:], strict=True):
+                    function = f"each<{_BINARY[symbol]}>"
+                    value = self._call(operators.BINARY[symbol], function, value, translate(right))
+                return value
+            case Choice(conditions, values):
+                value = translate(values[-1])
+                for condition, chosen in zip(conditions[::-1], values[-2::-1], strict=True):
+                    value = self._function("where", translate(condition), translate(chosen), value)
+                return value
+            case Call("Entry$"):
+                return self.counter(ENTRY)
+            case Call(name, arguments) if FUNCTIONS[name].variadic:
+                return reduce(lambda a, b: self._function(name, a, b), map(translate, arguments))
+            case Call(name, arguments):
+                return self._function(name, *map(translate, arguments))
+            case Index(lists, indices):
+                codes = ["Every{}" if i is None else _code(translate(i)) for i in indices]
+                return self._assign(f"subscript<0>({_code(translate(lists))}, {', '.join(codes)})")
+        assert_never(node)

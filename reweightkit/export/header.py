@@ -1,0 +1,130 @@
+"""The header as a whole."""
+
+from collections.abc import Iterator
+from importlib.resources import files
+
+from reweightkit import __version__
+from reweightkit.export.expressions import ENTRIES, ENTRY
+from reweightkit.export.interface import Variant, lost_folds
+from reweightkit.export.tables import Tables
+from reweightkit.export.text import quoted, word
+from reweightkit.expr import CONSTANTS, names_behind
+from reweightkit.models.base import Model, Status
+from reweightkit.models.splot import SplotModel
+
+MARK = "// Written by `reweightkit export`"
+_INCLUDES = """algorithm cmath cstddef cstdint cstdio cstring iterator limits memory stdexcept
+string type_traits utility vector"""
+_NO_FAST_MATH = """
+#if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+#error "missing values are NaN: compile this header without -ffast-math or -Ofast"
+#endif
+"""
+
+
+def support(*names: str) -> Iterator[str]:
+    return ((files("reweightkit.export") / "cpp" / f"{name}.h").read_text() for name in names)
+
+
+def includes() -> Iterator[str]:
+    return (f"#include <{name}>" for name in _INCLUDES.split())
+
+
+class Header:
+    def __init__(self, model: Model, checksum: str, namespace: str) -> None:
+        self._model, self._checksum, self._namespace = model, checksum, namespace
+        self._tables = Tables(model)
+        self._lost_folds = model.uses_keys(True) and lost_folds(model)
+        ways = [False, True] if model.uses_keys(True) and not self._lost_folds else [False]
+        variants = [Variant(model, namespace, by_fold) for by_fold in ways]
+        self.variants = sorted(variants, key=lambda variant: not variant.is_default)
+
+    def notes(self) -> Iterator[str]:
+        """What the caller must know for the values to be those of `apply`."""
+        model = self._model
+        if self._lost_folds:
+            yield (
+                "Only the average of the folds is exported, which is for events that training "
+                "never saw: the folds were keyed on branches behind a `define` that the model "
+                "does not keep. Train with `event_id` to export each event's own fold."
+            )
+        counters = {name for variant in self.variants for name in variant.counters}
+        if ENTRY in counters:
+            yield f"{ENTRY} counts from 0 in each file, as `rdfentry_` need not."
+        if ENTRIES in counters:
+            yield f"{ENTRIES} is the number of entries of the tree in that file."
+        texts = [*model.features, *model.categories, *filter(None, [model.cut])]
+        for name in sorted(CONSTANTS.keys() & names_behind(texts, model.define)):
+            yield f"`{name}` is taken as the constant, even if your tree has a branch of that name."
+
+    def text(self) -> str:
+        # The checksum keeps two models of one name apart, in one source file and in the linker.
+        version = f"model_{self._checksum[:12]}_{word(__version__)}"
+        guard = f"REWEIGHTKIT_{self._namespace.encode().hex()}_{version}"
+        bits = ", ".join(f"{str(bit.name).lower()} = {bit.value}" for bit in Status)
+        lines = [
+            *(f"// {line}".rstrip() if k else line for k, line in enumerate(self._description())),
+            f"#ifndef {guard}\n#define {guard}\n",
+            *includes(),
+            _NO_FAST_MATH,
+            f"namespace {self._namespace} {{\ninline namespace {version} {{\n",
+            f"struct Status {{\n  enum : int {{ {bits} }};\n}};\n",
+            "namespace detail {\n",
+            *self._details(),
+            "}  // namespace detail\n",
+            *(line for variant in self.variants for line in variant.declarations()),
+            f"}}  // namespace {version}\n}}  // namespace {self._namespace}\n\n#endif\n",
+        ]
+        return "\n".join(lines)
+
+    def _description(self) -> Iterator[str]:
+        model = self._model
+        yield f"{MARK}, version {__version__}. C++17, with no dependency."
+        yield f"The {model.kind} model with the checksum {self._checksum}."
+        for variant in self.variants:
+            yield ""
+            if model.uses_keys(True):
+                folds = "the fold that never saw the event" if variant.by_fold else "all folds"
+                yield f"From {folds}:"
+            for function in variant.functions:
+                name = f"{variant.namespace}::{function.name}"
+                yield f"  {function.type} {name}(...)  is the branch {function.branch}"
+            yield f"of the branches {', '.join(map(quoted, variant.arguments))}."
+        yield ""
+        yield "Pass each branch as it is in the tree: a number, or a vector or RVec of numbers."
+        yield "Any thread may call. An unknown category throws std::domain_error."
+        yield from self.notes()
+        yield ""
+        yield from (f"feature  {quoted(text)}" for text in model.features)
+        yield from (f"category {quoted(text)}" for text in model.categories)
+        yield from (f"define   {quoted(k)} as {quoted(text)}" for k, text in model.define.items())
+        yield from (f"cut      {quoted(text)}" for text in filter(None, [model.cut]))
+
+    def _details(self) -> Iterator[str]:
+        model, tables = self._model, self._tables
+        names = ", ".join([*map(quoted, model.categories), "nullptr"])
+        yield f"inline constexpr const char* model_name = {quoted(self._namespace)};"
+        yield f"inline constexpr const char* category_names[] = {{{names}}};\n"
+        yield from support("table", "values", "lists", "functions")
+        if isinstance(model, SplotModel) and not tables.shapes:
+            yield from support("sidebands")
+        elif isinstance(model, SplotModel):
+            yield from support("shapes", "fit")
+            shapes = (f"shape::{s.replace('template', 'broken_line')}" for s in tables.shapes)
+            yield "inline shape::Formula read_shape(Table& t) {"
+            yield f"  const shape::Formula used[] = {{{', '.join(shapes)}}};"
+            yield "  return used[t.index()];\n}\n"
+        else:
+            yield from support("keys", "predictor", *tables.predictors)
+            yield "inline std::unique_ptr<Predictor> read_predictor(Table& t) {"
+            yield "  switch (t.index()) {"
+            for k, name in enumerate(tables.predictors.values(), 1):
+                yield f"    case {k}: return std::unique_ptr<Predictor>(new {name}(t));"
+            yield "    default: return nullptr;\n  }\n}\n"
+        yield from support(model.kind)
+        yield "inline const Model& model() {\n  static const char* const lines[] = {"
+        yield from (f"{line}," for line in tables.lines())
+        yield "  };\n  static Table table(lines);\n  static const Model one(table);"
+        yield "  return one;\n}\n"
+        for variant in self.variants:
+            yield from variant.definition()

@@ -1,0 +1,121 @@
+"""The functions that users call: what they are named, what they take and what they compute."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from reweightkit.export.expressions import ENTRIES, ENTRY, Body, branches, real
+from reweightkit.export.text import quoted
+from reweightkit.models.base import Model
+from reweightkit.models.reweighter import ReweighterModel
+from reweightkit.models.score import ScoreModel
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    branch: str  # what `apply` calls its value
+    output: int = 0
+    member: str = "value"  # of `Outcome`
+
+    @property
+    def type(self) -> str:
+        return {"value": "double", "status": "int", "replicas": "std::vector<double>"}[self.member]
+
+
+def functions_of(model: Model) -> list[Function]:
+    """Their names begin with a word of ours, so that none is a keyword or a macro."""
+    found = []
+    for k, output in enumerate(model.outputs()):
+        name = {"score": "score", "replicas": "replicas"}.get(output.role, "weight" + output.suffix)
+        member = "replicas" if output.role == "replicas" else "value"
+        found.append(Function(name, model.branch + output.suffix, k, member))
+    return [*found, Function("status", f"{model.branch}_status", member="status")]
+
+
+def lost_folds(model: Model) -> bool:
+    """Whether training hashed other branches than those which the header would be given."""
+    texts = model.key.values_behind
+    parts = (p for name, sample in model.samples.items() if name != "target" for p in sample.parts)
+    return any(branches(texts, part.define) != branches(texts, model.define) for part in parts)
+
+
+class Variant:
+    """The model's functions for one treatment of the folds."""
+
+    def __init__(self, model: Model, namespace: str, by_fold: bool) -> None:
+        self.by_fold = by_fold
+        self.functions = functions_of(model)
+        self.name = "out_of_fold" if by_fold else "averaged"
+        self.is_default = by_fold == model.uses_keys(None)
+        self.namespace = namespace if self.is_default else f"{namespace}::{self.name}"
+        texts = [*model.features, *model.categories, *filter(None, [model.cut])]
+        behind_key = (model.key.event_id or model.key.values_behind) if by_fold else []
+        self._body = Body([*texts, *behind_key], model.define)
+        self._translate(model)
+        self.counters = [name for name in (ENTRY, ENTRIES) if name in self._body.counters]
+        self.arguments = [*self._body.parameters, *self.counters]
+
+    def _translate(self, model: Model) -> None:
+        body, outputs = self._body, model.outputs()
+        if model.cut:
+            zeros = f"Doubles({outputs[-1].shape[0]})" if outputs[-1].shape else "{}"
+            removed = f"{{{real(outputs[0].when_cut)}, Status::cut, {zeros}}}"
+            body.lines.append(f"if (!{body.number(model.cut)}.holds()) return {removed};")
+        x, category = (
+            ", ".join(f"{body.number(text)}.value" for text in texts)
+            for texts in (model.features, model.categories)
+        )
+        fold = "-1"
+        if self.by_fold and isinstance(model, ReweighterModel | ScoreModel):
+            steps = [f"key.{step};" for step in self._key_steps(model)]
+            body.lines += ["Key key;" if steps else "const Key key;", *steps]
+            folds = model.folds if isinstance(model, ReweighterModel) else len(model.folds)
+            fold = f"key.fold({folds}, {model.seed % 2**64}u)"
+        body.lines.append(f"const double x[] = {{{x}}};")
+        body.lines.append(f"return model().evaluate({{x, Doubles{{{category}}}, {fold}}}, output);")
+
+    def _key_steps(self, model: Model) -> list[str]:
+        body, rule = self._body, model.key
+        if rule.event_id:
+            return [f"add_id({body.number(text)})" for text in rule.event_id]
+        names = branches(rule.values_behind, model.define)
+        steps = [f"add_branch({body.branch(name)})" for name in names]
+        return steps + [f"add_id({body.counter(c)})" for c in (ENTRY, ENTRIES) if rule.with_entry]
+
+    @property
+    def _names(self) -> list[str]:
+        return [*self._body.parameters.values(), *self.counters]
+
+    def _head(self, result: str, name: str, *leading: str) -> str:
+        """A template, so that each branch keeps its own type."""
+        types = ", ".join(f"class T{k}" for k in range(len(self._names)))
+        parameters = [*leading, *(f"const T{k}& {name}" for k, name in enumerate(self._names))]
+        start = f"template <{types}>\n" if types else "inline "
+        return f"{start}{result} {name}({', '.join(parameters)}) {{"
+
+    def definition(self) -> Iterator[str]:
+        yield self._head("Outcome", self.name, "std::size_t output")
+        yield from (f"  {line}" for line in self._body.lines)
+        yield "}\n"
+
+    def declarations(self) -> Iterator[str]:
+        if not self.is_default:
+            yield f"namespace {self.name} {{\n"
+        for function in self.functions:
+            arguments = ", ".join([str(function.output), *self._names])
+            yield self._head(function.type, function.name)
+            yield f"  return detail::{self.name}({arguments}).{function.member};\n}}\n"
+        names = ", ".join(f"std::string({quoted(name)})" for name in self.arguments)
+        yield f"inline std::vector<std::string> branches() {{ return {{{names}}}; }}\n"
+        if self.has_call:
+            yield "inline std::string call(const std::string& function) {"
+            before, after = f"{self.namespace}::", f"({', '.join(self.arguments)})"
+            yield f"  return {quoted(before)} + function + {quoted(after)};\n}}\n"
+        if not self.is_default:
+            yield f"}}  // namespace {self.name}\n"
+
+    @property
+    def has_call(self) -> bool:
+        """RDataFrame compiles what `call` returns, so only plain names may be in it."""
+        return all(re.fullmatch(r"[A-Za-z_]\w*(\.\w+)*", a, re.ASCII) for a in self.arguments)

@@ -1,0 +1,231 @@
+"""The compiled header agrees with `apply`, for every kind of model."""
+
+import json
+import shutil
+from contextlib import chdir
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from export import cpp
+from models.fixtures import write
+from reweightkit.jobs.export import run as export
+from reweightkit.models.file import dumps
+from reweightkit.models.splot import SplotModel
+from reweightkit.splot.density import Component, Curve, Factor, Mixture
+from reweightkit.splot.shapes import SHAPES, integral
+from reweightkit.splot.weights import FitWeights, Term
+from support import command, read_tree, run_job, write_tree
+
+EVENTS = 300
+CURVES = [
+    ("gauss", 5300, 20),
+    ("bifurcated_gauss", 5300, 20, 30),
+    ("crystal_ball", 5300, 20, 1.2, 3),
+    ("crystal_ball", 5300, 20, -1.2, 3),
+    ("double_crystal_ball", 5300, 20, 1.2, 3, 2, 5),
+    ("johnson_su", 5300, 20, 0.4, 1.5),
+    ("hypatia", 5300, 30, -3, 0, 0.002, 1.5, 2, 2, 3),
+    ("hypatia", 5300, 30, -2.2, 1e-4, 0, 1.5, 2, 2, 3),
+    ("hypatia", 5300, 30, -25, 90, -0.002, 1.5, 2, 4, 3),
+    ("student_t", 5300, 20, 4),
+    ("breit_wigner", 5300, 20),
+    ("voigtian", 5300, 15, 10),
+    ("voigtian", 5300, 1e-6, 5),
+    ("voigtian", 5300, 100, 2),
+    ("exponential", -0.01),
+    ("exponential", 0.01),
+    ("chebyshev", 0.3, -0.9, 0.5),
+    ("bernstein", 1, 0.2, 3, 0.5),
+    ("argus", 5400, -10, 0.5),
+    ("dstar_d0", 5150, 50, -2, 0.3),
+    ("template", 1, 3, 0, 2, 5),
+]
+
+
+def factor(limits, *curves):
+    def curve(shape, *values):
+        area = integral(shape, limits, values)
+        return Curve(shape=shape, parameters=values, integral=area, fraction=1 / len(curves))
+
+    return Factor(range=limits, curves=[curve(*one) for one in curves])
+
+
+def every_shape():
+    """A fit in two variables, whose species each show one shape, far into its tails."""
+    assert {shape for shape, *_ in CURVES} == set(SHAPES)
+    other = factor((1.5, 4.5), ("gauss", 3, 1), ("chebyshev",))
+    species = {
+        f"s{k}": Component(events=1, factors=[factor((5100, 5500), curve), other])
+        for k, curve in enumerate(CURVES)
+    }
+    terms = [Term(species=k, powers=[k % 2, k % 3]) for k in range(len(species))]
+    part = FitWeights(mixture=Mixture(species=species), terms=terms, matrix=np.eye(len(terms)))
+    return SplotModel(branch="shapes", features=["M", "eta"], parts=[part])
+
+
+def edited(source, target, **changes):
+    fields = json.loads(Path(source).read_text()) | changes
+    del fields["checksum"]
+    Path(target).write_text(json.dumps(fields))
+
+
+def every_unit():
+    """The default reweighter, with all that it may learn from a larger sample."""
+    parts, rng = json.loads(Path("auto.json").read_text())["parts"], np.random.default_rng(0)
+    for fold in parts[0]["folds"]:
+        fold["predictor"] |= {
+            "coordinates": [
+                {"feature": j, "knots": [0, 1, 3.5], "values": [-1, 0.5, 2], "missing": 0.3}
+                for j in range(3)
+            ],
+            "units": [
+                {"shape": shape, "bias": 0.2, "slopes": [[0, 2.5], [1 + k % 2, -0.7]]}
+                for k, shape in enumerate(["line", "step", "bump", "wave"])
+            ],
+            "terms": [
+                {"amplitude": 0.4, "factors": [[k, 0.1 * k] for k in units]}
+                for units in ([], [0], [1, 2], [1, 2, 3])
+            ],
+        }
+        fold |= {"replicas": rng.normal(size=(2, 16)).tolist(), "cap": 2.0}
+    edited("auto.json", "units.json", parts=parts, cut="hits > 90")
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """A folder of models, with what `apply` makes of them in expected.root."""
+    folder = tmp_path_factory.mktemp("export")
+    with chdir(folder):
+        names = [*write.train(), "shapes", "units"]
+        Path("shapes.json").write_bytes(dumps(every_shape()))
+        every_unit()
+        write_tree("input.root", write.awkward_sample(EVENTS))
+        write.run("apply", write.apply_job(names))
+    return folder, names
+
+
+@pytest.fixture
+def models(trained, here):
+    shutil.copytree(trained[0], here, dirs_exist_ok=True)
+    return trained[1]
+
+
+def test_every_kind_agrees_with_apply(models):
+    expected, calls = read_tree("expected.root"), {}
+    extra = {"entry_in_file": "i", "entries_in_file": str(EVENTS)}
+    for name in models:
+        default = json.loads(Path(f"{name}.json").read_text())["branch"]
+        for f in export(f"{name}.json", f"{name}.h").functions:
+            way = {"out_of_fold": "_own", "averaged": "_all"}.get(f.function.split("::")[-2], "")
+            values = ", ".join(extra.get(a, f"all_{a}[i]") for a in f.arguments)
+            calls[name + way + f.branch.removeprefix(default)] = f"{f.function}({values})"
+    assert {"gb_own_replicas", "classifier_all", "cows_signal"} < calls.keys()
+    assert calls["few_values_own"].endswith(f"i, {EVENTS})")
+
+    source = [f'#include "{name}.h"' for name in (*models, models[0])] + [cpp.PRINTING]
+    source += [cpp.declare(f"all_{k}", v) for k, v in write.awkward_sample(EVENTS).items()]
+    source += ["int main() {", *(f"PRINT({EVENTS}, ({call}))" for call in calls.values()), "}"]
+    for branch, line in zip(calls, cpp.run("\n".join(source)), strict=True):
+        wanted = expected[branch].ravel()
+        np.testing.assert_allclose(cpp.numbers(line), wanted, 1e-8, 1e-200, err_msg=branch)
+    seen = np.concatenate([expected[branch] for branch in calls if branch.endswith("_status")])
+    assert np.bitwise_or.reduce(seen) == 31
+
+
+def test_odd_names_threads_and_unknown_categories(models):
+    odd = ['*/ int x; "\\', "a??/\n#error é\\\n/*", "int", "NAN", "a-b", "a_b", "__LINE__\x00 1"]
+    define = {"pt": "(" + " + ".join(f"`{name}`" for name in odd) + ") / 1000"}
+    define[odd[1] + "!"] = "year"
+    edited("gb.json", "odd.json", define=define, categories=[f"`{odd[1]}!`"])
+    assert command("export", "odd.json", "-o", "int.h").code == 0
+    assert command("export", "gb.json", "-o", "plain.h", "--namespace", "my::own").code == 0
+    assert Path("int.h").read_bytes().isascii()
+    assert "call(" not in Path("int.h").read_text()
+    source = """
+        #include "int.h"
+        #include "plain.h"
+        #include <iostream>
+        #include <thread>
+        int main() {
+          namespace odd = reweightkit::model_int;
+          const std::vector<float> mu{1, 2};
+          double weights[4];
+          std::vector<std::thread> threads;
+          for (double& w : weights)
+            threads.emplace_back([&] { w = odd::weight(3000, 0, 0, 0, 0, 0, 0, 3.f, mu, 2016); });
+          for (auto& thread : threads) thread.join();
+          for (double w : weights) std::cout << (w == my::own::weight(3000, 3, mu, 2016));
+          std::cout << std::endl;
+          for (const auto& name : odd::branches()) std::cout << name.c_str() << '|';
+          try { my::own::weight(3000, 3, mu, 2017); }
+          catch (const std::domain_error& error) { std::cout << error.what(); }
+        }
+    """
+    same, *rest = cpp.run(source, "-O2", "-trigraphs")
+    assert same == "1111"
+    names = "|".join(name.partition("\0")[0] for name in (*odd, "eta", "mu", "year"))
+    assert "\n".join(rest) == f"{names}|my::own was not trained on the category year = 2017"
+
+
+def test_what_would_be_wrong_does_not_compile(models):
+    export("gb.json", "gb.h")
+    Path("wrong.cpp").write_text(
+        """#include "gb.h"
+        float array[9];
+        std::vector<float> list;
+        double a = reweightkit::gb::weight(1, 1, array, 1), b = reweightkit::gb::weight(1, 1, 1, 1);
+        double c = reweightkit::gb::weight(list, 1, list, 1);"""
+    )
+    errors = cpp.compiler("-fsyntax-only", "-ffast-math", "wrong.cpp").stderr
+    for cause in ("without -ffast-math", "a C array", "pass it as a list", "needs a number"):
+        assert cause in errors
+
+
+def test_define_in_rdataframe(models, pyroot):
+    export("gb.json", "gb.h")
+    export("classifier.json", "classifier.h")
+    script = """if True:
+        import json, ROOT
+        assert ROOT.gInterpreter.Declare('''
+            #include "gb.h"
+            #include "classifier.h"
+            ROOT::RDF::RNode typed(ROOT::RDF::RNode frame) {
+              using namespace reweightkit::gb;
+              return frame.Define("gb", weight<float, float, ROOT::RVecF, short>, branches());
+            }''')
+        frame = ROOT.typed(ROOT.RDF.AsRNode(ROOT.RDataFrame("events", "input.root")))
+        frame = frame.Define("classifier", ROOT.reweightkit.classifier.call("score"))
+        print(json.dumps({k: v.tolist() for k, v in frame.AsNumpy(["gb", "classifier"]).items()}))
+    """
+    expected, found = read_tree("expected.root"), json.loads(pyroot(script))
+    for branch in ("gb", "classifier"):
+        np.testing.assert_allclose(found[branch], expected[branch], 1e-9)
+
+
+def test_folds_that_cannot_be_found_again_are_left_out(models):
+    job = write.JOBS["decorrelate"]["with_control"] | {"features": ["eta", "hits + extra"]}
+    for name, extra in (("signal", 0), ("background", 1)):
+        job[name] = job[name] | {"define": {"extra": extra}}
+    assert run_job("decorrelate", job | {"output": {"model": "m.json"}}).code == 0
+    report = export("m.json", "m.h")
+    assert {f.function.split("::")[-2] for f in report.functions} == {"averaged"}
+    assert "event_id" in report.notes[0]
+
+
+def test_only_an_earlier_header_is_replaced(models):
+    Path("mine.h").write_text("// somebody's work")
+    for arguments, code, message in [
+        (["gb.json", "-o", "mine.h"], 2, "--force"),
+        (["gb.json", "-o", "./gb.json", "--force"], 2, "the model itself"),
+        (["gb.json", "-o", "new.h", "--namespace", "class"], 2, "cannot name"),
+        (["gb.json", "-o", "new.h", "--namespace", "a {} namespace b"], 2, "cannot name"),
+        (["mine.h", "-o", "new.h"], 3, "not a usable model"),
+    ]:
+        done = command("export", *arguments)
+        assert (done.code, message in done.err) == (code, True), done.err
+    assert Path("mine.h").read_text() == "// somebody's work"
+    assert not Path("new.h").exists()
+    assert command("export", "gb.json", "-o", "mine.h", "--force").code == 0
+    assert "mine::weight" in command("export", "bins.json", "-o", "mine.h").out
