@@ -26,17 +26,18 @@ def chunks(count, size):
     return ({k: v[at : at + size] for k, v in whole.items()} for at in range(0, count, size))
 
 
+def write_input(kind, path, count):
+    x = np.arange(count, dtype=np.float32)
+    if kind == "TTree":
+        return Path(write_tree(path, {"x": x}, "Dir/events"))
+    with uproot.recreate(path, compression=None) as file:
+        file.mkrntuple("Dir/events", {"x": x[: count // 2]}).extend({"x": x[count // 2 :]})
+    return path
+
+
 @pytest.fixture(params=["TTree", "RNTuple"])
 def make(request, tmp_path):
-    def make(count, name="copy.root"):
-        path, x = tmp_path / name, np.arange(count, dtype=np.float32)
-        if request.param == "TTree":
-            return Path(write_tree(path, {"x": x}, "Dir/events"))
-        with uproot.recreate(path, compression=None) as file:
-            file.mkrntuple("Dir/events", {"x": x[: count // 2]}).extend({"x": x[count // 2 :]})
-        return path
-
-    return make
+    return lambda count, name="copy.root": write_input(request.param, tmp_path / name, count)
 
 
 def test_the_file_does_not_depend_on_the_chunks(make, tmp_path):
@@ -103,10 +104,10 @@ def old_values(path, tree):
         return {key: found[key].array().tolist() for key in found.keys() if key not in TYPES}  # noqa: SIM118
 
 
-def fuzz(original, tree, count, trials, folder):
+def fuzz(original, tree, count, trials, folder, seed=3):
     """Damage a few bytes at a time. A copy is refused, or holds all that its input did."""
     content, outcomes = original.read_bytes(), []
-    rng, path = np.random.default_rng(3), folder / "damaged.root"
+    rng, path = np.random.default_rng(seed), folder / "damaged.root"
     in_use = np.flatnonzero(np.convolve(np.frombuffer(content, np.uint8), np.ones(4), "same"))
     for _ in range(trials):
         damaged = bytearray(content)
