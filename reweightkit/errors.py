@@ -1,6 +1,7 @@
 """What can go wrong without it being a bug, each with its exit code."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 
@@ -8,6 +9,9 @@ class ReweightkitError(Exception):
     """A failure that its message explains in full."""
 
     exit_code = 1
+
+    def __str__(self) -> str:
+        return without_tokens(super().__str__())  # it may quote a line of the job
 
 
 class JobError(ReweightkitError, ValueError):
@@ -37,6 +41,12 @@ class FailedError(ReweightkitError):
     """A fit or a check failed."""
 
     exit_code = 5
+
+
+def without_tokens(text: str) -> str:
+    """Drop the password and the query of each URL, also where a variable stands for its server."""
+    secret = r"(?<=\w):[^\s:/@]*(?=@)|\?[\w.-]+=[^\s'\"]*"
+    return re.sub(r"(://|\$\{)\S+", lambda url: re.sub(secret, "", url[0]), text)
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

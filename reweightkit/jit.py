@@ -5,8 +5,15 @@ from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):  # a home that is over its quota still passes for writable
+            super().save_overload(sig, data)
 
 
 def jit(**options: Any) -> Callable[[Kernel], Kernel]:
@@ -15,7 +22,7 @@ def jit(**options: Any) -> Callable[[Kernel], Kernel]:
     def compile_lazily(function: Kernel) -> Kernel:
         kernel = numba.njit(nogil=True, error_model="numpy", **options)(function)
         with suppress(RuntimeError):  # a grid node may have no writable folder for the cache
-            kernel.enable_caching()
+            kernel._cache = _Cache(function)
         return cast(Kernel, kernel)
 
     return compile_lazily

@@ -54,9 +54,24 @@ def test_apply_works_where_numba_can_cache_nowhere(here):
     nowhere = {
         "NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator",
         "NUMBA_CACHE_DIR": "/proc/x",
+        "NUMBA_DEBUG_CACHE": "1",
     }
-    imported("apply", "m.json", "a.root", "-o", "o.root", **nowhere)
+    arguments = [PROGRAM, "apply", "m.json", "a.root", "-o", "o.root"]
+    out = subprocess.check_output(arguments, text=True, env=os.environ | nowhere)
+    assert "[cache]" not in out
     np.testing.assert_array_equal(read_tree("o.root")["rw"], read_tree("w.root")["rw"])
+
+
+def test_a_kernel_runs_where_its_cache_is_over_the_quota(here):
+    script = """
+import resource
+from reweightkit.stats.keys import hash_columns, np
+resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+print(hash_columns([np.zeros(1)], 1)[0])
+"""
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(here)}
+    out = subprocess.check_output([sys.executable, "-c", script], env=environment)
+    assert int(out) == 0xE220A8397B1DCDAF  # the first number of SplitMix64
 
 
 def test_sigterm_leaves_no_file(here):

@@ -30,6 +30,8 @@ def run_job(
     **options: Any,
 ) -> None:
     job_file = expand(job_file)
+    if redact(job_file).endswith(".root"):
+        raise JobError(f"{job_file} is a ROOT file; the job, or for `apply` the model, comes first")
     if command == "apply" and redact(job_file).lower().endswith(".json"):
         document = Document("command line", {"model": job_file})
     else:

@@ -95,7 +95,7 @@ class _Builder:
         before = self._values
         self._count(event, 1)
         if isinstance(event, yaml.ScalarEvent):
-            value: Any = None if event.style is None and event.value in _NULLS else event.value
+            value: Any = self._scalar(event)
         elif isinstance(event, yaml.SequenceStartEvent):
             value = self._sequence(event, path)
         else:
@@ -103,6 +103,15 @@ class _Builder:
         if event.anchor:
             self._anchors[event.anchor] = value, self._values - before
         return value
+
+    def _scalar(self, event: Any) -> str | None:
+        if event.style is not None:
+            return str(event.value)
+        # YAML joins an item "- y" that is indented too far to the "x" above it: a valid formula.
+        if re.search(r"\n *- ", self.text[event.start_mark.index : event.end_mark.index]):
+            problem = f"YAML joins this line and those below into '{event.value[:80]}'"
+            raise self._error(event, f"{problem}; align a list's dashes, or quote a long formula")
+        return None if event.value in _NULLS else str(event.value)
 
     def _alias(self, event: Any, path: Path) -> Any:
         if event.anchor not in self._anchors:

@@ -1,5 +1,6 @@
 """A sample's files, each lined up with its friends. Files are opened when first needed."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -122,6 +123,12 @@ class Dataset:
     def friend(self, input: Input, place: paths.Place) -> Member:
         """A friend's rows follow those of all the inputs that name it, in order."""
         if place not in self._friends:
+            if "*" in remote.redact(place.location) and not os.path.exists(place.location):
+                raise JobError(
+                    f"the friend {place.location} is a pattern; name one file for all inputs, "
+                    "or one for each by a template, as in out/{stem}_sw.root",
+                    key=f"{self.name}.friends",
+                )
             tree = self.open(place.location, place.tree or input.tree.name, or_only=not place.tree)
             if len(self._sharing[place]) > 1:
                 self._kept.add(id(tree))

@@ -73,7 +73,13 @@ def expand(text: str) -> str:
             raise JobError(f"the environment variable {match[1]} is not set", text=text)
         return os.environ[match[1]]
 
-    return os.path.expanduser(re.sub(r"\$\{(\w+)\}", value, text.strip()))
+    # As outputs, these mistakes would quietly become local folders: "$OUT", "https:".
+    if bare := re.search(r"(?:^|/)\$([A-Za-z_]\w*)", text):
+        raise JobError(f"write ${bare[1]} with braces, as ${{{bare[1]}}}", text=text)
+    location = os.path.expanduser(re.sub(r"\$\{(\w+)\}", value, text.strip()))
+    if re.match(r"[A-Za-z]\w+://", location) and not remote.is_remote(location):
+        raise JobError(f"{location} is neither a local path nor a root:// URL", text=text)
+    return location
 
 
 def identity(location: str) -> str:
@@ -107,6 +113,8 @@ def _matches(pattern: str) -> list[str]:
         found = [name for name in glob.glob(pattern, recursive=True) if not os.path.isdir(name)]
     if not found:
         raise InputError(f"no file matches {remote.redact(pattern)}")
+    for name in (name for name in found if re.search(r"[\ud800-\udfff]", name)):
+        raise InputError(f"the name {name!a} is not UTF-8; rename the file")
     return sorted(found, key=lambda name: (_natural(name), name))
 
 

@@ -41,15 +41,20 @@ class Provenance(Record):
     shard: tuple[int, int] | None = None
 
     @classmethod
-    def read(cls, directory: Any) -> "Provenance | None":
-        """`hadd` keeps each merged file's record as a cycle: their inputs follow one another."""
+    def records(cls, directory: Any) -> list["Provenance"]:
+        """One in a file that we wrote; `hadd` keeps each merged file's as a cycle."""
         keys = directory.keys(recursive=False, filter_name=KEY, filter_classname="TObjString")
         keys.sort(key=lambda key: int(key.rpartition(";")[2]))
         try:
-            records = [cls.model_validate_json(str(directory[key])) for key in keys]
+            return [cls.model_validate_json(str(directory[key])) for key in keys]
         except ValidationError:
             raise InputError(f"the provenance in {directory.file_path} is damaged") from None
-        if len(records) < 2 or records[-1].mode == "copy":
+
+    @classmethod
+    def read(cls, directory: Any) -> "Provenance | None":
+        """In a merged file, the inputs follow one another."""
+        records = cls.records(directory)
+        if len(records) < 2:
             return records[-1] if records else None
         inputs = [span for record in records for span in record.inputs]
         return records[-1].model_copy(update={"inputs": inputs, "shard": None})

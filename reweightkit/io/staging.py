@@ -20,28 +20,36 @@ def exists(location: str) -> bool:
 
 
 def provenance_at(location: str) -> Provenance | None:
-    """The provenance of a whole output of ours, if there is one at this place."""
+    """The provenance of a whole output of ours at this place; what a user merged is not one."""
     try:
         with open_root(location) as directory, decoding(location):
-            return Provenance.read(directory)
+            records = Provenance.records(directory)
     except InputError:
         return None
+    return records[0] if len(records) == 1 else None
 
 
-def check_target(target: str, *, is_root: bool, force: bool) -> None:
+def check_folder(folder: str, *, key: str | None = None) -> None:
+    """Refuse a local folder that can be neither written to nor made."""
+    path = Path(folder).absolute()
+    nearest = next(p for p in (path, *path.parents) if os.path.exists(p))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise JobError(f"{nearest} is not a writable folder", key=key)
+
+
+def check_target(target: str, *, is_root: bool, force: bool, key: str | None = None) -> None:
     """Refuse a place that cannot be written, or whose file may be somebody's only copy."""
     name = remote.redact(target)
     if not remote.is_remote(target):
-        if target.endswith("/") or (os.path.exists(target) and not os.path.isfile(target)):
-            raise JobError(f"the output {name} must be a file, not a folder or a device")
-        folder = next(p for p in Path(target).absolute().parents if os.path.exists(p))
-        if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
-            raise JobError(f"cannot write {name}: {folder} is not a writable folder")
+        if not os.path.basename(target) or (os.path.exists(target) and not os.path.isfile(target)):
+            raise JobError(f"the output '{name}' must be a file, not a folder or a device", key=key)
+        check_folder(os.path.dirname(target), key=key)
     if force or not exists(target):
         return
     start = read_bytes(target, 3)
     if (start == b"root" or (is_root and start)) and not (is_root and provenance_at(target)):
-        raise JobError(f"{name} exists and is not an earlier output; replace it with --force")
+        problem = f"{name} exists and is not an earlier output; replace it with --force"
+        raise JobError(problem, key=key)
 
 
 class Staging:

@@ -59,7 +59,11 @@ def _keep_total(
 
     Each keeps it by itself or, `chained`, on top of the corrections before it.
     """
-    corrections = {i: one for i, one in enumerate(served) if one.named("correction")}
+    corrections = {
+        index: replace(one, model=one.model.without_replicas())
+        for index, one in enumerate(served)
+        if one.named("correction")
+    }
     readers = [Reader(input, [s.query for s in corrections.values()]) for input in dataset.inputs]
     before, after = np.zeros((2, len(served)), np.longdouble)
     entries = sum(input.tree.entries for input in dataset.inputs)

@@ -32,6 +32,9 @@ MOST_VALUES = 24_000_000
 class _Health:
     """Sums over the whole original, with the weights that `apply` gives."""
 
+    # The units of the weights and the corrections here, whose squares could otherwise overflow.
+    total: float
+    mean: float
     squares_before: np.longdouble = field(default_factory=np.longdouble)
     squares_after: np.longdouble = field(default_factory=np.longdouble)
     largest: float = 0.0
@@ -39,9 +42,9 @@ class _Health:
 
     def add(self, model: ReweighterModel, events: Events) -> None:
         result = model.evaluate(events)
-        correction = result.values[0]
-        self.squares_before += np.square(events.weight).sum(dtype=np.longdouble)
-        self.squares_after += np.square(events.weight * correction).sum(dtype=np.longdouble)
+        correction, weight = result.values[0], events.weight / self.total
+        self.squares_before += np.square(weight).sum(dtype=np.longdouble)
+        self.squares_after += np.square(weight * (correction / self.mean)).sum(dtype=np.longdouble)
         self.largest = max(self.largest, float(correction.max()))
         self.status.update(count_status(result.status))
 
@@ -55,7 +58,9 @@ class Closing:
         target: Stream,
     ) -> None:
         self._model, self._trained = model.without_replicas(), trained
-        self._health = {category: _Health() for category in trained}
+        self._health = {
+            c: _Health(t.original.weight, t.correction.mean) for c, t in trained.items()
+        }
         most = max(10_000, min(MOST_EVENTS, MOST_VALUES // len(model.features)) // len(trained))
         self._sides: dict[Category, list[Side]] = {category: [] for category in trained}
         for stream in (original, target):
@@ -84,8 +89,7 @@ class Closing:
         original, target = self._sides[category]
         distances = closure(original, target, self._corrections[category])
         total, mean = trained.original.weight, trained.correction.mean
-        before = float(total**2 / health.squares_before)
-        after = float((mean * total) ** 2 / health.squares_after)
+        before, after = float(1 / health.squares_before), float(1 / health.squares_after)
         return CategoryReport(
             category=describe_category(self._model.categories, category),
             original_events=trained.original.events,

@@ -55,6 +55,8 @@ class Delivery:
         inputs, copying = self._dataset.inputs, self._output.mode == "copy"
         shard = self._work.shard_label
         names = {i: paths.fill(template, i.location, i.part.base, shard=shard) for i in inputs}
+        if paths.split_tree(names[inputs[0]]).tree:
+            raise JobError("name the file alone; its tree has the input tree's name", key=_KEY)
         one_each = paths.is_template(template) or copying
         owners: dict[Any, Input] = {}
         for input in inputs:
@@ -98,6 +100,9 @@ class Delivery:
             self._check_shard(target)
             for piece in pieces:
                 self._readers[piece.input] = Reader(piece.input, [s.query for s in served])
+        for input in [input for input in self._readers if input.tree.entries][:1]:
+            for one in served:
+                one.check_defines(input)
 
     def _check_shard(self, target: str) -> None:
         options = self._work.options
@@ -165,6 +170,7 @@ class Delivery:
                         path, like, types, rows(pieces), record
                     )
                 if one_by_one:
+                    self._check_shard(target)  # again, as shards run side by side
                     self._work.staging.commit()
         return [tally.summary() for tally in tallies]
 

@@ -8,7 +8,9 @@ import numpy as np
 
 from reweightkit.arrays import Array, Floats
 from reweightkit.config.common import ModelEntry
-from reweightkit.io import paths, remote
+from reweightkit.errors import JobError, suggest, without_tokens
+from reweightkit.expr import defines_behind, names_behind
+from reweightkit.io import paths
 from reweightkit.io.dataset import Input
 from reweightkit.io.guards import branches_of
 from reweightkit.io.provenance import ServedModel
@@ -39,8 +41,18 @@ class Served:
             model, checksum = read_map(place, entry.features, entry.invalid)
         else:
             model, checksum = work.load_model(entry.file or "")
-        name = remote.redact(entry.histogram or entry.file or "")
+        name = without_tokens(entry.histogram or entry.file or "")
         return cls(model, checksum, name, entry.branch, entry.define, entry.out_of_fold)
+
+    def check_defines(self, input: Input) -> None:
+        """A misspelt name would leave the model to read the branch that it was to replace."""
+        key = self.model.key
+        texts = [*self.query.texts(input), *key.event_id, *key.values_behind]
+        defines = self.query.defines(input)
+        used = [*defines_behind(texts, defines), *names_behind(texts, defines)]
+        for name in (name for name in self.define if name not in used):
+            problem = f"{self.file} does not use '{name}'{suggest(name, used)}"
+            raise JobError(problem, text=self.define[name])
 
     @property
     def branch(self) -> str:

@@ -31,7 +31,9 @@ def run(job: TrainReweighterJob, options: RunOptions) -> Report:
         work.plan(map_place.location, "output.histogram", is_root=True)
     work.check()
     branch = job.output.branch or "rw"
-    delivery.check_names([branch, f"{branch}_status"])
+    weighted = any(part.weight for part in job.original)
+    suffixes = ["", "_status"] + ["_total"] * weighted + ["_replicas"] * bool(job.replicas)
+    delivery.check_names([branch + suffix for suffix in suffixes])
     if options.dry_run:
         return work.dry_run()
 

@@ -1,17 +1,16 @@
 """What every job does with files: open its inputs, check its targets, and write them whole."""
 
 import io
-import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from reweightkit.errors import JobError
+from reweightkit.errors import JobError, without_tokens
 from reweightkit.io import paths, remote
 from reweightkit.io.dataset import Dataset
 from reweightkit.io.sample import Part
-from reweightkit.io.staging import Staging, check_target
+from reweightkit.io.staging import Staging, check_folder, check_target
 from reweightkit.models import file as model_file
 from reweightkit.models.base import Model
 from reweightkit.record import Record
@@ -94,12 +93,9 @@ class Workspace:
                 raise JobError(f"{name} is an input of this job, so it cannot be written", key=key)
             if taken.setdefault(identity, key) != key:
                 raise JobError(f"{name} is also the name of {taken[identity]}", key=key)
-            try:
-                check_target(target, is_root=is_root, force=self.options.force)
-            except JobError as error:
-                raise JobError(str(error), key=key) from None
+            check_target(target, is_root=is_root, force=self.options.force, key=key)
         if self._plots and not remote.is_remote(self._plots):
-            check_target(os.path.join(self._plots, ".plot"), is_root=False, force=True)
+            check_folder(self._plots, key="output.plots")
 
     def dry_run(self) -> DryRunReport:
         samples = []
@@ -169,7 +165,7 @@ class Workspace:
                 return {key: clean(inner) for key, inner in value.items() if key != "files"}
             if isinstance(value, list):
                 return [clean(inner) for inner in value]
-            return remote.redact(value) if isinstance(value, str) else value
+            return without_tokens(value) if isinstance(value, str) else value
 
         return {"command": self.command} | dict(clean(self.job.model_dump(mode="json")))
 

@@ -132,6 +132,10 @@ class Model(Record):
         """Whether each event goes to the fold that never saw it; None asks for the default."""
         return False
 
+    def without_replicas(self) -> Self:
+        """The same nominal weights, for a fraction of the work."""
+        return self
+
     def fitted_variables(self) -> list[str]:
         """Expressions that the model's branches, as event weights, must stay independent of."""
         return []

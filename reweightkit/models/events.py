@@ -54,8 +54,8 @@ class Events:
         """Each category that occurs, in rising order, with its rows."""
         if not len(self):
             return
-        if np.isnan(self.category).any():
-            raise InputError("an event's category is missing (NaN); cut such events away")
+        if not np.isfinite(self.category).all():
+            raise InputError("an event's category is NaN or infinite; cut such events away")
         first = self.category[:, :1]
         if (self.category == first).all():
             yield tuple(first[:, 0].tolist()), slice(None)

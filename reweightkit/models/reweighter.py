@@ -114,8 +114,7 @@ class ReweighterModel(Model):
 
         return fold_of(key, self.folds, self.seed)
 
-    def without_replicas(self) -> "ReweighterModel":
-        """The same nominal weights, for a fraction of the work."""
+    def without_replicas(self) -> Self:
         parts = []
         for part in self.parts:
             folds = [fold.model_copy(update={"replicas": None}) for fold in part.folds]

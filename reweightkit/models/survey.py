@@ -45,6 +45,13 @@ class Encoded:
     binned: Binned
     fold: Bytes
     key: Keys | None
+    first: int  # how many events the categories before it hold
+
+    def bootstrap_keys(self) -> Keys:
+        """Without keys, each row of each category is an event of its own."""
+        if self.key is not None:
+            return self.key
+        return np.arange(self.first, self.first + len(self.fold), dtype=np.uint64)
 
 
 def encode(
@@ -55,12 +62,13 @@ def encode(
     seed: int,
     keep_keys: bool = False,
 ) -> dict[Category, Encoded]:
-    encoded = {}
+    encoded, first = {}, 0
     for category, found in surveys.items():
         n = found.events
         binned = Binned(np.empty((len(found.domain.missing), n), np.uint8), np.empty(n))
         key = np.empty(n, np.uint64) if keep_keys else None
-        encoded[category] = Encoded(binned, np.empty(n, np.uint8), key)
+        encoded[category] = Encoded(binned, np.empty(n, np.uint8), key, first)
+        first += n
 
     filled: dict[Category, int] = defaultdict(int)
     for chunk in stream:

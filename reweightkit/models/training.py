@@ -152,7 +152,7 @@ def _counts(plan: Plan, pair: Sequence[Encoded], k: int | None) -> Iterator[tupl
     """Each replica's bootstrap counts of the events that fold `k` trains on, or of all."""
     keys: list[Keys] = []
     for sample in pair:
-        key = np.arange(len(sample.fold), dtype=np.uint64) if sample.key is None else sample.key
+        key = sample.bootstrap_keys()
         keys.append(key if k is None or plan.options.folds == 1 else key[sample.fold != k])
     for r in range(plan.options.replicas):
         yield (

@@ -73,7 +73,7 @@ class Bins(Method):
         if not len(values):
             return values
         if self.spacing == "uniform":
-            edges = np.linspace(values[0], values[-1], count + 1)[1:-1]
+            edges = 2 * np.linspace(values[0] / 2, values[-1] / 2, count + 1)[1:-1]  # no overflow
         else:
             edges = values[np.arange(1, count) * len(values) // count]
             # A value that fills whole bins, such as a sentinel, ends where the next one begins.

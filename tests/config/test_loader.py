@@ -46,6 +46,11 @@ def test_a_call_keeps_its_commas_in_a_list():
     assert job.features == ["max(a, min(b, c))", "x"]
 
 
+def test_a_formula_may_go_on_in_the_next_line():
+    assert load(with_line("cut: x > 1\n    && y < 2")).original[0].cut == "x > 1 && y < 2"
+    assert load(with_line("weight: 'x\n    - y'")).original[0].weight == "x - y"
+
+
 def test_one_value_stands_for_a_list_or_a_mapping():
     short = load("original: mc.root\ntarget: data.root\nfeatures: x\nmethod: gb")
     full = "original: [{files: [mc.root]}]\ntarget: [{files: [data.root]}]\nfeatures: [x]\n"
@@ -104,6 +109,8 @@ def test_other_encodings_are_named(tmp_path, encoding):
         (JOB + "folds: 2.5", "job.yaml:5: folds: should be an integer, not '2.5'"),
         (JOB + "folds:", "job.yaml:5: folds: has no value"),
         (JOB + "---\n" + JOB, "a second document"),
+        (JOB.replace(" [x, y]", "\n  - x\n   - y"), "job.yaml:5: .*'x - y'; align"),
+        (JOB.replace("[x, y]", "x\n  - y"), "job.yaml:4: .*'x - y'; align"),
         (JOB + "output: {file: {stem}.root}", "job.yaml:5: .*quote"),
     ],
 )

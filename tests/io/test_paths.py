@@ -71,3 +71,9 @@ def test_templates():
         fill("{path}", "../t.root", ".")
     with pytest.raises(JobError, match="did you mean 'stem'"):
         fill("{steam}", "t.root", ".")
+
+
+def test_a_name_that_is_not_utf8_is_refused(here):
+    touch("\udce9.root")
+    with pytest.raises(InputError, match="is not UTF-8"):
+        found("*.root")

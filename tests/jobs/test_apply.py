@@ -14,7 +14,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from reweightkit.io import reader
+from reweightkit.jobs.delivery import Delivery
 from reweightkit.models import base
+from reweightkit.reweight.grid import Grid
 from support import command, read_tree, run_job, write_tree
 
 N = 3000
@@ -119,6 +121,13 @@ def test_the_models_defines_hold_unless_overridden():
     )
 
 
+def test_a_misspelt_define_of_a_model_is_refused():
+    apply("--set=model.define={x: 2 * u, u: w}")
+    done = command("apply", "gb.json", "mc.root", "-o", "o.root", "--set=model.define.X=2 * x")
+    assert done.code == 2
+    assert "model.define.X: gb.json does not use 'X'; did you mean 'x'?" in done.err
+
+
 def test_several_models_and_their_product():
     job = {
         "model": ["gb.json", {"file": "bins.json", "branch": "second"}],
@@ -146,6 +155,45 @@ def test_the_total_weight_can_be_kept_and_its_factor_reused():
     assert kept.sum() == pytest.approx(sample(2, 0.4)["w"].sum(), rel=1e-10)
     command(*arguments, f"--set=normalize={factor}")
     np.testing.assert_array_equal(read_tree("o.root")["rw_total"], kept)
+
+
+def test_keeping_the_total_does_not_evaluate_the_replicas_twice(monkeypatch):
+    rows, plain = [], Grid.predict_with
+    monkeypatch.setattr(
+        Grid, "predict_with", lambda grid, x, c: rows.append(x.shape[1]) or plain(grid, x, c)
+    )
+    assert apply("--set=normalize=input", model="bins.json")["rw_replicas"].shape == (N, 2)
+    assert sum(rows) == 3 * N  # once for each fold
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["-o", "$OUT/o.root"], "write $OUT with braces"),
+        (["-o", "davs://host/o.root?authz=SECRET"], "davs://host/o.root is neither"),
+        (["-o", "o.root:Tree"], "name the file alone"),
+        (["-o", " "], "must be a file"),
+        (["-oo.root", "--set=input.friends=*_sw.root"], "is a pattern"),
+        (["-oo.root", "--set=input.friends=[root://u:SECRET@host//f.root?authz=SECRET]"], "quotes"),
+    ],
+)
+def test_a_wrong_place_is_named_without_its_token_and_leaves_nothing(arguments, message):
+    before = set(os.listdir())
+    done = command("apply", "gb.json", "mc.root", *arguments)
+    assert done.code == 2
+    assert message in done.err
+    assert "SECRET" not in done.err
+    assert set(os.listdir()) == before
+
+
+def test_the_model_comes_before_the_files():
+    assert "comes first" in command("apply", "mc.root", "gb.json", "-o", "o.root").err
+
+
+def test_provenance_has_no_token_where_a_variable_names_the_server():
+    apply("--set=input.base=${SERVER}//eos?authz=SECRET")
+    made = command("inspect", "o.root", "--json").report["provenance"]
+    assert made["job"]["input"][0]["base"] == "${SERVER}//eos"
 
 
 def test_an_unseen_category_is_named_and_leaves_nothing():
@@ -209,6 +257,16 @@ def test_a_shard_does_not_replace_another():
     done = command("apply", "gb.json", "mc.root", "-o", "o.root", "--shard=1/2")
     assert done.code == 2
     assert "{shard}" in done.err
+
+
+def test_nor_one_that_finished_in_the_meantime(monkeypatch):
+    first = apply("--shard=0/2", output="first.root")
+    plain = Delivery.prepare
+    monkeypatch.setattr(
+        Delivery, "prepare", lambda *given: (plain(*given), os.rename("first.root", "o.root"))
+    )
+    assert command("apply", "gb.json", "mc.root", "-o", "o.root", "--shard=1/2").code == 2
+    np.testing.assert_array_equal(read_tree("o.root")["rw"], first["rw"])
 
 
 def test_skip_existing_redoes_only_what_changed():
@@ -328,3 +386,15 @@ def test_root_reads_and_merges_the_output(pyroot, root_bin):
     apply(model="bins.json", files=["n.root"], output="ntuple.root")
     expected = [sample(1)["x"] @ whole["rw"], whole["rw_replicas"][:, 1].sum(), whole["rw"].sum()]
     assert json.loads(pyroot(ROOT_SCRIPT)) == pytest.approx(expected)
+
+
+def test_merged_copies_serve_as_a_friend_and_are_not_replaced(root_bin):
+    files = ["mc.root", "data.root"]
+    apply("--set=output.mode=copy", files=files, output="c/{stem}.root")
+    merge = [root_bin / "hadd", "merged.root", "c/mc.root", "c/data.root"]
+    subprocess.run(merge, check=True, capture_output=True)
+    options = "--set=input.friends=merged.root", "--set=input.weight=rw"
+    apply(*options, "--set=input.define={x: 0, ly: 0}", files=files)
+    done = command("apply", "gb.json", "mc.root", "-o", "merged.root")
+    assert done.code == 2
+    assert "--force" in done.err

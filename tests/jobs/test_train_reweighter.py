@@ -89,6 +89,24 @@ def test_a_transfer_factor_has_the_targets_total_and_its_uncertainty():
     assert out["rw_replicas"].sum(axis=0).std() == pytest.approx(expected, rel=0.25)
 
 
+def test_the_replicas_of_two_categories_are_independent():
+    train(normalize="target", method="bins", replicas=100, original="mc.root", categories="year")
+    replicas, year = read_tree("o.root")["rw_replicas"], sample(1)["year"]
+    totals = [replicas[year == value].sum(axis=0) for value in (2017, 2018)]
+    assert abs(np.corrcoef(totals)[0, 1]) < 0.3
+
+
+@pytest.mark.parametrize("method", ["auto", "gb", "bins", "classifier"])
+@pytest.mark.parametrize("power", [-600, 600])
+def test_the_scale_of_the_weights_does_not_matter(method, power):
+    (usual,) = train(method=method).report["categories"]
+    expected = read_tree("o.root")["rw"]
+    (scaled,) = train(f"--set=original.weight=w * 2^({power})", method=method).report["categories"]
+    np.testing.assert_allclose(read_tree("o.root")["rw"], expected, rtol=1e-9)
+    assert scaled["effective_size"] == pytest.approx(usual["effective_size"])
+    assert scaled["closure"][0] == pytest.approx(usual["closure"][0])
+
+
 def test_candidates_of_one_event_are_resampled_together():
     def spread(**target):
         train(
@@ -166,6 +184,8 @@ def test_the_map_of_bins_is_saved_as_a_histogram_that_serves_as_a_model():
         ("original.weight=log(x)", 3, "is nan at entry"),
         ("target.cut=x > 99", 3, "keeps none"),
         ("categories=x", 3, "more than 1000 categories"),
+        ("categories=1 / (year - 2017)", 3, "category is NaN or infinite"),
+        ("output.plots=mc.root", 2, "output.plots: "),
         ("categories=Entry$ > 15000", 3, "the target has no events where Entry$ > 15000 = 1"),
         ("method={name: bins, n_bins: 200}", 2, "40,000 cells are too many"),
         ("output.file=data.root", 2, "is an input"),
@@ -184,3 +204,9 @@ def test_a_misspelt_branch_is_located_in_the_job():
         "train-reweighter", "original: mc.root\ntarget: data.root\nfeatures:\n- x\n- Y\n"
     )
     assert "job.yaml:5: features.1: mc.root: no branch 'Y'; did you mean 'y'?" in done.err
+
+
+def test_a_clash_of_branch_names_is_found_before_the_training():
+    done = train("--dry-run", "--set=output.product=rw_total")
+    assert done.code == 2
+    assert "two branches would be named 'rw_total'" in done.err

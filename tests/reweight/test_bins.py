@@ -55,3 +55,10 @@ def test_data_frames_go_by_their_column_names():
     np.testing.assert_array_equal(by_name, by_place.predict_weights(original.to_numpy()))
     with pytest.raises(InputError, match="has 1 features, not 2"):
         by_place.predict_weights(original["a"])
+
+
+def test_uniform_bins_may_span_all_doubles():
+    largest = np.finfo(float).max
+    original, target = (np.repeat([-largest, largest], [n, 400 - n]) for n in (200, 100))
+    fitted = BinsReweighter(n_bins=2, spacing="uniform").fit(original, target)
+    np.testing.assert_allclose(fitted.predict_weights([-1e9, 1e9]), [0.5, 1.5])
