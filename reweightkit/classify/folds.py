@@ -60,11 +60,11 @@ def cross_entropy(events: Classes) -> Loss:
 
 def usual_losses(trained: Classes, held_out: Classes) -> tuple[Loss, Loss]:
     """The cross-entropy for labels, and the bounded loss for the weights of a subtraction."""
-    return (cross_entropy if trained.labelled else bounded)(trained), stopping_loss(held_out)
+    return (cross_entropy if trained.labelled else bounded)(trained), safe_loss(held_out)
 
 
-def stopping_loss(events: Classes) -> Loss:
-    """One that has a floor, so that a forest which runs away is cut back."""
+def safe_loss(events: Classes) -> Loss:
+    """One that has a floor: to stop on, so that a forest which runs away is cut back."""
     has_floor = events.labelled and min(events.signal.min(), events.background.min()) >= 0
     return cross_entropy(events) if has_floor else bounded(events)
 

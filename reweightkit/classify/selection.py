@@ -40,7 +40,7 @@ class Scheme(folds.Trees):
 
         def losses(trained: Ints, held: Ints) -> tuple[Loss, Loss]:
             loss = (folds.bounded if is_bounded else folds.cross_entropy)(taught[trained])
-            return loss, folds.stopping_loss(taught[held])
+            return loss, folds.safe_loss(taught[held])
 
         fit = folds.cross_fit(taught, self, seed, losses)
         found = recalibrate(fit.score, scaled.signal, scaled.background)

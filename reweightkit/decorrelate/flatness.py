@@ -1,12 +1,14 @@
 """Boosting with a penalty on sculpting, so that the score needs no control when it is applied."""
 
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 from pydantic import Field
 
-from reweightkit.arrays import Ints
-from reweightkit.classify.folds import bounded, cross_entropy, cross_fit
+from reweightkit.arrays import Floats, Ints
+from reweightkit.classify.folds import cross_fit, safe_loss
+from reweightkit.classify.selection import Scheme
 from reweightkit.decorrelate.cells import Cells
 from reweightkit.decorrelate.losses import Flatness
 from reweightkit.decorrelate.method import Learned, Method, Problem
@@ -20,7 +22,7 @@ class FlatnessLoss(Method):
 
     name: Literal["flatness-loss"] = "flatness-loss"
     strength: float = Field(
-        20,
+        25,
         gt=0,
         le=10_000,
         description="The penalty's weight: more is flatter, and separates less.",
@@ -28,21 +30,42 @@ class FlatnessLoss(Method):
     bins: int | None = Field(
         None, ge=2, le=100, description="Along each control; by default more for more events."
     )
-    n_estimators: int = Field(250, ge=1, le=100_000, description="The trees to grow.")
+    n_estimators: int = Field(280, ge=1, le=100_000, description="The trees to grow.")
     learning_rate: float = Field(1, gt=0, le=1, description="The share of each step taken.")
     max_depth: int = Field(2, ge=1, le=MAX_DEPTH, description="The depth of a tree.")
     stumps_first: bool = Field(False, description="Boost single cuts before the deeper trees.")
 
     def fit(self, problem: Problem) -> Learned:
         events, controls = problem.events.balanced(), len(problem.control)
-        flat = problem.sides(events)[0]
+        flat = _never_negative(problem.sides(events)[0], problem)
         usual = np.clip(effective_size(flat) ** (1 / 3) * (0.4, 1.25)[controls - 1], 2, 100)
         cells = Cells.of_equal_weight(
             problem.control, flat, self.bins**controls if self.bins else usual
         )
 
         def losses(trained: Ints, held: Ints) -> tuple[Loss, None]:
-            loss = (cross_entropy if events.labelled else bounded)(events[trained])
+            loss = safe_loss(events[trained])
             return Flatness(loss, cells[trained], flat[trained], self.strength), None
 
         return Learned.of(cross_fit(events, self, problem.seed, losses), events)
+
+
+def _never_negative(flat: Floats, problem: Problem) -> Floats:
+    """Each weight's size times its expected sign, given the features and the controls.
+
+    These describe the same distribution of those variables,
+    without the cancellations that would scramble the ranks which the penalty needs.
+    """
+    events, rows = problem.events, np.flatnonzero(flat)
+    if any(
+        np.bincount(events.fold[side], minlength=events.folds).min() < 10
+        for side in (flat < 0, flat > 0)
+    ):
+        return flat
+    signs = replace(
+        events, signal=np.maximum(flat, 0), background=np.maximum(-flat, 0), labelled=True
+    )
+    found = Scheme().fit(signs.extended(problem.control)[rows], problem.control[:0], problem.seed)
+    smooth = np.abs(flat)
+    smooth[rows] *= np.maximum(2 * found.calibration(found.fit.score) - 1, 0)
+    return smooth

@@ -8,7 +8,7 @@ from reweightkit.jit import jit
 from reweightkit.trees.losses import Loss
 
 _SCORE_BINS = 128
-_STIFFNESS = 0.6  # of the penalty's largest curvature; steps are stable above a half
+_STIFFNESS = 0.56  # of the penalty's largest curvature; steps are stable above a half
 _TILT = 1.2  # hard cuts keep few events, and would count for little
 
 

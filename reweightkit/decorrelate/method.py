@@ -42,7 +42,7 @@ class Learned:
     forests: Sequence[Forest | None]  # None where the first input is a score already
     score: Floats  # of each event, out of fold
     calibration: Calibration = field(default_factory=Calibration)
-    maps: Sequence[QuantileMap] = ()  # on the last inputs
+    maps: Sequence[QuantileMap | None] = ()  # on the last inputs
     weights: TrainingWeights | None = None
 
     @classmethod

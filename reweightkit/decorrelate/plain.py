@@ -63,4 +63,4 @@ def correlations(problem: Problem) -> Floats:
         rank = (np.cumsum(shares) - shares / 2 - 0.5)[codes[rows]]
         between = (cells.sums(weight * rank)[totals > 0] ** 2 / totals[totals > 0]).sum()
         ratios.append(between / max((weight * rank**2).sum(), 1e-12) - by_chance)
-    return np.sqrt(np.clip(ratios, 0, 1))
+    return np.asarray(np.sqrt(np.clip(ratios, 0, 1)))

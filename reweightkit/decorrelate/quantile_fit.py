@@ -2,7 +2,8 @@
 
 Every wiggle of a fitted quantile sculpts the spectrum of new events, so the fit is frugal: one
 location and one width carry all quantiles along, and a single quantile departs from them only as
-far as the events demand. Only the scores' order matters, so any tagger will do.
+far as the events demand. The score is first brought to a scale that suits this, so any tagger
+will do.
 """
 
 from statistics import NormalDist
@@ -44,7 +45,7 @@ def fit_map(score: Floats, control: Floats, flat: Floats, other: Floats, rows: I
     levels, order = _levels(size), rank(score).order
     with threadpool_limits(1):  # so that sums run in one order
         smoother = Smoother(hats, [_places(axis) for axis in knots], bump)
-        z = _gaussian_scale(order, hats, smoother)
+        z = _gaussian_scale(score, order, hats, smoother)
         table = _location_and_width(z, levels, hats, smoother)
         for _ in range(3):
             so_far = QuantileMap(knots=knots, levels=levels, thresholds=table, tails=(1, 1))
@@ -69,7 +70,7 @@ def _knots(values: Floats, weight: Floats, size: float, controls: int) -> Floats
 def _places(knots: Floats) -> Floats:
     """Half by value, in which a dependence is simple, and half by rank, which outliers spare."""
     by_value = (knots / 2 - knots[0] / 2) / (knots[-1] / 2 - knots[0] / 2 or 1.0)
-    return np.asarray(by_value + np.linspace(0, 1, len(knots))) / 2
+    return np.asarray((by_value + np.linspace(0, 1, len(knots))) / 2)
 
 
 def _levels(size: float) -> Floats:
@@ -94,18 +95,25 @@ def _location(z: Floats, hats: Hats, smoother: Smoother) -> tuple[Floats, Floats
     return location, residual
 
 
-def _gaussian_scale(order: Ints, hats: Hats, smoother: Smoother) -> Floats:
+def _gaussian_scale(score: Floats, order: Ints, hats: Hats, smoother: Smoother) -> Floats:
     """A rising function of the score that is like a location plus Gaussian noise."""
-    share = np.abs(hats.weight[order]) / np.abs(hats.weight).sum()
-    ranks, z = np.cumsum(share) - share / 2, np.empty(len(order))
-    z[order] = np.interp(ranks, _NORMAL_CDF, _Z)
-    for _ in range(2):
+    ranks, share = np.empty(len(order)), np.abs(hats.weight[order]) / np.abs(hats.weight).sum()
+    ranks[order] = np.cumsum(share) - share / 2
+    weights = np.abs(hats.sums()[:, 0])
+
+    def improved(z: Floats) -> Floats:
+        """With the distribution that `z` would have if its noise were Gaussian."""
         location, residual = _location(z, hats, smoother)
         pulls = (_Z[:, None] - location) / np.sqrt(hats.mean(residual**2) + _TINY)
-        weights = np.abs(hats.sums()[:, 0])
         marginal = np.average(np.interp(pulls, _Z, _NORMAL_CDF), axis=1, weights=weights)
-        z[order] = np.interp(ranks, marginal, _Z)
-    return z
+        return np.interp(ranks, marginal, _Z)
+
+    own = score / (np.abs(score).max() or 1.0)
+    own = (own - own.mean()) / (own.std() or 1.0)
+    z = improved(own)
+    if np.mean(own * z) > 0.995 * z.std():  # good enough, and ranks bring noise of their own
+        return np.asarray(own)
+    return improved(improved(np.interp(ranks, _NORMAL_CDF, _Z)))
 
 
 def _location_and_width(z: Floats, levels: Floats, hats: Hats, smoother: Smoother) -> Floats:

@@ -58,11 +58,12 @@ class Smoother:
     def __init__(self, hats: Hats, axes: Sequence[Floats], free: Floats) -> None:
         """`axes` holds the knots' places between 0 and 1, by which their distance is judged."""
         self._overlaps = hats.overlaps()
-        prior = reduce(np.kron, map(_prior_root, axes))
+        first, *second = map(_prior_root, axes)
+        prior = np.kron(first, second[0]) if second else first
         information, rotation = np.linalg.eigh(prior.T @ self._overlaps @ prior)
         self._information = np.maximum(information, 0.0)[:, None]
         self._modes = prior @ rotation * (information > 0)
-        self._free = free / np.sqrt(max(free @ self._overlaps @ free, 1.0))
+        self._free = free / np.sqrt(max(float(free @ self._overlaps @ free), 1.0))
 
     def fit(self, sums: Floats, variance: Floats | float) -> Floats:
         """Values at the knots for each column of `Hats.sums`, whose events have that variance."""

@@ -47,12 +47,7 @@ def run(job: DecorrelateJob, options: RunOptions) -> Report:
         branch=job.output.branch or "score",
         settings=job.model_dump(mode="json", include={"method", "control", "flat_for"}),
         domain=loaded.domain_of(learned.inputs),
-        folds=[
-            ScoreFold(predictor=forest, quantiles=quantiles, **vars(learned.calibration))
-            for forest, quantiles in zip(
-                learned.forests, learned.maps or [None] * job.folds, strict=True
-            )
-        ],
+        folds=ScoreFold.all_of(learned),
         **source.model_fields(learned.inputs),
     )
 

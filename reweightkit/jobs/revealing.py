@@ -18,7 +18,7 @@ class MassTests:
     """On a subsample of a source's events."""
 
     def __init__(self, source: Source, events: Events) -> None:
-        self.events = events[np.isfinite(events.x[[*source.rows.variables]]).all(axis=0)]
+        self.events = events[np.flatnonzero(np.isfinite(events.x[[*source.rows.variables]]).all(0))]
         self._source, self._trend = source, None
         self._variables = self.events.x[[*source.rows.variables]]
         if source.variables and len(self.events):
@@ -64,7 +64,7 @@ class MassTests:
 
         tests = []
         for variable, mass in zip(self._source.variables, self._variables, strict=True):
-            spreads = [np.cov(mass, aweights=s) if s.sum() > 2 else 0 for s in self._shares]
+            spreads = [float(np.cov(mass, aweights=s)) if s.sum() > 2 else 0 for s in self._shares]
             widest = [int(np.argmax(spreads))]
             if test := sideband_test(mass, x, self.events.weight, self._shares, widest):
                 ranked = sorted(zip(test.importance, names, strict=False), reverse=True)

@@ -67,7 +67,7 @@ class Source:
             self.fitted = _fitted_variables(self.datasets["data"], job.signal_weight)
             self.variables = self.variables or self.fitted
 
-        categories = self.splot.categories if self.splot else []
+        categories: list[str] = self.splot.categories if self.splot else []
         self.rows = Rows.of(features, controls, self.variables, categories)
         texts = [*self.inputs, *self.variables, *categories, *filter(None, [job.signal_weight])]
         query = replace(query, features=texts)

@@ -1,6 +1,6 @@
 """A trained selection: a score from each fold, as a probability or as a conditional quantile."""
 
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -17,6 +17,9 @@ from reweightkit.record import Record
 from reweightkit.stats.keys import fold_of
 from reweightkit.trees.losses import sigmoid
 
+if TYPE_CHECKING:
+    from reweightkit.decorrelate.method import Learned
+
 
 class ScoreFold(Record):
     """A score learned without the events of this fold.
@@ -29,6 +32,14 @@ class ScoreFold(Record):
     quantiles: QuantileMap | None = None
     slope: float = 1.0
     offset: float = 0.0
+
+    @classmethod
+    def all_of(cls, learned: "Learned") -> list["ScoreFold"]:
+        maps = learned.maps or [None] * len(learned.forests)
+        return [
+            cls(predictor=forest, quantiles=quantiles, **vars(learned.calibration))
+            for forest, quantiles in zip(learned.forests, maps, strict=True)
+        ]
 
     @property
     def inputs(self) -> int:

@@ -31,4 +31,4 @@ class TrainingWeightModel(Model):
         values = (
             [np.where(events.x[-1], signal, background)] if self.labelled else [signal, background]
         )
-        return Evaluation(values, missing * np.int32(Status.MISSING))
+        return Evaluation(values, np.asarray(missing * np.int32(Status.MISSING)))

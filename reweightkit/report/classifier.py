@@ -1,7 +1,7 @@
 """The report of `train-classifier`."""
 
 from reweightkit.classify.performance import CalibrationBin, Cut
-from reweightkit.report.base import Block, Figures, Note, Report, Table, brief
+from reweightkit.report.base import Block, Cell, Figures, Note, Report, Table, brief
 from reweightkit.report.branches import ModelSummary, branch_blocks
 
 
@@ -55,7 +55,7 @@ class ClassifierReport(Report):
         return list(dict.fromkeys([*(found.name for found in self.revealing), *together]))
 
     def blocks(self) -> list[Block]:
-        figures = [
+        figures: list[tuple[str, Cell]] = [
             ("AUC", f"{self.auc:.4f} ± {self.auc_error:.4f}"),
             ("AUC on events that were trained on", f"{self.training_auc:.4f}"),
             ("mean calibration error", f"{self.calibration_error:.4f}"),

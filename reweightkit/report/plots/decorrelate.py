@@ -88,7 +88,7 @@ def _comparison(report: DecorrelateReport, axis: int, settings: PlotSettings) ->
             (c.efficiency, c.shapes[axis].slope, c.shapes[axis].slope_error) for c in method.cuts
         ]
         efficiency, slope, error = np.reshape(sorted(points), (-1, 3)).T
-        slopes.errorbar(efficiency + 0.004 * k, 100 * slope, 100 * error, lw=1, **look)
+        slopes.errorbar(efficiency, 100 * slope, 100 * error, lw=1, **look)
     efficiency_axes(curves)
     curves.legend(loc="lower right", fontsize="small", title="Method (AUC)")
     _slope_axes(slopes, report.flat_for, style.axis_title(report.controls[axis], settings))
