@@ -84,3 +84,26 @@ def test_sigterm_leaves_no_file(here):
     process.terminate()
     assert process.wait() == 128 + signal.SIGTERM
     assert os.listdir("out") == []
+
+
+def test_a_report_that_does_not_fit_on_the_disk_is_a_storage_failure(here):
+    arguments = [PROGRAM, "inspect", write_tree("a.root", {"x": np.zeros(1)})]
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(arguments, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert done.returncode == 4
+    assert done.stderr == "error: cannot print the report: No space left on device\n"
+
+
+def test_a_signal_does_not_wait_for_the_fits(here):
+    train("gb")
+    endless = "--set=method={name: gb, n_estimators: 10000, max_depth: 8, min_samples_leaf: 1}"
+    write_tree("a.root", {"x": np.random.default_rng(1).normal(0, 1, 1_000_000)})
+    arguments = [PROGRAM, "train-reweighter", "job.yaml", "--threads=2", endless]
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert "fitting\n" in process.stderr
+            time.sleep(0.2)  # until the threads are at work
+            process.terminate()
+            assert process.wait(timeout=10) == 128 + signal.SIGTERM
+        finally:
+            process.kill()

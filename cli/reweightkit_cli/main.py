@@ -155,6 +155,11 @@ def main() -> None:
     os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
     # Imports and tree descriptions make many objects and little garbage.
     gc.set_threshold(200_000)
-    code = run()
+    try:
+        code = run()
+    except SystemExit as stop:
+        code = int(stop.code or 0)
+    if code > 128:  # a signal: an orderly exit would wait for the threads to finish their fits
+        os._exit(code)
     gc.freeze()  # nor is a last collection worth its time
     sys.exit(code)

@@ -1,6 +1,8 @@
 """Reports on stdout."""
 
 import math
+import sys
+from contextlib import suppress
 
 import click
 from rich import box
@@ -8,15 +10,25 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from reweightkit.errors import StorageError
 from reweightkit.report.base import Cell, Note, Report, Table, brief
 
 _STYLES = {"plain": "", "good": "green", "warning": "yellow", "bad": "bold red"}
 
 
 def show(report: Report, *, as_json: bool = False) -> None:
-    if as_json:
-        click.echo(report.model_dump_json(indent=1))
-        return
+    try:
+        if as_json:
+            click.echo(report.model_dump_json(indent=1))
+        else:
+            _print_blocks(report)
+    except OSError as error:
+        with suppress(OSError):
+            sys.stdout.close()  # or Python tries again as it exits
+        raise StorageError(f"cannot print the report: {error.strerror}") from None
+
+
+def _print_blocks(report: Report) -> None:
     console = Console(markup=False, emoji=False, highlight=False)  # users' text stays text
     written = [Note(f"Wrote {brief(report.written)}.")] if report.written else []
     previous: type | None = None

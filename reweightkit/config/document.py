@@ -41,6 +41,7 @@ class Document:
 
 
 def parse(text: str, name: str) -> Document:
+    text = text.replace("\N{NO-BREAK SPACE}", " ")  # as copied from a web page
     lines = [line.rstrip() for line in re.split(r"\r\n|\r|\n", text)]
     builder = _Builder("\n".join(lines) + "\n", name)
     try:

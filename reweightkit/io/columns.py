@@ -26,6 +26,10 @@ class Column(ABC):
     def _fetch(self, first: int, last: int) -> Any:
         """The entries of the blocks from `first` up to `last`."""
 
+    @abstractmethod
+    def empty(self) -> Any:
+        """No entries, but their type."""
+
     def read(self, start: int, stop: int) -> Any:
         if stop > self.offsets[-1]:
             raise ValueError(f"it has only {self.offsets[-1]} entries")
@@ -53,7 +57,16 @@ class Decoded(Column):
         # uproot 5.7 fails on unsplit objects if the range ends where a basket does.
         beyond = isinstance(getattr(self._branch, "interpretation", None), uproot.AsStridedObjects)
         values = self._branch.array(entry_start=start, entry_stop=stop + beyond, library="ak")
-        values = values[: stop - start]
+        return self._picked(values[: stop - start])
+
+    def empty(self) -> Any:
+        if not isinstance(self._branch, uproot.TBranch):
+            return self._fetch(0, 0)
+        # uproot gives an empty range of objects another type than a full one.
+        form = self._branch.interpretation.awkward_form(self._branch.file)
+        return self._picked(ak.Array(form.length_zero_array()))
+
+    def _picked(self, values: Any) -> Any:
         for member in self._members:
             values = values[member]
         is_plain = isinstance(values.layout, ak.contents.NumpyArray)
@@ -79,6 +92,9 @@ class Flat(Column):
             and branch.member("fEntryOffsetLen") == 0
             and not branch.embedded_baskets
         )
+
+    def empty(self) -> Array:
+        return np.empty(0, self._stored.newbyteorder("="))
 
     def _fetch(self, first: int, last: int) -> Array:
         spans = zip(self._seeks[first:last].tolist(), self._sizes[first:last].tolist(), strict=True)

@@ -29,7 +29,7 @@ class Input:
 
     def __init__(self, dataset: "Dataset", part: Part, place: paths.Place) -> None:
         self._dataset = dataset
-        self.part = part
+        self.part, self.dry_run = part, dataset.dry_run
         self.location, self.label = place.location, remote.redact(place.location)
         self.place = paths.Place(paths.identity(place.location), place.tree or part.tree)
         self.friend_places = [
@@ -82,8 +82,8 @@ def record_of(tree: Tree) -> FileRecord:
 
 
 class Dataset:
-    def __init__(self, sample: Sequence[Part], name: str) -> None:
-        self.parts, self.name = sample, name
+    def __init__(self, sample: Sequence[Part], name: str, *, dry_run: bool = False) -> None:
+        self.parts, self.name, self.dry_run = sample, name, dry_run
         self.inputs = [
             Input(self, part, place) for part in sample for place in paths.find_files(part.files)
         ]

@@ -76,6 +76,8 @@ class Reader:
         try:
             if input.members[0].tree.entries:  # an empty tree may well have no branches
                 self.names = self._look_up(queries)
+                if input.dry_run:
+                    self._rehearse(queries)
         finally:
             input.close()
 
@@ -92,6 +94,17 @@ class Reader:
         for name in names:
             input.holder(name)
         return list(dict.fromkeys(names))
+
+    def _rehearse(self, queries: Sequence[Query]) -> None:
+        """Evaluate on no events, which shows a list or a text in place of a number."""
+        input, columns = self.input, {}
+        for name in self.names:
+            tree = input.holder(name).tree
+            with decoding(f"the branch {name} of {tree.label}"):
+                columns[name] = tree.column(name).empty()
+        chunk = Chunk(input, 0, 0, columns)
+        for query in queries:
+            chunk.events(replace(query, key=None))
 
     def chunks(
         self, start: int = 0, stop: int | None = None, *, step: int | None = None, width: int = 0

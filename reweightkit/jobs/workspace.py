@@ -66,7 +66,7 @@ class Workspace:
         return text and paths.fill(text, ".", ".", shard=self.shard_label)
 
     def open(self, sample: Sequence[Part], name: str) -> Dataset:
-        dataset = Dataset(sample, name)
+        dataset = Dataset(sample, name, dry_run=self.options.dry_run)
         self._datasets.append(dataset)
         self._inputs += dataset.locations()
         return dataset

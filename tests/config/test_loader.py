@@ -69,6 +69,7 @@ def test_anchors_and_merges():
     [
         JOB.replace("\n", "\r\n").encode(),
         JOB.encode("utf-8-sig"),
+        JOB.replace(" ", "\N{NO-BREAK SPACE}").encode(),
         JOB.replace("\n", " \t \n").encode(),
         ("# café\n---\n" + JOB.replace("\n", "  # note\n") + "---\n").encode(),
         with_line("friends:").encode(),

@@ -20,8 +20,9 @@ from support import write_tree
 X = np.arange(10.0)
 
 
-def stream(features, *parts):
-    return SampleStream.keyed(Dataset([Part(**part) for part in parts], "sample"), Query(features))
+def stream(features, *parts, dry_run=False):
+    dataset = Dataset([Part(**part) for part in parts], "sample", dry_run=dry_run)
+    return SampleStream.keyed(dataset, Query(features))
 
 
 def read(features, *parts):
@@ -163,7 +164,8 @@ def test_every_public_tree_reads_as_uproot_reads_it(shared, monkeypatch):
                 with pytest.raises(InputError, match="holds no tree"):
                     Tree(str(path), None)
             for name in trees_in(file):
-                (input,) = Dataset([Part(files=[str(path)], tree=name)], "sample").inputs
+                part = Part(files=[str(path)], tree=name)
+                (input,) = Dataset([part], "sample", dry_run=True).inputs
                 assert input.tree.entries == file[name].num_entries
                 for branch in list(input.tree)[:25] if input.tree.entries else ():
                     compared += compare_branch(input, branch)
@@ -196,5 +198,6 @@ def compare_branch(input, name):
     ],
 )
 def test_members_go_by_their_dotted_names(shared, file, feature, expected):
-    events = read([feature], {"files": str(shared / "data" / "formats" / file)})
+    part = {"files": str(shared / "data" / "formats" / file)}
+    events = Events.join(list(stream([feature], part, dry_run=True)))
     np.testing.assert_allclose(events.x[0, :3], expected, rtol=1e-6)

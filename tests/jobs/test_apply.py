@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import awkward as ak
 import numpy as np
 import pytest
 import uproot
@@ -304,6 +305,17 @@ def test_dry_run_looks_up_everything_and_writes_nothing():
         command("apply", "gb.json", "mc.root", "-oo.root", "--dry-run", "--set=input.cut=z").code
         == 2
     )
+
+
+@pytest.mark.parametrize("make", ["mktree", "mkrntuple"])
+def test_dry_run_tells_a_list_from_a_number(make):
+    with uproot.recreate("lists.root") as file:
+        getattr(file, make)("events", {"x": ak.Array([[1.0, 2.0], []]), "y": np.ones(2)})
+    arguments = "apply", "gb.json", "lists.root", "-o", "o.root", "--dry-run"
+    refused = command(*arguments)
+    assert refused.code == 2
+    assert "'x' is a list in each event" in refused.err
+    assert command(*arguments, "--set=input.define.x=x[1]").code == 0
 
 
 def test_an_rntuple_gets_an_rntuple():
