@@ -73,6 +73,8 @@ def _step(holder: Any, name: str, key: str) -> str | int:
 def validate(document: Document, job: type[Job]) -> Job:
     try:
         return job.model_validate(document.data)
+    except UnicodeEncodeError:  # as from a command line in Latin-1
+        raise JobError(f"{document.name}: a key or a value is not UTF-8 text") from None
     except ValidationError as error:
         # Each member of a union complains; the one that got furthest is what the user meant.
         problems = [_problem(document, details) for details in error.errors()]

@@ -119,6 +119,8 @@ class Model(Record):
     def _one_value_a_category(self) -> Self:
         if any(len(values) != len(self.categories) for values in self.category_values):
             raise ValueError("category_values do not match the categories")
+        if len(set(map(tuple, self.category_values))) < len(self.category_values):
+            raise ValueError("category_values lists a category twice")
         return self
 
     @abstractmethod

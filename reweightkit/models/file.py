@@ -10,6 +10,17 @@ from reweightkit.models.base import FORMAT_VERSION, Model
 from reweightkit.models.kinds import MODELS, validate_kind
 
 MAX_BYTES = 256 * 2**20
+# Short values, and above all empty lists, take many times their length in memory.
+MAX_VALUES = 30_000_000
+MAX_LISTS = 5_000_000
+
+
+def _excess(content: bytes) -> str | None:
+    if len(content) > MAX_BYTES:
+        return f"is larger than {MAX_BYTES >> 20} MB"
+    if content.count(b",") > MAX_VALUES or content.count(b"[") + content.count(b"{") > MAX_LISTS:
+        return f"holds too many values (over {MAX_VALUES:,}) or lists (over {MAX_LISTS:,})"
+    return None
 
 
 def _digest(fields: dict[str, object]) -> str:
@@ -23,16 +34,16 @@ def dumps(model: Model) -> bytes:
     fields["checksum"] = _digest(fields)
     lines = (f' "{key}": {json.dumps(value)}' for key, value in fields.items())
     content = ("{\n" + ",\n".join(lines) + "\n}\n").encode()
-    if len(content) > MAX_BYTES:
-        raise InputError(f"the model exceeds {MAX_BYTES >> 20} MB; use fewer replicas or folds")
+    if excess := _excess(content):
+        raise InputError(f"the model {excess}; use fewer replicas or folds")
     return content
 
 
 def loads(content: bytes, name: str) -> tuple[Model, str]:
     """Validate a model file's bytes, and return the model and its checksum."""
     try:
-        if len(content) > MAX_BYTES:
-            raise ValueError(f"it is larger than {MAX_BYTES >> 20} MB")
+        if excess := _excess(content):
+            raise ValueError(f"it {excess}")
         fields = json.loads(content)
         version = fields.get("format_version") if isinstance(fields, dict) else None
         if not isinstance(version, int) or version < 1:
@@ -52,7 +63,9 @@ def loads(content: bytes, name: str) -> tuple[Model, str]:
     except ValidationError as error:
         first = error.errors()[0]
         cause = f"{'.'.join(map(str, first['loc']))}: {first['msg'].removeprefix('Value error, ')}"
-        raise InputError(f"{name} is not a usable model: {cause.lstrip(': ')}") from None
+        raise InputError(f"{name} is not a usable model: {cause.lstrip(': '):.600}") from None
     except (ValueError, RecursionError, OverflowError) as error:
-        raise InputError(f"{name} is not a usable model: {error}") from None
+        raise InputError(f"{name} is not a usable model: {error!s:.600}") from None
+    except MemoryError:
+        raise InputError(f"{name} is not a usable model: it does not fit in memory") from None
     return model, checksum

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from reweightkit.arrays import Bytes, Floats, Keys, Mask
 from reweightkit.models.base import Evaluation, Model, Output, Status
 from reweightkit.models.domain import Domain
-from reweightkit.models.events import Events
+from reweightkit.models.events import MAX_CATEGORIES, Events
 from reweightkit.models.kinds import AnyLinearPredictor
 from reweightkit.record import FloatArray, Record
 
@@ -92,7 +92,7 @@ class ReweighterModel(Model):
     kind: Literal["reweighter"] = "reweighter"
     normalize: Literal["original", "target"] = "original"
     seed: int = 0
-    parts: list[Correction]
+    parts: list[Correction] = Field(max_length=MAX_CATEGORIES)
 
     @model_validator(mode="after")
     def _alike_parts(self) -> Self:

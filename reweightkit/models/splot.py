@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from reweightkit.arrays import Floats
 from reweightkit.models.base import Evaluation, Model, Output, Status
-from reweightkit.models.events import Events
+from reweightkit.models.events import MAX_CATEGORIES, Events
 from reweightkit.splot.sidebands import SidebandWeights
 from reweightkit.splot.weights import FitWeights
 
@@ -17,7 +17,9 @@ class SplotModel(Model):
     """Its `features` are the discriminating variables."""
 
     kind: Literal["splot"] = "splot"
-    parts: list[Annotated[FitWeights | SidebandWeights, Field(discriminator="kind")]]
+    parts: list[Annotated[FitWeights | SidebandWeights, Field(discriminator="kind")]] = Field(
+        max_length=MAX_CATEGORIES
+    )
 
     @model_validator(mode="after")
     def _alike_parts(self) -> Self:
