@@ -48,6 +48,11 @@ class Header:
                 "never saw: the folds were keyed on branches behind a `define` that the model "
                 "does not keep. Train with `event_id` to export each event's own fold."
             )
+        if self.variants[0].by_fold and not model.key.event_id:
+            yield (
+                "An event's fold is found from the arguments' exact values: "
+                "pass real branches, not a tree's aliases or rounded copies."
+            )
         counters = {name for variant in self.variants for name in variant.counters}
         if ENTRY in counters:
             yield f"{ENTRY} counts from 0 in each file, as `rdfentry_` need not."
