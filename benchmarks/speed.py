@@ -72,7 +72,7 @@ def applying(name, trainer, files, branches=None, **output):
     return Case(f"apply, {name}", "apply", job, files, branches or trainer.branches)
 
 
-def fitting(n, method="splot"):
+def fitting(n, method="sweights"):
     data = ntuple("data", n)
     job = {"data": data, "variable": "mass", "range": [5150, 5450], "method": method}
     job["species"] = {"signal": "gauss", "background": "exponential"}
@@ -120,7 +120,7 @@ def ordinary_cases(n):
         ),
     )
     yield "check", lambda: checking(n)
-    for method in ("splot", "cows", "sidebands"):
+    for method in ("sweights", "cows", "sidebands"):
         yield f"splot, {method}", lambda m=method: fitting(n, m)
     yield "apply, sWeights", lambda: applying("sWeights", fitting(n), [ntuple("data", n)])
     yield "train-classifier, sWeights", lambda: selecting("train-classifier", n)
