@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from reweightkit.arrays import Bytes, Keys
+from reweightkit.arrays import Bytes, Keys, Mask
 from reweightkit.errors import InputError
 from reweightkit.models.domain import Domain
 from reweightkit.models.events import Category, Stream, Subsample, check_category_count
@@ -46,6 +46,7 @@ class Encoded:
     fold: Bytes
     key: Keys | None
     first: int  # how many events the categories before it hold
+    usable: Mask
 
     def bootstrap_keys(self) -> Keys:
         """Without keys, each row of each category is an event of its own."""
@@ -61,13 +62,15 @@ def encode(
     folds: int,
     seed: int,
     keep_keys: bool = False,
+    within: Mapping[Category, Survey] | None = None,
 ) -> dict[Category, Encoded]:
+    """Events beyond the domains of `within` are not usable."""
     encoded, first = {}, 0
     for category, found in surveys.items():
         n = found.events
         binned = Binned(np.empty((len(found.domain.missing), n), np.uint8), np.empty(n))
         key = np.empty(n, np.uint64) if keep_keys else None
-        encoded[category] = Encoded(binned, np.empty(n, np.uint8), key, first)
+        encoded[category] = Encoded(binned, np.empty(n, np.uint8), key, first, np.ones(n, bool))
         first += n
 
     filled: dict[Category, int] = defaultdict(int)
@@ -78,6 +81,8 @@ def encode(
             into.binned.codes[:, rows] = binnings[category].encode(events.x)
             into.binned.weight[rows] = events.weight
             into.fold[rows] = fold_of(events.key, folds, seed)
+            if within:
+                into.usable[rows] = ~np.logical_or(*within[category].domain.judge(events.x))
             if into.key is not None:
                 into.key[rows] = events.key
             filled[category] = rows.stop

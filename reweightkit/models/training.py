@@ -9,12 +9,12 @@ import numpy as np
 from pydantic import Field
 
 from reweightkit import progress
-from reweightkit.arrays import Bytes, Floats, Keys
+from reweightkit.arrays import Bytes, Floats, Mask
 from reweightkit.errors import InputError
 from reweightkit.models.base import blocks
 from reweightkit.models.events import Category, Events, Stream, describe_category
 from reweightkit.models.reweighter import MAX_FOLDS, MAX_REPLICAS, Correction, Fold
-from reweightkit.models.survey import Encoded, encode, survey
+from reweightkit.models.survey import Encoded, Survey, encode, survey
 from reweightkit.record import Record
 from reweightkit.reweight.cap import choose_cap
 from reweightkit.reweight.method import Fit, Method, Pair
@@ -64,9 +64,14 @@ class Plan:
     options: Options
     categories: Sequence[str] = ()
     has_event_id: tuple[bool, bool] = (False, False)  # if not, every row is an event of its own
+    features: Sequence[str] = ()  # for messages
 
     def where(self, category: Category) -> str:
         return f" where {describe_category(self.categories, category)}" if category else ""
+
+    def rows(self, sample: Encoded, k: int) -> Mask:
+        """What fold `k` trains on."""
+        return sample.usable & (sample.fold != k) if self.options.folds > 1 else sample.usable
 
     def model_fields(self, trained: Mapping[Category, Trained]) -> dict[str, Any]:
         """The fields of a `ReweighterModel` that training decides."""
@@ -98,21 +103,20 @@ def train(plan: Plan, original: Stream, target: Stream) -> dict[Category, Traine
         category: plan.method.binning(*(side[category].subsample.events().x for side in surveys))
         for category in surveys[0]
     }
+    # Target events beyond the original's range would pile their weight onto its last few events.
+    limits = None, None if plan.method.piles_up_at_edges else surveys[0]
+    folds, seed, replicas = plan.options.folds, plan.options.seed, plan.options.replicas
     sides = [
-        encode(
-            stream,
-            found,
-            binnings,
-            plan.options.folds,
-            plan.options.seed,
-            has_id and plan.options.replicas > 0,
-        )
-        for stream, found, has_id in zip(
-            (original, target), surveys, plan.has_event_id, strict=True
+        encode(stream, found, binnings, folds, seed, has_id and replicas > 0, within)
+        for stream, found, has_id, within in zip(
+            (original, target), surveys, plan.has_event_id, limits, strict=True
         )
     ]
     pairs = {category: (sides[0][category], sides[1][category]) for category in binnings}
     totals = {category: _totals(plan, category, pair) for category, pair in pairs.items()}
+    for category, (_, sample) in pairs.items():
+        if not sample.usable.any():
+            raise _no_overlap(plan, category, surveys[0][category], surveys[1][category])
     learned = _fit_folds(plan, binnings, pairs)
     scales = {category: _replica_scales(plan, pair) for category, pair in pairs.items()}
     weights = {c: (pair[0].binned.weight, pair[0].fold) for c, pair in pairs.items()}
@@ -122,13 +126,13 @@ def train(plan: Plan, original: Stream, target: Stream) -> dict[Category, Traine
     trained = {}
     for category, (of_original, of_target) in totals.items():
         mean = of_target.weight / of_original.weight if plan.options.normalize == "target" else 1.0
-        folds = [
+        settled = [
             _settle(plan, category, k, result, log_ratios[category][k], *weights[category], mean)
             for k, result in enumerate(learned[category])
         ]
         domain = surveys[0][category].domain
         correction = Correction(
-            domain=domain, mean=mean, replica_scales=scales[category], folds=folds
+            domain=domain, mean=mean, replica_scales=scales[category], folds=settled
         )
         drivers: Counter[tuple[int, ...]] = Counter()
         for result in learned[category]:
@@ -148,12 +152,23 @@ def _totals(plan: Plan, category: Category, pair: Sequence[Encoded]) -> list[Tot
     return totals
 
 
+def _no_overlap(plan: Plan, category: Category, original: Survey, target: Survey) -> InputError:
+    x, domain = target.subsample.events().x, original.domain
+    inside = (x >= domain.low[:, None]) & (x <= domain.high[:, None])
+    j = int((inside | (np.isnan(x) & np.c_[domain.missing])).sum(axis=1).argmin())
+    return InputError(
+        f"all of the target{plan.where(category)} lies beyond the original: "
+        f"{plan.features[j] if plan.features else f'feature {j}'} runs from "
+        f"{target.domain.low[j]:.6g} to {target.domain.high[j]:.6g} in the target, and from "
+        f"{domain.low[j]:.6g} to {domain.high[j]:.6g} in the original. Do their units differ?"
+    )
+
+
 def _counts(plan: Plan, pair: Sequence[Encoded], k: int | None) -> Iterator[tuple[Bytes, Bytes]]:
     """Each replica's bootstrap counts of the events that fold `k` trains on, or of all."""
-    keys: list[Keys] = []
-    for sample in pair:
-        key = sample.bootstrap_keys()
-        keys.append(key if k is None or plan.options.folds == 1 else key[sample.fold != k])
+    keys = [sample.bootstrap_keys() for sample in pair]
+    if k is not None:
+        keys = [key[plan.rows(sample, k)] for key, sample in zip(keys, pair, strict=True)]
     for r in range(plan.options.replicas):
         yield (
             bootstrap_counts(keys[0], plan.options.seed, 0, r),
@@ -178,7 +193,8 @@ def _fit_folds(
 ) -> dict[Category, list[_Learned]]:
     def without_fold(category: Category, side: int, k: int) -> Binned:
         sample = pairs[category][side]
-        kept = sample.binned if plan.options.folds == 1 else sample.binned.select(sample.fold != k)
+        rows = plan.rows(sample, k)
+        kept = sample.binned if rows.all() else sample.binned.select(rows)
         if not kept.weight.sum() > 0:
             raise InputError(
                 f"the {SIDES[side]} has too few distinct events{plan.where(category)} "

@@ -52,6 +52,8 @@ class Bins(Method):
         0, ge=0, le=100, description="The width, in bins, of a Gaussian blur of both histograms."
     )
 
+    piles_up_at_edges = True  # a histogram's bin holds all that falls into it
+
     def binning(self, original: Floats, target: Floats) -> Binning:
         width = len(original)
         cells = min(original.shape[1], target.shape[1]) / _DEFAULT_EVENTS

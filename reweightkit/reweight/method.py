@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 import numpy as np
 
@@ -31,6 +32,9 @@ class Fit:
 
 class Method(Record):
     """A method's settings, as the job gives them. Subclasses add `name: Literal[...]`."""
+
+    piles_up_at_edges: ClassVar[bool] = False
+    """Whether it is also given the target's events beyond the original's range."""
 
     def binning(self, original: Floats, target: Floats) -> Binning:
         """Choose the edges from a hash-selected part of each sample, (features, events)."""

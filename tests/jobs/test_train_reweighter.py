@@ -167,6 +167,15 @@ def test_a_range_without_simulation_is_named():
     assert read_tree("o.root")["rw"].max() < 30
 
 
+@pytest.mark.parametrize("method", ["auto", "gb", "classifier"])
+def test_what_lies_beyond_the_original_does_not_pile_up_at_its_edge(method):
+    train("--set=original.cut=abs(x) < 2", method=method, features="x")
+    write_tree("edge.root", {"x": np.array([-3, -1.999, 1.999, 3])})
+    command("apply", "m.json", "edge.root", "-o", "o.root")
+    truth = np.exp(0.4 * np.array([-2, -2, 2, 2]) - 0.06)
+    np.testing.assert_allclose(read_tree("o.root")["rw"], truth, rtol=0.45)
+
+
 def test_the_map_of_bins_is_saved_as_a_histogram_that_serves_as_a_model():
     method = {"name": "bins", "edges": [[-9, -1, 0, 1, 9], []], "n_bins": 3}
     train("--set=output.histogram=map.root:ratio", method=method)
@@ -183,6 +192,7 @@ def test_the_map_of_bins_is_saved_as_a_histogram_that_serves_as_a_model():
         ("original.weight=-w", 3, "total weight of the original is -"),
         ("original.weight=log(x)", 3, "is nan at entry"),
         ("target.cut=x > 99", 3, "keeps none"),
+        ("target.define.y=y + 1000", 3, "beyond the original: y runs from 99"),
         ("categories=x", 3, "more than 1000 categories"),
         ("categories=1 / (year - 2017)", 3, "category is NaN or infinite"),
         ("output.plots=mc.root", 2, "output.plots: "),
