@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from importlib.resources import files
+from zlib import crc32
 
 from reweightkit import __version__
 from reweightkit.export.expressions import ENTRIES, ENTRY
@@ -65,7 +66,8 @@ class Header:
     def text(self) -> str:
         # The checksum keeps two models of one name apart, in one source file and in the linker.
         version = f"model_{self._checksum[:12]}_{word(__version__)}"
-        guard = f"REWEIGHTKIT_{self._namespace.encode().hex()}_{version}"
+        alias = f"reweightkit_{crc32(self._namespace.encode()):08x}_{version}"
+        guard = alias.upper()
         bits = ", ".join(f"{str(bit.name).lower()} = {bit.value}" for bit in Status)
         lines = [
             *(f"// {line}".rstrip() if k else line for k, line in enumerate(self._description())),
@@ -77,8 +79,9 @@ class Header:
             "namespace detail {\n",
             *self._details(),
             "}  // namespace detail\n",
-            *(line for variant in self.variants for line in variant.declarations()),
-            f"}}  // namespace {version}\n}}  // namespace {self._namespace}\n\n#endif\n",
+            *(line for variant in self.variants for line in variant.declarations(alias)),
+            f"}}  // namespace {version}\n}}  // namespace {self._namespace}\n",
+            f"namespace {alias} = {self._namespace}::{version};\n\n#endif\n",
         ]
         return "\n".join(lines)
 
@@ -107,7 +110,7 @@ class Header:
 
     def _details(self) -> Iterator[str]:
         model, tables = self._model, self._tables
-        names = ", ".join([*map(quoted, model.categories), "nullptr"])
+        names = ", ".join([*map(quoted, model.categories), '""'])
         yield f"inline constexpr const char* model_name = {quoted(self._namespace)};"
         yield f"inline constexpr const char* category_names[] = {{{names}}};\n"
         yield from support("table", "values", "lists", "functions")

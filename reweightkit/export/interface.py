@@ -24,13 +24,13 @@ class Function:
 
 
 def functions_of(model: Model) -> list[Function]:
-    """Their names begin with a word of ours, so that none is a keyword or a macro."""
+    """Named like no macro and no branch: RDataFrame replaces a column's name even after `::`."""
     found = []
     for k, output in enumerate(model.outputs()):
         name = {"score": "score", "replicas": "replicas"}.get(output.role, "weight" + output.suffix)
         member = "replicas" if output.role == "replicas" else "value"
-        found.append(Function(name, model.branch + output.suffix, k, member))
-    return [*found, Function("status", f"{model.branch}_status", member="status")]
+        found.append(Function(f"get_{name}", model.branch + output.suffix, k, member))
+    return [*found, Function("get_status", f"{model.branch}_status", member="status")]
 
 
 def lost_folds(model: Model) -> bool:
@@ -99,7 +99,8 @@ class Variant:
         yield from (f"  {line}" for line in self._body.lines)
         yield "}\n"
 
-    def declarations(self) -> Iterator[str]:
+    def declarations(self, alias: str) -> Iterator[str]:
+        """`alias` is a name for the model's namespace that no column has."""
         if not self.is_default:
             yield f"namespace {self.name} {{\n"
         for function in self.functions:
@@ -110,7 +111,8 @@ class Variant:
         yield f"inline std::vector<std::string> branches() {{ return {{{names}}}; }}\n"
         if self.has_call:
             yield "inline std::string call(const std::string& function) {"
-            before, after = f"{self.namespace}::", f"({', '.join(self.arguments)})"
+            before = f"{alias}::" if self.is_default else f"{alias}::{self.name}::"
+            after = f"({', '.join(self.arguments)})"
             yield f"  return {quoted(before)} + function + {quoted(after)};\n}}\n"
         if not self.is_default:
             yield f"}}  // namespace {self.name}\n"

@@ -140,30 +140,33 @@ def test_odd_names_threads_and_unknown_categories(models):
     define[odd[1] + "!"] = "year"
     edited("gb.json", "odd.json", define=define, categories=[f"`{odd[1]}!`"])
     assert command("export", "odd.json", "-o", "int.h").code == 0
+    assert command("export", "bins.json", "-o", "no_categories.h").code == 0
     assert command("export", "gb.json", "-o", "plain.h", "--namespace", "my::own").code == 0
     assert Path("int.h").read_bytes().isascii()
     assert "call(" not in Path("int.h").read_text()
     source = """
         #include "int.h"
         #include "plain.h"
+        #include "no_categories.h"
         #include <iostream>
         #include <thread>
         int main() {
           namespace odd = reweightkit::model_int;
           const std::vector<float> mu{1, 2};
+          if (!(reweightkit::no_categories::get_weight(3000, 3, mu) > 0)) return 1;
           double weights[4];
           std::vector<std::thread> threads;
           for (double& w : weights)
-            threads.emplace_back([&] { w = odd::weight(3000, 0, 0, 0, 0, 0, 0, 3.f, mu, 2016); });
+            threads.emplace_back([&] { w = odd::get_weight(3e3, 0, 0, 0, 0, 0, 0, 3, mu, 2016); });
           for (auto& thread : threads) thread.join();
-          for (double w : weights) std::cout << (w == my::own::weight(3000, 3, mu, 2016));
+          for (double w : weights) std::cout << (w == my::own::get_weight(3000, 3, mu, 2016));
           std::cout << std::endl;
           for (const auto& name : odd::branches()) std::cout << name.c_str() << '|';
-          try { my::own::weight(3000, 3, mu, 2017); }
+          try { my::own::get_weight(3000, 3, mu, 2017); }
           catch (const std::domain_error& error) { std::cout << error.what(); }
         }
     """
-    same, *rest = cpp.run(source, "-O2", "-trigraphs")
+    same, *rest = cpp.run(source, "-O3", "-trigraphs")
     assert same == "1111"
     names = "|".join(name.partition("\0")[0] for name in (*odd, "eta", "mu", "year"))
     assert "\n".join(rest) == f"{names}|my::own was not trained on the category year = 2017"
@@ -175,8 +178,9 @@ def test_what_would_be_wrong_does_not_compile(models):
         """#include "gb.h"
         float array[9];
         std::vector<float> list;
-        double a = reweightkit::gb::weight(1, 1, array, 1), b = reweightkit::gb::weight(1, 1, 1, 1);
-        double c = reweightkit::gb::weight(list, 1, list, 1);"""
+        double a = reweightkit::gb::get_weight(1, 1, array, 1);
+        double b = reweightkit::gb::get_weight(1, 1, 1, 1);
+        double c = reweightkit::gb::get_weight(list, 1, list, 1);"""
     )
     errors = cpp.compiler("-fsyntax-only", "-ffast-math", "wrong.cpp").stderr
     for cause in ("without -ffast-math", "a C array", "pass it as a list", "needs a number"):
@@ -193,10 +197,11 @@ def test_define_in_rdataframe(models, pyroot):
             #include "classifier.h"
             ROOT::RDF::RNode typed(ROOT::RDF::RNode frame) {
               using namespace reweightkit::gb;
-              return frame.Define("gb", weight<float, float, ROOT::RVecF, short>, branches());
+              return frame.Define("gb", get_weight<float, float, ROOT::RVecF, short>, branches());
             }''')
         frame = ROOT.typed(ROOT.RDF.AsRNode(ROOT.RDataFrame("events", "input.root")))
-        frame = frame.Define("classifier", ROOT.reweightkit.classifier.call("score"))
+        frame = frame.Define("score", "0").Define("classifier", "0")  # named like the model's parts
+        frame = frame.Redefine("classifier", ROOT.reweightkit.classifier.call("get_score"))
         print(json.dumps({k: v.tolist() for k, v in frame.AsNumpy(["gb", "classifier"]).items()}))
     """
     expected, found = read_tree("expected.root"), json.loads(pyroot(script))
@@ -228,4 +233,4 @@ def test_only_an_earlier_header_is_replaced(models):
     assert Path("mine.h").read_text() == "// somebody's work"
     assert not Path("new.h").exists()
     assert command("export", "gb.json", "-o", "mine.h", "--force").code == 0
-    assert "mine::weight" in command("export", "bins.json", "-o", "mine.h").out
+    assert "mine::get_weight" in command("export", "bins.json", "-o", "mine.h").out
