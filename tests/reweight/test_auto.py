@@ -112,6 +112,15 @@ def test_negative_weights_subtract_a_background_at_any_scale():
     np.testing.assert_array_equal(scaled.predictor.predict(holdout), found)
 
 
+def test_a_region_of_negative_net_weight_does_not_run_away():
+    rng = np.random.default_rng(9)
+    original, target = rng.normal(size=(2, 2, 10_000))
+    weight = np.where((original[0] > 1) & (rng.random(10_000) < 0.6), -1.0, 1.0)
+    found = fit(original, target, weight).predictor.predict(original)
+    assert found.max() < np.log(100)
+    assert found[original[0] < 0.5].std() < 0.1
+
+
 def test_drivers_name_the_features_and_pairs():
     original, target, _ = samples(
         normal(6), lambda x: np.tanh(x[2]) + 0.8 * np.tanh(x[0]) * np.tanh(x[5]), 20_000

@@ -20,6 +20,7 @@ from reweightkit.reweight.auto.predictor import BUMP, LINE, STEP
 
 _PAIRED, _SKEWED = 12, 6  # how many features take part in those families
 _NEGLIGIBLE = 0.05  # a prior variance, in units of what the events can measure
+_WIDEST = 0.25  # a larger effect must be significant alone
 _EVIDENCE = 4.0  # twice the log of the Bayes factor that the background must reach
 _FIRST_EVIDENCE = 9.0  # the same, if it is all that the model has
 
@@ -40,12 +41,13 @@ def with_background(
     system = Quadratic(model, parameters, moments, dict.fromkeys(pool, 0.0)).cautious_system()
     sweep_first(system, held)
     curvature = moments.hessian.diagonal()[held:] + 1e-6
-    dispersion = max(float(np.median(moments.variance[held:] / curvature)), 1.0)
+    dispersion = np.maximum(moments.variance[held:] / curvature, 1.0)  # from uneven weights
+    hessian = system[held:, held:-1] / np.sqrt(dispersion * dispersion[:, None])
     family = np.repeat(np.arange(len(families)), [len(members) for members in families])
-    variance, evidence = _learn_prior(system[held:, held:] / dispersion, family, curvature)
+    variance, evidence = _learn_prior(hessian, system[held:, -1] / dispersion, family, curvature)
     if evidence < (_EVIDENCE if held > 1 else _FIRST_EVIDENCE):
         return model, {}
-    precision = {t: dispersion / v for t, v in zip(pool, variance.tolist(), strict=True) if v}
+    precision = {pool[i]: float(dispersion[i] / variance[i]) for i in np.flatnonzero(variance)}
     return refine(likelihood, model | dict.fromkeys(precision, 0.0), 1, precision)[0], precision
 
 
@@ -62,9 +64,10 @@ def _families(ranks: Sequence[int]) -> list[list[Term]]:
     ]
 
 
-def _learn_prior(system: Floats, family: Ints, curvature: Floats) -> tuple[Floats, float]:
+def _learn_prior(
+    hessian: Floats, gradient: Floats, family: Ints, curvature: Floats
+) -> tuple[Floats, float]:
     """Each term's prior variance, and twice the log of the evidence against having none."""
-    hessian, gradient = system[:, :-1], system[:, -1]
 
     def by_family(values: Floats) -> Floats:
         return np.asarray(np.bincount(family, values)[family], np.float64)
@@ -83,4 +86,5 @@ def _learn_prior(system: Floats, family: Ints, curvature: Floats) -> tuple[Float
         # At first a family must beat chance by a margin, which starves those that are only noise.
         margin = np.sqrt(by_family(measured**2)) * (iteration < 10)
         variance *= by_family(square) / (by_family(measured) + margin + 1e-9)
+        np.minimum(variance, _WIDEST, out=variance)
     return variance, float(evidence)

@@ -24,6 +24,16 @@ class Products(NamedTuple):
     offsets: Array
 
 
+class Label(NamedTuple):
+    """How the events of one sample enter the loss."""
+
+    sign: float  # 1 for the target, -1 for the original
+    scale: float  # of the weights
+    net_share: float  # sum w / sum |w|: curvatures use |w|, so as to stay positive
+    log_odds: float  # the part of the logit that comes from the samples' sizes
+    wall: float
+
+
 class Network(NamedTuple):
     feature: Ints  # of each coordinate
     tables: Array  # each coordinate's value for each code
@@ -81,16 +91,16 @@ def fill_rows(codes: Bytes, n: int, net: Network, rows: Array, f: Array, scratch
 
 
 @jit(fastmath=True)
-def logistic(
-    f: Array, weight: Floats, sign: float, n: int, residual: Array, curvature: Array
-) -> float:
-    """Sum w ln(1 + exp(-sign f)); fill minus its derivative, and |w| p (1 - p).
+def logistic(f: Array, weight: Floats, label: Label, n: int, residual: Array, root: Array) -> float:
+    """Sum w ln(1 + exp(-margin)); fill minus its derivative, and the root of its curvature.
 
+    Where a sample's net weight is negative, that loss falls without end. So an event of negative
+    weight meets a parabolic wall once the ratio is extreme against its class.
     The exponential and the logarithm are spelled out, since calls to libm are not vectorised.
     """
     loss = 0.0
     for i in range(n):
-        margin = sign * f[i]
+        w, margin = label.scale * weight[i], label.sign * (f[i] + label.log_odds)
         x = -min(abs(margin), 32.0) / 64
         e = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x / 720)))))
         for _ in range(6):
@@ -99,9 +109,11 @@ def logistic(
         y = z * z
         series = 1 / 7 + y * (1 / 9 + y * (1 / 11 + y * (1 / 13 + y / 15)))
         log1p = 2 * z * (1 + y * (1 / 3 + y * (1 / 5 + y * series)))
-        loss += weight[i] * (log1p + max(-margin, 0.0))
-        residual[i] = sign * weight[i] * (p if margin > 0 else 1 - p)
-        curvature[i] = abs(weight[i]) * p * (1 - p)
+        excess = -label.sign * f[i] - label.wall
+        stiffness = -w / 2 if w < 0 and excess > 0 else 0.0
+        loss += w * (log1p + max(-margin, 0.0)) + stiffness * excess * excess / 2
+        residual[i] = label.sign * (w * (p if margin > 0 else 1 - p) + stiffness * excess)
+        root[i] = np.sqrt(F(label.net_share * abs(w) * p * (1 - p) + stiffness))
     return loss
 
 
@@ -151,7 +163,7 @@ def accumulate(
     codes: Bytes,
     weight: Floats,
     events: tuple[int, int, int],
-    scales: tuple[float, float],
+    label: Label,
     thinning: int,
     net: Network,
     columns: Products,
@@ -160,11 +172,9 @@ def accumulate(
 ) -> float:
     """Add a range of one sample's events to `sums`, and return their loss.
 
-    `scales` multiplies the weights (its sign is that of the class) and the curvatures.
     The Hessian, which costs most and needs least precision, takes one block in `thinning`.
     """
     first, last, stride = events
-    scale, net_share = scales
     f, residual, root = work.vectors[0], work.vectors[1], work.vectors[2]
     count, loss = len(columns.rows), 0.0
     for start in range(first, last, BLOCK * stride):
@@ -174,11 +184,9 @@ def accumulate(
             for i in range(n):
                 work.codes[j, i] = source[np.uint64(i * stride)]
         for i in range(n):
-            work.weight[i] = abs(scale) * weight[np.uint64(start + i * stride)]
+            work.weight[i] = weight[np.uint64(start + i * stride)]
         fill_rows(work.codes, n, net, work.rows, f, work.scratch)
-        loss += logistic(f, work.weight, np.sign(scale), n, residual, root)
-        for i in range(n):
-            root[i] = np.sqrt(F(net_share) * root[i])
+        loss += logistic(f, work.weight, label, n, residual, root)
         if sums.residuals.size:
             done = (start - first) // stride
             for i in range(n):

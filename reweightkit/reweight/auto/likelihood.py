@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from math import log
 
 import numpy as np
 
@@ -9,7 +10,16 @@ from reweightkit.arrays import Array, Bytes, Floats
 from reweightkit.errors import InputError
 from reweightkit.reweight.auto import kernels
 from reweightkit.reweight.auto.coordinates import CODES, tabulate
-from reweightkit.reweight.auto.kernels import BLOCK, TILE, F, Network, Products, Sums, Workspace
+from reweightkit.reweight.auto.kernels import (
+    BLOCK,
+    TILE,
+    F,
+    Label,
+    Network,
+    Products,
+    Sums,
+    Workspace,
+)
 from reweightkit.reweight.auto.model import (
     BIAS,
     Model,
@@ -27,6 +37,8 @@ from reweightkit.trees.simd import aligned_zeros
 _CHUNK = 1 << 20  # events, few enough for histograms in single precision
 _HESSIAN_EVENTS = 30_000
 _LANES = 16
+# Negative weights are trusted to push the ratio up to 8, and down to 1 / 50.
+_HIGH_WALL, _LOW_WALL = log(8), log(50)
 _NOTHING = Sums(
     np.zeros(0), np.zeros(0), np.zeros((0, 0)), np.zeros((0, 0, 0), F), np.zeros((0, 0), F)
 )
@@ -44,7 +56,7 @@ class Side:
     stride: int
     size: float
     scale: float
-    net_share: float  # sum w / sum |w|: curvatures use |w|, so as to stay positive
+    net_share: float  # sum w / sum |w|
 
     @classmethod
     def of(cls, sample: Binned, stride: int = 1) -> "Side | None":
@@ -167,16 +179,17 @@ class Likelihood:
             by_event=_aligned(BLOCK, sums.histograms.shape[2]),
         )
         work.rows[-1] = 1
-        for side, sign in ((self.original, -1), (self.target, 1)):
+        log_odds = log(self.target.size / self.original.size)
+        for side, sign, wall in ((self.original, -1.0, _HIGH_WALL), (self.target, 1.0, _LOW_WALL)):
             codes, weight, span = side.sample.codes, side.sample.weight, _CHUNK * side.stride
-            scales = (sign * side.scale, side.net_share)
+            label = Label(sign, side.scale, side.net_share, log_odds, wall)
             for start in range(0, len(weight), span):
                 events = (start, min(start + span, len(weight)), side.stride)
                 yield (
                     side,
                     slice(*events),
                     kernels.accumulate(
-                        codes, weight, events, scales, side.thinning, net, columns, work, sums
+                        codes, weight, events, label, side.thinning, net, columns, work, sums
                     ),
                 )
 
@@ -205,15 +218,15 @@ class Likelihood:
         for k, own in enumerate(slopes.values()):
             for c in own.keys() - {BIAS}:
                 matrix[k, coordinate_row[c]] = own[c]
-        terms, log_odds = terms_of(model), np.log(self.target.size / self.original.size)
+        terms = terms_of(model)
         net = Network(
             feature=np.array([self.feature[c] for c in used], np.int64),
             tables=self.tables[used].astype(F),
             shape=np.array([unit.shape for unit in slopes], np.int64),
             bias=np.array([own[BIAS] for own in slopes.values()], F),
             slopes=matrix,
-            terms=products([Term(), *terms]),
-            amplitudes=np.array([log_odds, *(model[term] for term in terms)], F),
+            terms=products(terms),
+            amplitudes=np.array([model[term] for term in terms], F),
         )
         return net, products(parameters)
 

@@ -6,13 +6,13 @@ from math import log
 
 from reweightkit.reweight.auto.model import BIAS, Model, Parameter, Slope, Unit, terms_of, units_of
 
-_TERM = (0.0, 7.0, 10.0, 11.0)  # by the number of factors
-_SHAPE = (0.0, 4.0, 5.0, 7.0)  # a line, a step, a bump, a wave
-_TILT = 6.0  # for a unit that starts with two features
+_TERM = (0.0, 4.0, 10.0, 11.0)  # by the number of factors
+_SHAPE = (0.0, 3.0, 5.0, 10.0)  # a line, a step, a bump, a wave
+_TILT = 7.0  # for a unit that starts with two features
 _NEW_FEATURE = 9.0  # for a slope along a feature that the unit does not have yet
 _MENTION = 0.7  # below 1, since features are correlated and averaging the folds forgives errors
 SLOPE = 4.0  # for a slope along another coordinate of one of the unit's features
-FIRST = 6.0  # on top, to leave the empty model: samples that agree must keep weights of 1
+FIRST = 9.0  # on top, to leave the empty model: samples that agree must keep weights of 1
 
 
 def shape_price(shape: int, slope: float) -> float:

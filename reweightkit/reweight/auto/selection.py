@@ -24,7 +24,7 @@ from reweightkit.reweight.auto.newton import Quadratic, penalty, refine
 _MOVES = 60
 _STEPS = 4
 _TOLERANCE = 15.0  # a model that is worse by this much may still lead to a better one
-_SHARE = 0.2  # of the round's best gain: lesser ones may vanish once the new units are fitted
+_SHARE = 0.15  # of the round's best gain: lesser ones may vanish once the new units are fitted
 _STIFFNESS = 60.0
 
 
