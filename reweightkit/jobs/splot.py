@@ -111,7 +111,7 @@ def _read(
             events[category].add(mine.x[:variables], mine.weight)
         check_category_count(len(events))
         if job.features:
-            sample.add(chunk)
+            sample.add(chunk[chunk.weight != 0])
     if not events:
         require_events(FitEvents(job.ranges), "the data")
     return dict(sorted(events.items())), dict(sample.events().by_category()) if job.features else {}

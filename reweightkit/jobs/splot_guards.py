@@ -24,13 +24,15 @@ _SMALL_CORRELATION, _SMALL_AUC = 0.03, 0.52
 def _weightings(
     job: SplotJob, layout: Layout, weights: FitWeights | SidebandWeights, x: Floats
 ) -> list[tuple[Floats, Floats]]:
-    """Each species' weights, beside those that allow the background more dependence."""
+    """Each species' weights, beside those that allow the background, or all, more dependence."""
+    pairs: list[tuple[Floats, Floats]] = []
     if isinstance(weights, FitWeights):
         order = job.method.order + 1 if isinstance(job.method, Cows) else 2
-        with suppress(FailedError):
-            robust = cows(weights.mixture, dict.fromkeys(job.bending(layout), order))
-            return list(zip(weights(x), robust(x), strict=True))
-    return []
+        bending, used = dict.fromkeys(job.bending(layout), order), weights(x)
+        for orders in (bending, dict.fromkeys(weights.species, 2) | bending):
+            with suppress(FailedError):
+                pairs += zip(used, cows(weights.mixture, orders)(x), strict=True)
+    return pairs
 
 
 def guard(
@@ -94,8 +96,8 @@ def _conclude(job: SplotJob, report: CategoryReport) -> None:
         names, worst = ", ".join(d.feature for d in biased), max(d.bias or 0 for d in biased)
         report.problem = (
             f"the weights would give a wrong distribution of {names} (KS distance {worst:.3f}), "
-            f"which within a species depends on {variables}: {cure}, narrow the range, or do "
-            "without that feature"
+            f"which within a species depends on {variables}: {cure} (and name the signal among "
+            "its `species`, if that is what depends), narrow the range, or do without that feature"
         )
     elif dependent and not isinstance(job.method, Cows):
         names = ", ".join(d.feature for d in dependent)

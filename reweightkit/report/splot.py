@@ -64,7 +64,8 @@ class SidebandClassifier(Figures):
         text = f"Low against high {self.variable} in the background: AUC {self.auc:.3f}"
         if self.dependent:
             return Note(f"{text}, by way of {', '.join(self.leading)}.", "warning")
-        return Note(f"{text} ± {self.error:.3f}.")
+        is_constant = self.error < 1e-9  # the classifier's score
+        return Note(f"{text}, nothing to learn." if is_constant else f"{text} ± {self.error:.3f}.")
 
 
 class CategoryReport(Figures):

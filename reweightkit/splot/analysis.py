@@ -1,6 +1,6 @@
 """From events to weights, by any method, with the reasons to distrust them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,20 +9,29 @@ from numpy.typing import ArrayLike
 
 from reweightkit.arrays import Floats
 from reweightkit.errors import FailedError, InputError, JobError, suggest
+from reweightkit.splot.density import Mixture
 from reweightkit.splot.diagnosis import fit_notes, fit_problem, peak_problem
 from reweightkit.splot.events import Events
 from reweightkit.splot.fit import Estimate, Fit, fit, require_events
 from reweightkit.splot.layout import Layout
 from reweightkit.splot.settings import Cows, Settings, Sidebands
-from reweightkit.splot.sidebands import SidebandWeights, scale_by_fit, scale_by_width, slope_effect
+from reweightkit.splot.sidebands import (
+    SidebandWeights,
+    missed_by_width,
+    scale_by_fit,
+    scale_by_width,
+)
 from reweightkit.splot.simulation import learn
 from reweightkit.splot.weights import FitWeights, cows, sweights
+
+Weights = FitWeights | SidebandWeights
+_STEP = 0.01  # of an error, for derivatives
 
 
 @dataclass
 class Result:
     fit: Fit | None = None
-    weights: FitWeights | SidebandWeights | None = None
+    weights: Weights | None = None
     yields: dict[str, Estimate] = field(default_factory=dict)
     """The sums of the weights."""
 
@@ -39,36 +48,80 @@ class Result:
         return dict(zip(self.weights.species, weights, strict=True))
 
 
-def _sums(weights: FitWeights | SidebandWeights, events: Events) -> dict[str, Estimate]:
+def _sums(weights: Weights, events: Events, shapes: Floats | float = 0.0) -> dict[str, Estimate]:
+    """The yields; `shapes` is the variance that the weight function's own uncertainty adds."""
+
     def sums(x: Floats, weight: Floats) -> Floats:
         products = weights(x) * weight
         return np.array([products.sum(axis=1), np.square(products).sum(axis=1)])
 
+    totals, squares = events.sum(sums)
     return {
-        name: Estimate(value=total, error=np.sqrt(squares), state="free")
-        for name, (total, squares) in zip(weights.species, events.sum(sums).T, strict=True)
+        name: Estimate(value=total, error=np.sqrt(variance), state="free")
+        for name, total, variance in zip(weights.species, totals, squares + shapes, strict=True)
     }
 
 
-def _subtract(result: Result, method: Sidebands, tolerance: float, events: Events) -> None:
-    mixture = result.fit.mixture if result.fit else None
-    result.weights = SidebandWeights(
-        signal=method.signal,
-        sidebands=method.sidebands,
-        scale=scale_by_fit(method, mixture) if mixture else scale_by_width(method),
-        mixture=mixture if mixture and "signal" in mixture.species else None,
-    )
-    result.yields = _sums(result.weights, events)
-    if not events.sum(lambda x, _: np.array(method.regions(x)[0].sum())):
-        raise InputError("no event lies in the signal window")
-    if not result.yields["background"].error:
-        result.notes.append("the sidebands are empty, so nothing is subtracted")
-    shift, error = slope_effect(method, events)
-    if not mixture and abs(shift) > max(3.3 * error, tolerance * result.yields["signal"].value):
+def _shape_variance(
+    weigh: Callable[[Mixture], Weights], found: Fit, layout: Layout, events: Events
+) -> Floats:
+    """Of the sums of the weights, by small steps along the axes of the fit's covariance."""
+    cells, errors = events.compressed[1], np.sqrt(np.maximum(found.covariance.diagonal(), 1e-300))
+    sizes, axes = np.linalg.eigh(found.covariance / np.outer(errors, errors))
+    steps = (axes * np.sqrt(np.maximum(sizes, 0))).T[sizes > 1e-9] * errors
+
+    def totals(values: Floats) -> Floats:
+        return np.asarray((weigh(layout.mixture(values))(cells.x) * cells.weight).sum(axis=1))
+
+    centre = totals(found.values)
+    rises = [(totals(found.values + _STEP * step) - centre) / _STEP for step in steps]
+    return np.asarray(np.square(rises).sum(axis=0))
+
+
+def _check_widths(result: Result, method: Sidebands, tolerance: float, events: Events) -> None:
+    def certain_miss(degree: int) -> float:
+        shift, error = missed_by_width(method, events, degree)
+        harmless = max(3.3 * error, tolerance * abs(result.yields["signal"].value), events.unit)
+        return shift if abs(shift) > harmless else 0
+
+    if shift := certain_miss(1):
         raise FailedError(
             f"the background slopes and the sidebands are lopsided, so scaling by width misses it "
-            f"by about {shift:.0f} events: centre them on the window, or add a background species"
+            f"by about {abs(shift):.5g} events: centre them, or add a background species"
         )
+    if (shift := certain_miss(2)) < 0:
+        raise FailedError(
+            f"the background is curved, so scaling by width subtracts about {-shift:.5g} events "
+            "too many: move the sidebands closer to the window, or add a background species"
+        )
+    if shift:  # the signal's tails do the same, and they distort no distribution
+        result.notes.append(
+            "the sidebands rise towards the window: unless the signal's tails do that, scaling by "
+            f"width leaves about {shift:.5g} background events, and a background species is needed"
+        )
+
+
+def _subtract(
+    result: Result, method: Sidebands, tolerance: float, layout: Layout, events: Events
+) -> None:
+    def weigh(mixture: Mixture | None) -> SidebandWeights:
+        return SidebandWeights(
+            signal=method.signal,
+            sidebands=method.sidebands,
+            scale=scale_by_fit(method, mixture) if mixture else scale_by_width(method),
+            mixture=mixture if mixture and "signal" in mixture.species else None,
+        )
+
+    if not events.sum(lambda x, _: np.array(method.regions(x)[0].sum())):
+        raise InputError("no event lies in the signal window")
+    found = result.fit
+    result.weights = weigh(found.mixture if found else None)
+    shapes = _shape_variance(weigh, found, layout, events) if found and not result.problem else 0.0
+    result.yields = _sums(result.weights, events, shapes)
+    if not result.yields["background"].error:
+        result.notes.append("the sidebands are empty, so nothing is subtracted")
+    if not found:
+        _check_widths(result, method, tolerance, events)
 
 
 def _unfold(result: Result, found: Fit, settings: Settings, layout: Layout, events: Events) -> None:
@@ -85,8 +138,13 @@ def _unfold(result: Result, found: Fit, settings: Settings, layout: Layout, even
             )
     if isinstance(settings.method, Cows):
         orders = dict.fromkeys(settings.bending(layout), settings.method.order)
-        result.weights = cows(result.weights.mixture, orders)
-        result.yields = _sums(result.weights, events)
+        yields = result.weights.mixture.yields
+
+        def weigh(mixture: Mixture) -> FitWeights:
+            return cows(mixture.with_yields(yields), orders)
+
+        result.weights = weigh(found.mixture)
+        result.yields = _sums(result.weights, events, _shape_variance(weigh, found, layout, events))
 
 
 def analyse(settings: Settings, layout: Layout, events: Events) -> Result:
@@ -100,7 +158,7 @@ def analyse(settings: Settings, layout: Layout, events: Events) -> Result:
         result.notes = fit_notes(result.fit, layout)
     try:
         if isinstance(settings.method, Sidebands):
-            _subtract(result, settings.method, settings.tolerance, events)
+            _subtract(result, settings.method, settings.tolerance, layout, events)
         elif result.fit and not result.problem:
             _unfold(result, result.fit, settings, layout, events)
     except FailedError as error:

@@ -7,10 +7,13 @@ import numpy as np
 from reweightkit.splot.bumps import find_bumps
 from reweightkit.splot.events import Events
 from reweightkit.splot.fit import Fit
-from reweightkit.splot.layout import Layout
+from reweightkit.splot.layout import WIDE, Layout
+from reweightkit.splot.likelihood import Likelihood
+from reweightkit.splot.minimise import minimise
 
 _FIX_THE_SHAPE = "fix the shape of a weak peak (`fixed: true`, or from `simulation`)"
 _PLAIN_PEAK = 18  # a gain in log likelihood: six standard deviations
+_NEEDED = 8  # likewise: four
 
 
 def _empty_ends(events: Events) -> str:
@@ -82,9 +85,42 @@ def _missed_peak(found: Fit, layout: Layout, events: Events) -> str | None:
     return None
 
 
+def _gain(found: Fit, layout: Layout, events: Events, species: str) -> float:
+    """How much the log likelihood loses when the other species must do without this one."""
+    likelihood, values = Likelihood(layout, events), found.values
+    others = [i for i, slot in enumerate(layout.slots) if slot.free and slot.species != species]
+    heirs, mine = [i for i in others if i in layout.yields], layout.index[f"{species}.yield"]
+    if not heirs or not layout.slots[mine].free:
+        return np.inf
+    without = values.copy()
+    without[heirs], without[mine] = values[heirs] + values[mine] / len(heirs), 0
+    with np.errstate(all="ignore"):
+        without = minimise(likelihood, without, others)
+        return likelihood(without) - likelihood(values)
+
+
+def _idle_peak(found: Fit, layout: Layout, events: Events) -> str | None:
+    """A very wide peak can take the background's events, and with a small error."""
+    values = found.values
+    for leaf in (leaf for axis in range(len(layout.ranges)) for leaf in layout.peaks(axis)):
+        floats = any(layout.slots[i].free for i in layout.with_role(leaf, "width"))
+        if (
+            floats
+            and layout.breadth(leaf, values) > WIDE
+            and _is_significant(found, leaf.species)
+            and _gain(found, layout, events, leaf.species) < _NEEDED
+        ):
+            return (
+                f"the peak of {leaf.species} is so wide that the other species describe its "
+                f"events nearly as well: widen the range, or {_FIX_THE_SHAPE}"
+            )
+    return None
+
+
 def peak_problem(found: Fit, layout: Layout, events: Events) -> str | None:
     """What a good fit overall can hide when the peaks are small."""
-    return _stray_peak(found, layout) or _missed_peak(found, layout, events)
+    problem = _stray_peak(found, layout) or _missed_peak(found, layout, events)
+    return problem or _idle_peak(found, layout, events)
 
 
 def fit_notes(found: Fit, layout: Layout) -> list[str]:

@@ -39,6 +39,10 @@ class Fit:
     goodness: Goodness
     converged: bool
 
+    @property
+    def values(self) -> Floats:
+        return np.array([estimate.value for estimate in self.parameters.values()])
+
 
 class _Fitter:
     def __init__(self, layout: Layout, events: Events) -> None:

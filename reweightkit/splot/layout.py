@@ -12,11 +12,12 @@ from reweightkit.errors import JobError, suggest
 from reweightkit.expr import CONSTANTS, Scope, parse
 from reweightkit.splot.density import Component, Curve, Factor, Mixture
 from reweightkit.splot.formulas import Interval
-from reweightkit.splot.shapes import Default, Role, Values, integral, parameters_of
+from reweightkit.splot.shapes import SHAPES, WIDTH, Default, Role, Values, integral, parameters_of
 from reweightkit.splot.slots import Slot, make_slot
 from reweightkit.splot.species import Form, Parameter
 
 MAX_PARAMETERS = 200
+WIDE = 0.1  # a peak of a greater `breadth` leaves little room for sidebands
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,6 +144,16 @@ class Layout:
     def peaks(self, axis: int) -> list[Leaf]:
         """The leaves that have a position, which is their first parameter."""
         return [x for x in self.leaves() if x.axis == axis and self.with_role(x, "position")]
+
+    def widths(self, leaf: Leaf) -> dict[int, float]:
+        """A peak's width slots, each with the value that resembles a Gaussian of sigma 1."""
+        pairs = zip(leaf.slots, SHAPES[leaf.form.shape].parameters.values(), strict=True)
+        return {i: default.start / WIDTH.start for i, default in pairs if default.role == "width"}
+
+    def breadth(self, leaf: Leaf, values: Floats) -> float:
+        """Roughly a peak's sigma, as a share of the range."""
+        low, high = self.ranges[leaf.axis]
+        return float(max(values[i] / unit for i, unit in self.widths(leaf).items()) / (high - low))
 
     def smooth_species(self) -> list[str]:
         """Those that in some variable have neither a peak nor a template."""

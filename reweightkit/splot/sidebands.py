@@ -5,13 +5,14 @@ from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+from numpy.polynomial.polynomial import polyval
 from pydantic import BeforeValidator, Field, model_validator
 
-from reweightkit.arrays import Floats, Mask
+from reweightkit.arrays import Floats, Ints, Mask
 from reweightkit.record import Record
 from reweightkit.splot.density import Mixture, Range, within
 from reweightkit.splot.events import Events
-from reweightkit.splot.formulas import Interval
+from reweightkit.splot.formulas import Interval, centred
 
 
 def _as_several(value: Any) -> Any:
@@ -102,18 +103,24 @@ def scale_by_fit(windows: Windows, mixture: Mixture) -> float:
     return max(count(windows.signal) / in_bands, 0) if in_bands > 0 else 0.0
 
 
-def slope_effect(windows: Windows, events: Events) -> tuple[float, float]:
-    """What a straight line through the sidebands would add to the background, and its error.
+def missed_by_width(windows: Windows, events: Events, degree: int) -> tuple[float, float]:
+    """What a polynomial through the sidebands would add to the background, and its error.
 
-    Scaling by width takes the background for flat, which lopsided sidebands do not forgive.
+    Scaling by width takes the background for flat, which only a straight one between balanced
+    sidebands forgives.
     """
-    low, high = np.transpose(windows.sidebands)
-    centre = np.average((low + high) / 2, weights=high - low)
-    spread = ((high - centre) ** 3 - (low - centre) ** 3).sum() / 3
-    lever = _length([windows.signal]) * (np.mean(windows.signal) - centre) / spread
+    span, powers = (min(windows.sidebands)[0], max(windows.sidebands)[1]), np.arange(degree + 1)
+
+    def moments(window: Interval, power: Ints) -> Floats:
+        low, high = centred(np.array(window), span)
+        return np.asarray((high ** (power + 1) - low ** (power + 1)) / (power + 1))
+
+    overlaps = sum(moments(band, np.add.outer(powers, powers)) for band in windows.sidebands)
+    lever = np.linalg.solve(overlaps, moments(windows.signal, powers))
+    lever[0] -= scale_by_width(windows)
 
     def sums(x: Floats, weight: Floats) -> Floats:
-        term = weight * windows.regions(x)[1] * (x[0] - centre) * lever
+        term = weight * windows.regions(x)[1] * polyval(centred(x[0], span), lever)
         return np.array([term.sum(), np.square(term).sum()])
 
     shift, variance = events.sum(sums)

@@ -11,10 +11,9 @@ from reweightkit.errors import JobError
 from reweightkit.splot.bumps import Bump, find_bumps
 from reweightkit.splot.density import FLOOR
 from reweightkit.splot.goodness import judge
-from reweightkit.splot.layout import Layout, Leaf
+from reweightkit.splot.layout import WIDE, Layout, Leaf
 from reweightkit.splot.likelihood import Likelihood
 from reweightkit.splot.minimise import minimise
-from reweightkit.splot.shapes import SHAPES, WIDTH
 from reweightkit.splot.species import Parameter
 
 _ROUGH, _FAIR = 50, 5  # MIGRAD's tolerances
@@ -95,10 +94,14 @@ class Search:
         return judge(self.layout.mixture(values), self.events).p_value > 0.01
 
     def _demerit(self, values: Floats) -> float:
-        """The likelihood, and the trials factor: a narrow peak has more places to be by chance."""
+        """The likelihood, with the odds against each width.
+
+        A narrow peak has more places to be by chance, and nobody chooses a range that a peak fills.
+        """
         peaks = (x for axis in range(len(self.layout.ranges)) for x in self.layout.peaks(axis))
-        widths = [values[self.layout.with_role(x, "width")] for x in peaks if self._is_unplaced(x)]
-        return self.likelihood(values) - float(sum(np.log(width.max()) for width in widths))
+        breadth = np.array([self.layout.breadth(x, values) for x in peaks if self._is_unplaced(x)])
+        odds = np.log1p((breadth / WIDE) ** 6) - np.log(breadth)
+        return self.likelihood(values) + float(odds.sum())
 
     def _is_unplaced(self, leaf: Leaf) -> bool:
         return any(self.slots[i].open for i in self.layout.with_role(leaf, "position", "width"))
@@ -151,15 +154,12 @@ class Search:
         for leaf in self.layout.peaks(axis):
             sigma = bump.sigma * 2 ** earlier.count(leaf.species)  # a sum's parts start ever wider
             earlier.append(leaf.species)
-            defaults = SHAPES[leaf.form.shape].parameters.values()
-            for i, default in zip(leaf.slots, defaults, strict=True):
-                slot = self.slots[i]
-                if slot.open and slot.role == "position":
-                    values[i] = (
-                        bump.position if slot.low < bump.position < slot.high else slot.start
-                    )
-                elif slot.open and slot.role == "width":
-                    values[i] = slot.clip(sigma * default.start / WIDTH.start)
+            mean = self.slots[leaf.slots[0]]
+            if mean.open:
+                is_allowed = mean.low < bump.position < mean.high
+                values[leaf.slots[0]] = bump.position if is_allowed else mean.start
+            for i, unit in self.layout.widths(leaf).items():
+                values[i] = self.slots[i].clip(sigma * unit) if self.slots[i].open else values[i]
         return values
 
     def _share_out(self, values: Floats) -> Floats:

@@ -184,6 +184,15 @@ def test_an_empty_species_is_unbiased_and_no_failure():
     assert abs(pulls.mean()) < 0.6 and 8 <= (pulls < 0).sum() <= 22
 
 
+def test_a_wide_peak_does_not_stand_in_for_the_background():
+    mass = np.log1p(np.random.default_rng(3).random(5000) * np.expm1(-1)) / -1
+    assert fitted(mass).yields["signal"].value < 200
+    led_astray = {"shape": "gauss", "mean": 0.05, "sigma": 0.8}
+    species = {"signal": led_astray, "background": {"shape": "exponential", "slope": -7}}
+    assert "so wide" in splot(mass, range=[0, 1], species=species).problem
+    assert near(fitted(toy(10_000, 10_000, sigma=0.15)).yields["signal"], 10_000)
+
+
 def test_a_sample_without_background():
     x = toy(3000, 0)
     weights = fitted(x).predict_weights(x)

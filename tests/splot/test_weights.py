@@ -107,6 +107,29 @@ def test_sidebands_scaled_by_width():
     assert "lopsided" in splot(mass, method=method | {"sidebands": [0.6, 1]}).problem
 
 
+def test_scaling_by_width_notices_a_curved_background():
+    rng = np.random.default_rng(0)
+    method = {"name": "sidebands", "signal": [0.4, 0.6], "sidebands": [[0, 0.2], [0.8, 1]]}
+
+    def subtracted(background):
+        return splot(np.r_[rng.normal(0.5, 0.03, 3000), background], method=method)
+
+    assert "curved" in subtracted(rng.exponential(0.3, 50_000)).problem
+    assert "rise towards" in subtracted(rng.normal(0.5, 0.4, 50_000)).notes[0]
+    straight = subtracted(rng.triangular(0, 0, 1, 50_000))
+    assert not straight.problem and not straight.notes
+
+
+def test_a_yield_s_error_holds_that_of_the_fitted_scale():
+    method = {"name": "sidebands", "signal": [0.2, 0.5], "sidebands": [0.6, 1]}
+    pulls = []
+    for seed in range(60):
+        mass, _ = toy(*np.random.default_rng(seed).poisson([1000, 8000]), seed)
+        found = splot(mass, method=method, species={"b": "exponential"}).yields["signal"]
+        pulls.append((found.value - 997) / found.error)
+    assert np.std(pulls) == pytest.approx(1, abs=0.25)
+
+
 def test_the_dependence_test_keeps_its_size_and_sees_a_spread():
     p_values = []
     for seed in range(5):

@@ -92,12 +92,13 @@ def _overlay(
     reach = np.quantile(np.abs(ratios - 1).max(axis=0), 0.9)
     reach = float(np.clip(1.3 * reach, 0.12, 0.95))
     lower.set_ylim(1 - reach, 1 + reach)
+    for ratio, colour in zip(ratios, (style.BLUE, style.RED), strict=False):
+        for side, marker in ((1, "^"), (-1, "v")):  # or the worst bins would look empty
+            beyond = data.centres[side * (ratio - 1) > reach]
+            lower.plot(beyond, np.full(len(beyond), 1 + 0.9 * side * reach), marker, c=colour, ms=4)
     lower.set_ylabel("Ratio", loc="center")
     lower.set_xlabel(style.axis_title(name, settings))
-    if (np.diff(data.edges) == 1).all():
-        lower.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)  # type: ignore[call-arg]
-        lower.tick_params(axis="x", which="minor", length=0)
-        main.tick_params(axis="x", which="minor", length=0)
+    style.whole_ticks(data.edges, main, lower)
     figure.align_ylabels()
     return figure
 

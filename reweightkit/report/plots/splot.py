@@ -34,9 +34,9 @@ def spectrum(events: Events, axis: int, fit: Fit | None) -> Histogram:
     return Histogram(coarse.edges[0], coarse.weight, np.sqrt(coarse.square))
 
 
-def _legend(axes: Axes, x: Floats, height: Floats) -> None:
+def _legend(axes: Axes, height: Floats) -> None:
     """In the upper corner that is emptier."""
-    third = len(x) // 3
+    third = max(len(height) // 3, 1)
     side = "left" if height[:third].max() < height[-third:].max() else "right"
     frame = {"frameon": bool(axes.patches), "edgecolor": "none"}  # over shaded windows
     axes.legend(loc=f"upper {side}", fontsize="small", **frame)  # type: ignore[call-overload]
@@ -103,7 +103,7 @@ def fit_plot(
     is_crowded = min(part.max() for part in np.array_split(top, 3)[::2]) > 0.6 * top.max()
     main.set_ylim(min(0, 1.1 * data.values.min()), top.max() * (1.6 if is_crowded else 1.12))
     bottom.set_xlabel(style.axis_title(name, settings))
-    _legend(main, data.centres, top)
+    _legend(main, top)
     _titles(main, title, summary)
     figure.align_ylabels()
     return figure
@@ -160,26 +160,18 @@ def weight_map(
 def feature_plot(
     values: Floats, weights: Mapping[str, Floats], name: str, title: str, settings: PlotSettings
 ) -> Figure:
-    """Each species' distribution of a feature."""
-    figure, axes = style.single_panel()
+    """Each species' distribution of a feature, on its own scale: the signal may be small."""
+    figure, panels = style.stacked_panels(len(weights))
     size = max(map(effective_size, weights.values()))
     edges = choose_edges(values, bins=int(np.clip(np.sqrt(size) / 2, 10, 50)))
-    histograms = {species: Histogram.of(values, w, edges) for species, w in weights.items()}
-    axes.axhline(0, color="0.7", linewidth=0.8)
-    for (species, h), colour in zip(histograms.items(), cycle(_COLOURS), strict=False):
-        axes.errorbar(
-            h.centres,
-            h.values,
-            h.errors,
-            fmt="o",
-            ms=3.5,
-            lw=1,
-            c=colour,
-            label=species.lstrip("_"),
-        )
-    axes.set(xlim=edges[[0, -1]], xlabel=style.axis_title(name, settings))
-    axes.set_ylabel("Weighted events per bin")
-    axes.set_ylim(top=1.15 * axes.get_ylim()[1])
-    _legend(axes, edges, np.max([np.pad(h.values, 1) for h in histograms.values()], axis=0))
-    _titles(axes, title)
+    for axes, species, colour in zip(panels, weights, cycle(_COLOURS), strict=False):
+        h, entry = Histogram.of(values, weights[species], edges), species.lstrip("_")
+        axes.axhline(0, color="0.7", linewidth=0.8)
+        axes.errorbar(h.centres, h.values, h.errors, fmt="o", ms=3.5, lw=1, c=colour, label=entry)
+        axes.set_ylim(top=1.15 * axes.get_ylim()[1])
+        _legend(axes, h.values)
+    panels[-1].set(xlim=edges[[0, -1]], xlabel=style.axis_title(name, settings))
+    style.whole_ticks(edges, *panels)
+    figure.supylabel("Weighted events per bin", size="medium")
+    _titles(panels[0], title)
     return figure

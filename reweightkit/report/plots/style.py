@@ -11,11 +11,13 @@ from typing import IO, Any, ParamSpec, TypeVar
 
 import matplotlib
 import mplhep
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.mathtext import MathTextParser
 
+from reweightkit.arrays import Floats
 from reweightkit.report.plots.settings import PlotSettings
 
 Plot = tuple[str, Figure]  # the file's stem, and the figure
@@ -69,6 +71,22 @@ def ratio_panels() -> tuple[Figure, Axes, Axes]:
     layout = _margins(bottom=0.115) | {"height_ratios": (3, 1), "hspace": 0.06}
     main, lower = figure.subplots(2, sharex=True, gridspec_kw=layout)
     return figure, main, lower
+
+
+def stacked_panels(count: int) -> tuple[Figure, list[Axes]]:
+    """Panels of one size above each other."""
+    height = 1.2 + 2.4 * count
+    figure = Figure(figsize=(6.4, height))
+    layout = _margins(bottom=0.7 / height) | {"top": 1 - 0.36 / height, "hspace": 0.08}
+    panels = figure.subplots(count, sharex=True, squeeze=False, gridspec_kw=layout)
+    return figure, list(panels[:, 0])
+
+
+def whole_ticks(edges: Floats, *panels: Axes) -> None:
+    """Where each bin is one integer, mark nothing between them."""
+    for axes in panels if (np.diff(edges) == 1).all() else ():
+        axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)  # type: ignore[call-arg]
+        axes.tick_params(axis="x", which="minor", length=0)
 
 
 def _margins(bottom: float) -> dict[str, Any]:
