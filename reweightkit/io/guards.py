@@ -4,10 +4,12 @@ The provenance of the file that holds a weight branch says where that weight is 
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from reweightkit.arrays import Mask
+from reweightkit.arrays import Floats, Mask
 from reweightkit.errors import JobError
 from reweightkit.expr import CONSTANTS, names_behind
 from reweightkit.expr.conditions import conditions
@@ -39,8 +41,35 @@ def _revealed(model: ServedModel, behind: set[str]) -> str | None:
     return None
 
 
+def _check_formula(chunk: Chunk, text: str, model: ServedModel) -> None:
+    """Refuse a weight that hides a cut, as `sw * (mass > 5200)` and `max(sw, 0)` do."""
+
+    def weight(**columns: Any) -> Floats:
+        altered = replace(chunk, columns={**chunk.columns, **columns})
+        return np.nan_to_num(altered.scope(SAMPLE_ALONE).numbers(text)[chunk.passed])
+
+    behind, actual = branches_of(text, SAMPLE_ALONE.defines(chunk.input)), weight()
+    for name in sorted(behind & set(model.branches)):
+        mirrored, without = (weight(**{name: k * chunk.columns[name]}) for k in (-1, 0))
+        if not np.allclose(actual - without, without - mirrored, atol=1e-6 * abs(without)):
+            raise JobError(
+                f"the weight '{text}' clips or bends {name}, so the background would no longer "
+                "cancel; use it as a plain factor, negative values and all",
+                text=text,
+            )
+    for variable, branches in model.rule.not_for.items():
+        if behind >= set(branches):
+            elsewhere = weight(**{name: chunk.columns[name][::-1] for name in branches})
+            if elsewhere[actual == 0].any():
+                raise JobError(
+                    f"the weight '{text}' removes rows by '{variable}', which it was fitted in, so "
+                    "the background would no longer cancel; narrow the fit's `range` instead",
+                    text=text,
+                )
+
+
 class WeightGuard:
-    """Checks the features when it is made, and the cut on each chunk."""
+    """Checks the features when it is made, and the cut and the weight on each chunk."""
 
     def __init__(
         self,
@@ -52,6 +81,8 @@ class WeightGuard:
         """By default for the sample's weight, and the models that its provenance names."""
         self._weight = weight or input.part.weight or "1"
         self._suspects: list[tuple[str, str]] = []
+        in_weight = [] if weight else weights_in_use(input)
+        self._fits = [model for model in in_weight if model.kind == "splot"]
         own = SAMPLE_ALONE.defines(input)
         for model in models or weights_in_use(input, weight):
             for text in (*query.features, *query.categories):
@@ -80,6 +111,8 @@ class WeightGuard:
         return np.asarray(np.nan_to_num(chunk.scope(SAMPLE_ALONE).numbers(self._weight)) != 0)
 
     def check(self, chunk: Chunk) -> None:
+        for model in self._fits:
+            _check_formula(chunk, self._weight, model)
         for condition, variable in self._suspects:
             if (self._weighted(chunk) & ~chunk.scope(SAMPLE_ALONE).mask(condition)).any():
                 raise JobError(

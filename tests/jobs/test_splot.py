@@ -133,6 +133,30 @@ def test_independent_features_pass_and_are_drawn(data):
     assert plots() == {"fit", "weights", "feature_x"}
 
 
+def test_a_feature_that_the_signal_s_width_follows(here):
+    data = sample(100_000)
+    spread = np.exp(0.3 * (data["x"] - 1) * data["is_signal"])
+    write_tree("data.root", data | {"mass": 0.5 + (data["mass"] - 0.5) * spread})
+
+    def error():
+        weight, truth = read_tree("sw.root")["sw_signal"], data["is_signal"]
+        steps = weight / weight.sum() - truth / truth.sum()
+        return np.abs(np.cumsum(steps[np.argsort(data["x"])])).max()
+
+    assert run_job("splot", JOB).code == 0
+    done = run_job("splot", JOB | {"features": "x"}, "--json")
+    assert done.code == 5
+    assert done.report["categories"][0]["dependence"][0]["bias"] == pytest.approx(error(), rel=0.4)
+    method = {"name": "cows", "species": ["signal", "background"]}
+    assert run_job("splot", JOB | {"features": "x", "method": method}).code == 0
+    assert error() < 0.015
+
+
+def test_a_constant_feature_is_drawn(data):
+    assert run_job("splot", JOB | {"features": "0 * x"}, *PLOTS).code == 0
+    assert "feature_0_x" in plots()
+
+
 def test_sidebands_need_no_fit(data):
     job = {key: JOB[key] for key in ("data", "variable", "output")} | {"method": SIDEBANDS}
     done = run_job("splot", job | {"features": "drifting"}, *PLOTS)
@@ -227,3 +251,21 @@ def test_later_jobs_may_not_look_at_the_fitted_variable(data, mistake):
     (target if "cut" in mistake else job).update(mistake)
     done = run_job("train-reweighter", job)
     assert done.code == 2 and "was fitted in" in done.err
+
+
+@pytest.mark.parametrize(
+    ("weight", "message"),
+    [
+        ("sw_signal * (mass > 0.4)", "removes rows by 'mass'"),
+        ("max(sw_signal, 0)", "clips or bends sw_signal"),
+        ("w * min(sw_signal, 1)", "clips or bends sw_signal"),
+        ("sw_signal * (mass > 0.01) * (x > 0)", ""),
+        ("(1 - sw_background) * (sw_status == 0) * w / (1 + mass / 100)", ""),
+    ],
+)
+def test_nor_may_they_hide_a_cut_in_the_weight(data, weight, message):
+    assert run_job("splot", JOB).code == 0
+    target = {"files": "data.root", "friends": "sw.root", "weight": weight}
+    job = {"original": "data.root", "target": target, "features": "x", "method": "bins"}
+    done = run_job("train-reweighter", job)
+    assert done.code == (2 if message else 0) and message in done.err, done.err
