@@ -1,5 +1,6 @@
 """`check`: judge whether two samples agree, on events that the models never saw."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
@@ -13,6 +14,8 @@ from reweightkit.compare.samples import Reweighting
 from reweightkit.compare.verdict import judge
 from reweightkit.config.check import CheckJob
 from reweightkit.errors import InputError
+from reweightkit.io.dataset import Dataset
+from reweightkit.io.guards import weights_in_use
 from reweightkit.jobs.evidence import Columns, Evidence, EvidenceReader
 from reweightkit.jobs.holdout import HeldOutModel
 from reweightkit.jobs.serving import Served
@@ -50,11 +53,10 @@ def run(job: CheckJob, options: RunOptions) -> Report:
     models = [HeldOutModel(Served.load(entry, work)) for entry in entries.values()]
     links = [[list(entries).index(entry.model_dump_json()) for entry in chain] for chain in chains]
     columns = Columns(job, models)
-    readers = [
-        EvidenceReader(work.open(sample, name), columns)
-        for name, sample in (("original", job.original), ("target", job.target))
-    ]
+    datasets = work.open(job.original, "original"), work.open(job.target, "target")
+    readers = [EvidenceReader(dataset, columns) for dataset in datasets]
     work.check()
+    _warn_of_written_weights(datasets[0])
     if options.dry_run:
         return work.dry_run()
 
@@ -103,6 +105,17 @@ def run(job: CheckJob, options: RunOptions) -> Report:
         if work.wants_plots:
             work.save_plots(_plots(job, cases, stages, judged, features), job.plots)
         return work.finish(report)
+
+
+def _warn_of_written_weights(original: Dataset) -> None:
+    """Such a branch is the mean of all folds, and its file does not say which rows they saw."""
+    used = (model for input in original.inputs for model in weights_in_use(input))
+    for file in sorted({m.file or "a reweighter" for m in used if m.kind == "reweighter"}):
+        logging.getLogger(__name__).warning(
+            "the original's weight holds the correction of %s; if that was trained on these rows, "
+            "they look better than they are: name it under `model` instead",
+            file,
+        )
 
 
 def _case(

@@ -106,17 +106,25 @@ class EvidenceReader:
 
     def _chunks(self) -> Iterator[Events]:
         entries, done = sum(input.tree.entries for input in self._dataset.inputs), 0
+        models = self._columns.models
+        overlaps = [(i, overlap) for i, model in enumerate(models) for overlap in model.overlaps()]
         with progress.task(f"reading the {self._dataset.name}", entries) as advance:
             for reader, queries, seen, guards in self._plans:
                 for chunk in reader.chunks():
                     guards[0].check(chunk)
                     for model, query in seen:
-                        model.refuse(chunk, query)
+                        if chunk.events(query)[0].any():
+                            model.refuse(chunk.input.label)
                     answers = [chunk.events(query)[1] for query in queries]
+                    for i, overlap in overlaps:
+                        overlap.add(answers[i].x)
                     if len(answers[0]):
                         yield self._pack(answers, done)
                         done += len(answers[0])
                     advance(chunk.entries)
+        for i, overlap in overlaps:
+            if overlap.is_certain():
+                models[i].refuse(f"the {self._dataset.name}")
 
     def _pack(self, answers: Sequence[Events], first: int) -> Events:
         """Rows of the features, then of each model's fold and factors, to be thinned as one."""

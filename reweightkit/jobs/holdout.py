@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import replace
+from typing import NoReturn
 
 import numpy as np
 
@@ -10,11 +11,12 @@ from reweightkit.arrays import Bytes, Floats
 from reweightkit.errors import JobError
 from reweightkit.io.dataset import Input
 from reweightkit.io.guards import weights_in_use
-from reweightkit.io.reader import Chunk, Query, Reader
+from reweightkit.io.reader import Query, Reader
 from reweightkit.jobs.serving import Served, count_status
 from reweightkit.models.base import KeyRule, Model, TrainingPart, TrainingSample
 from reweightkit.models.events import Events
 from reweightkit.models.reweighter import ReweighterModel
+from reweightkit.models.sketch import Overlap
 
 
 class HeldOutModel:
@@ -88,13 +90,16 @@ class HeldOutModel:
         queries = [Query((), cut=part.cut, override=part.define) for part in parts]
         return [query if _can_read(input, query) else Query(()) for query in queries]
 
-    def refuse(self, chunk: Chunk, seen: Query) -> None:
-        if chunk.events(seen)[0].any():
-            raise JobError(
-                f"{self.served.file} has no folds and was trained on rows of {chunk.input.label}, "
-                "where it looks better than it is; train it with `folds: 3`, or check other rows",
-                text=self.served.file,
-            )
+    def overlaps(self) -> list[Overlap]:
+        """To find the training's rows by their values, where files were merged or skimmed."""
+        return [Overlap(sample.sketch) for sample in self.model.samples.values() if sample.sketch]
+
+    def refuse(self, rows: str) -> NoReturn:
+        raise JobError(
+            f"{self.served.file} has no folds and was trained on rows of {rows}, "
+            "where it looks better than it is; train it with `folds: 3`, or check other rows",
+            text=self.served.file,
+        )
 
     def fold_of(self, events: Events) -> Bytes:
         if isinstance(self.model, ReweighterModel):

@@ -13,6 +13,7 @@ from reweightkit.jobs.closure import Closing
 from reweightkit.jobs.delivery import Delivery
 from reweightkit.jobs.workspace import RunOptions, Workspace
 from reweightkit.models.reweighter import ReweighterModel
+from reweightkit.models.sketch import sketch
 from reweightkit.models.training import Plan, Trained, train
 from reweightkit.report.base import Report
 from reweightkit.report.reweighter import Driver, FeatureClosure, ReweighterReport
@@ -40,9 +41,12 @@ def run(job: TrainReweighterJob, options: RunOptions) -> Report:
     original.settle_keys()
     target.settle_keys()
     has_event_id = bool(job.original[0].event_id), bool(job.target[0].event_id)
-    plan = Plan(job.method, job, job.categories, has_event_id)
+    plan = Plan(job.method, job, job.categories, has_event_id, job.features)
     trained = train(plan, original, target)
-    samples = {"original": original.record(), "target": target.record()}
+    samples = {
+        name: stream.record().model_copy(update={"sketch": [] if job.folds > 1 else sketch(stream)})
+        for name, stream in (("original", original), ("target", target))
+    }
     model = ReweighterModel(
         branch=branch,
         features=job.features,

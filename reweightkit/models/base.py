@@ -87,6 +87,7 @@ class TrainingSample(Record):
     parts: list[TrainingPart]
     define: dict[str, Formula]  # those that carry over to other samples of its kind
     key: KeyRule
+    sketch: list[Annotated[int, Field(ge=0, lt=2**53)]] = []  # of its rows, if there are no folds
 
 
 class WeightRule(Record):

@@ -127,12 +127,28 @@ def test_a_model_without_folds_is_refused_only_on_its_own_rows():
         assert (outcome.code, "has no folds" in outcome.err) == (2, True)
 
 
+@pytest.mark.parametrize("feature", ["x", "floor(20000 * x)"])
+def test_training_rows_are_known_within_a_merged_file(feature):
+    """The second feature often repeats a value by chance, as floats do in large samples."""
+    train("whole", [feature], folds=1)
+    write("fresh_mc.root", 5, events=3 * EVENTS)
+    write("fresh_data.root", 6, shift=0.25)
+    fresh = {"original": "fresh_mc.root", "target": "fresh_data.root"}
+    assert check(model="whole.json", **fresh).code == 0
+    for side, name in SAMPLES.items():
+        old, new = read_tree(name)["x"], read_tree(fresh[side])["x"]
+        write_tree("merged.root", {"x": np.r_[new[: 3 * EVENTS * (feature == "x")], old]})
+        outcome = check(model="whole.json", **fresh | {side: "merged.root"})
+        assert (outcome.code, f"rows of the {side}" in outcome.err) == (2, True)
+
+
 def test_a_correction_is_not_applied_twice():
     job = {"model": "x.json", "input": "mc.root", "output": {"file": "rw.root"}}
     assert run_job("apply", job).code == 0
     weighted = {"files": "mc.root", "friends": "rw.root", "weight": "rw"}
     assert "already" in check(model="x.json", original=weighted).err
-    assert check(model="y.json", original=weighted).code == 0
+    outcome = check(model="y.json", original=weighted)
+    assert (outcome.code, "name it under `model`" in outcome.err) == (0, True)
 
 
 def test_samples_are_compared_within_categories():
