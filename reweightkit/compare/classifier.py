@@ -81,26 +81,35 @@ class Holdout:
         original, target = self.original, self.target
         if reweighting is None:
             reweighting = Reweighting.without_folds(np.ones(len(original.side)), len(target.side))
-        curves, sizes = [], []
+        curves, sizes, variances = [], [], np.zeros(2)
         for k, factor in enumerate(reweighting.factors):
-            learn, judge = [], []
+            learn, judge, rows = [], [], []
             for split, weight, fold in (
                 (original, original.side.weight * factor, reweighting.original_fold),
                 (target, target.side.weight, reweighting.target_fold),
             ):
                 learn.append(split.binned(split.learn, weight))
-                judge.append(split.binned(split.judge[fold[split.judge] == k], weight))
+                rows.append(split.judge[fold[split.judge] == k])
+                judge.append(split.binned(rows[-1], weight))
             if not all(_suffices(part.weight) for part in learn + judge):
                 return None
             scorer = self._learner.fit(self.binning, learn[0], learn[1], self._seed + k)
-            curves.append(_roc(scorer, *judge))
+            scores = [scorer(part.codes) for part in judge]
+            effect = max(
+                split.side.design_effect(score, part.weight, mine)
+                for split, score, part, mine in zip(
+                    (original, target), scores, judge, rows, strict=True
+                )
+            )
+            curves.append(curve := _roc(scores, *judge))
+            variances += effect * np.square([curve.auc_error, curve.null_error])
             sizes += [effective_size(part.weight) for part in judge]
 
         auc = sum(curve.auc for curve in curves) / len(curves)
-        null_error = math.hypot(*(curve.null_error for curve in curves)) / len(curves)
+        error, null_error = np.sqrt(variances) / len(curves)
         result = ClassifierTest(
             auc=auc,
-            error=math.hypot(*(curve.auc_error for curve in curves)) / len(curves),
+            error=error,
             p=normal_tail((auc - 0.5) / null_error) if null_error > 1e-12 else 1.0,
             noise=math.sqrt(sum(1 / size for size in sizes) / 12) / len(curves),
             curve=_mean_curve(curves),
@@ -133,15 +142,16 @@ class Holdout:
 def _draws(original: Side, target: Side, seed: int) -> list[Floats]:
     """A number in [0, 1) for each event.
 
-    Copies of an event get the same one, or the classifier would meet again what it has learnt
-    by heart. Rows that are common, as with discrete features, are no copies.
+    An event's candidates, or else a row's copies, get the same one, or the classifier would meet
+    again what it has learnt by heart. Rows that are common, as with discrete features, are neither.
     """
-    keys = [hash_columns(side.x, len(side)) for side in (original, target)]
+    sides = original, target
+    keys = [hash_columns(s.x if s.event is None else [s.event], len(s)) for s in sides]
     glance = np.concatenate([key[:: 1 + len(key) // _GLANCE] for key in keys])
     values, counts = np.unique(glance, return_counts=True)
-    common = values[counts >= max(6, len(glance) // 2000)]
-    for index, key in enumerate(keys):
-        rows = np.flatnonzero(np.isin(key, common))
+    for index, (side, key) in enumerate(zip(sides, keys, strict=True)):
+        common = counts >= max(6, len(glance) // (2000 if side.event is None else 20))
+        rows = np.flatnonzero(np.isin(key, values[common]))
         key[rows] = hash_columns([rows, np.full(len(rows), index)], len(rows))
     return [uniform(key, seed, 3) for key in keys]
 
@@ -150,9 +160,9 @@ def _suffices(weight: Floats) -> bool:
     return bool(weight.sum() > 0) and effective_size(weight) >= _FEWEST
 
 
-def _roc(scorer: Scorer, original: Binned, target: Binned) -> Roc:
+def _roc(scores: list[Floats], original: Binned, target: Binned) -> Roc:
     return roc(
-        np.r_[scorer(original.codes), scorer(target.codes)],
+        np.concatenate(scores),
         positive=np.r_[np.zeros(len(original)), target.weight],
         negative=np.r_[original.weight, np.zeros(len(target))],
     )
@@ -175,7 +185,7 @@ def _importance(scorer: Scorer, original: Binned, target: Binned) -> Floats:
             Binned(codes[:, :split], parts[0].weight),
             Binned(codes[:, split:], parts[1].weight),
         )
-        return _roc(scorer, *halves).auc
+        return _roc([scorer(half.codes) for half in halves], *halves).auc
 
     whole, losses = auc(), []
     for row in codes:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from reweightkit.arrays import Bytes, Floats
+from reweightkit.arrays import Bytes, Floats, Ints, Keys
 
 
 @dataclass(frozen=True)
@@ -14,9 +14,20 @@ class Side:
     x: Floats  # (features, events)
     weight: Floats
     fold: Bytes  # where each event was held out of the model's training; all 0 without folds
+    event: Keys | None = None  # if known: adjacent rows with one key are candidates of one event
 
     def __len__(self) -> int:
         return len(self.weight)
+
+    def design_effect(
+        self, values: Floats, weight: Floats, rows: Ints | slice = slice(None)
+    ) -> float:
+        """By how much events, rather than rows, raise the variance of these rows' mean value."""
+        if self.event is None:
+            return 1.0
+        influence, event = weight * (values - np.average(values, weights=weight)), self.event[rows]
+        of_events = np.add.reduceat(influence, np.flatnonzero(np.r_[True, event[1:] != event[:-1]]))
+        return max(float(np.square(of_events).sum() / (np.square(influence).sum() or 1)), 1.0)
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,8 @@ class _Cells:
         cells = np.split(projection.cell, [len(weighting.original)])
         sums = np.array([_tabulate(*side) for side in zip(cells, weighting.shares, strict=True)])
         share, absolute, squares = sums.transpose(2, 0, 1)
+        for i, side in enumerate((weighting.original, weighting.target)):
+            squares[i] *= side.design_effect(cells[i], weighting.shares[i])
         pooled = (weighting.pooling[:, None] * share).sum(axis=0)
         measure = (weighting.scale[:, None] * absolute).sum(axis=0)
         return cls(share, absolute, squares, pooled, measure, projection.grain, projection.curves)

@@ -15,6 +15,7 @@ from reweightkit.io.dataset import Dataset, Input
 from reweightkit.io.guards import WeightGuard
 from reweightkit.io.reader import Query, Reader
 from reweightkit.jobs.holdout import HeldOutModel
+from reweightkit.models.base import KeyRule
 from reweightkit.models.events import (
     Category,
     Events,
@@ -47,7 +48,8 @@ class Columns:
 
     def queries(self, input: Input, side: str) -> list[Query]:
         define = {name: text for m in self.models for name, text in m.defines(side).items()}
-        own = Query(self.job.features, self.job.categories, define=define)
+        key = KeyRule(event_id=input.part.event_id) if input.part.event_id else None
+        own = Query(self.job.features, self.job.categories, key, define=define)
         return [*(model.query(input, side) for model in self.models), own]
 
 
@@ -64,6 +66,7 @@ class EvidenceReader:
 
     def __init__(self, dataset: Dataset, columns: Columns) -> None:
         self._dataset, self._columns = dataset, columns
+        self._has_event_id = all(part.event_id for part in dataset.parts)
         self._plans = []
         for input in dataset.inputs:
             queries = columns.queries(input, dataset.name)
@@ -136,12 +139,14 @@ class EvidenceReader:
             if self._dataset.name == "original":
                 rows += list(model.factors(events, fold))
         category = [answers[i].category[j] for i, j in columns.categories.values()]
-        key = hash_columns([np.arange(first, first + count)], count)
+        number = answers[-1].key if self._has_event_id else np.arange(first, first + count)
+        key = hash_columns([number], count)
         return Events(np.array(rows), answers[0].weight, key, np.reshape(category, (-1, count)))
 
     def _unpack(self, events: Events, count: int) -> Evidence:
         row = len(self._columns.features)
-        side = Side(events.x[:row], events.weight, np.zeros(len(events), np.uint8))
+        event = events.key if self._has_event_id else None
+        side = Side(events.x[:row], events.weight, np.zeros(len(events), np.uint8), event)
         folds, factors = [], []
         for model in self._columns.models:
             end = row + 1 + len(model.each_fold) * (self._dataset.name == "original")

@@ -142,6 +142,26 @@ def test_training_rows_are_known_within_a_merged_file(feature):
         assert (outcome.code, f"rows of the {side}" in outcome.err) == (2, True)
 
 
+def test_an_event_s_candidates_are_not_taken_for_independent():
+    random = np.random.default_rng(0)
+    for name in ("a.root", "b.root"):
+        columns = dict(zip("uvw", np.repeat(random.normal(size=(3, 2000)), 4, axis=1), strict=True))
+        write_tree(name, columns | {"own": random.normal(size=8000), "event": np.arange(8000) // 4})
+
+    def stage(**keys):
+        samples = {"original": {"files": "a.root"} | keys, "target": {"files": "b.root"} | keys}
+        report = check("--json", features=["u", "v", "w", "own"], **samples).report
+        return report["verdict"], report["categories"][0]["stages"][0]
+
+    (naive, by_rows), (verdict, by_events) = stage(), stage(event_id="event")
+    assert (naive, verdict) == ("differ", "inconclusive")
+    assert by_rows["classifier"]["p"] < 1e-6 and by_events["classifier"]["p"] > 0.01
+    once = stats.mannwhitneyu(*(read_tree(name)["u"][::4] for name in ("a.root", "b.root")))
+    u, *_, own = (feature["mann_whitney"]["p"] for feature in by_events["features"])
+    assert u == pytest.approx(once.pvalue, rel=0.1)
+    assert own == pytest.approx(by_rows["features"][3]["mann_whitney"]["p"], rel=0.1)
+
+
 def test_a_correction_is_not_applied_twice():
     job = {"model": "x.json", "input": "mc.root", "output": {"file": "rw.root"}}
     assert run_job("apply", job).code == 0
