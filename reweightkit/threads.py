@@ -52,6 +52,22 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> l
     return list(_pool(count).map(function, work))
 
 
+def shared_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """`parallel_map` for tasks of under a millisecond, where waking a thread costs too much.
+
+    Each thread takes every n-th item, and the caller is one of them.
+    """
+    work, threads = list(items), thread_count()
+    count = min(threads, len(work))
+
+    def share(k: int) -> list[Result]:
+        return [function(item) for item in work[k::count]]
+
+    others = [_pool(threads).submit(share, k) for k in range(1, count)]
+    shares = [share(0), *(other.result() for other in others)] if work else []
+    return [shares[i % count][i // count] for i in range(len(work))]
+
+
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """Keep the sums of BLAS in one order. The limit is global, so the last to leave lifts it."""
