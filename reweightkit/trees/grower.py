@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from reweightkit.arrays import Bytes, Floats, Ints, Mask
-from reweightkit.threads import parallel_map
+from reweightkit.threads import shared_map
 from reweightkit.trees import kernels
 from reweightkit.trees.binning import Binning, blocks
 from reweightkit.trees.kernels import CODES, CURVATURE, FEATURE, LEFT, NODE, SUMS
@@ -94,7 +94,7 @@ class Grower:
             kernels.route(self._codes[sample], rows.start, node, self._pending)
             kernel(array[rows], node, values)
 
-        parallel_map(update_block, _blocks(len(self._nodes[sample]), 1))
+        shared_map(update_block, _blocks(len(self._nodes[sample]), 1))
 
     def _bag(self, events: int) -> Mask:
         if self._limits.subsample == 1:
@@ -139,7 +139,7 @@ class Grower:
 
         tasks = [(s, rows) for s in samples for rows in _blocks(len(self._nodes[s]), slots)]
         totals: dict[int, Floats] = {}
-        for (s, _), histogram in zip(tasks, parallel_map(fill_block, tasks), strict=True):
+        for (s, _), histogram in zip(tasks, shared_map(fill_block, tasks), strict=True):
             if totals.setdefault(s, histogram) is not histogram:
                 totals[s] += histogram
         return [totals[s] for s in samples]
