@@ -183,7 +183,7 @@ def main():
         "power": (("Rejected at 5%", "samples", *TESTS), power(20 if quick else 200)),
         "fresh": (
             ("Toy", "method", "judged on", "KS", "CvM", "chi2/ndf", "p < 5%", "AUC"),
-            against_fresh(toys, 2 if quick else 12, 5000 if quick else 20_000),
+            against_fresh(toys, 2 if quick else 40, 5000 if quick else 20_000),
         ),
         "verdicts": (
             ("`correlations`, weights from", "largest KS", "AUC", "verdict"),
