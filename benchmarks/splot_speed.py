@@ -6,16 +6,15 @@ every parameter free; RooFit gets start values, and `splot` none.
 
 import json
 import os
-import subprocess
 import sys
 import tempfile
-import time
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
 import uproot
 
-from common import arguments, table
+from common import arguments, measure, table
 from splot_toys import peak, sample_from
 
 JOB = """
@@ -75,40 +74,26 @@ def write_data(path, events):
             tree.extend({"mass": 5000 + 600 * sample_from(density, 100_000, rng)})
 
 
-def measure(command, folder):
-    """Wall and CPU seconds, and the peak memory in MB."""
-    start = time.perf_counter()
-    process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{command} failed")
-    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
-
-
 def signal_weights(path):
     with uproot.open(path) as file:
         return file["events"]["sw_signal"].array(library="np")
 
 
 def row(events, threads, with_peer):
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        write_data(folder / "data.root", events)
-        (folder / "job.yaml").write_text(JOB)
-        (folder / "roofit.C").write_text(ROOFIT)
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        write_data("data.root", events)
+        Path("job.yaml").write_text(JOB)
+        Path("roofit.C").write_text(ROOFIT)
         program = Path(sys.executable).with_name("reweightkit")
-        command = [program, "splot", "job.yaml", "-q", "--threads", str(threads)]
-        ours = min(measure(command, folder) for _ in range(3 if with_peer else 1))
+        ours = measure([program, "splot", "job.yaml", "--threads", threads], 3 if with_peer else 1)
         if not with_peer:
-            return f"{events:,}", *ours, *["-"] * 7
-        theirs = measure(["root", "-l", "-b", "-q", "roofit.C"], folder)
-        found = json.loads((folder / "report.json").read_text())["categories"][0]["yields"][
-            "signal"
-        ]
-        value, error = np.loadtxt(folder / "theirs.txt")
-        gap = np.abs(signal_weights(folder / "ours.root") - signal_weights(folder / "theirs.root"))
-        speed = theirs[0] / ours[0], theirs[1] / ours[1]
-        return f"{events:,}", *ours, *theirs, *speed, (found["value"] - value) / error, gap.max()
+            return f"{events:,}", *ours, *["-"] * 5
+        theirs = measure(["root", "-l", "-b", "-q", "roofit.C"])
+        (category,) = json.loads(Path("report.json").read_text())["categories"]
+        value, error = np.loadtxt("theirs.txt")
+        pull = (category["yields"]["signal"]["value"] - value) / error
+        gap = np.abs(signal_weights("ours.root") - signal_weights("theirs.root")).max()
+        return f"{events:,}", *ours, *theirs, theirs[0] / ours[0], pull, gap
 
 
 def main():
@@ -116,10 +101,10 @@ def main():
     if prefix := os.environ.get("ROOT_PREFIX"):
         os.environ["PATH"] = f"{prefix}/bin{os.pathsep}{os.environ['PATH']}"
     sizes = [10**6] if options.quick else [10**6, 10**7, 10**8]
-    costs = [f"{who} {what}" for who in ("splot", "RooFit") for what in ("s", "CPU s", "MB")]
+    costs = [f"{who} {what}" for who in ("splot", "RooFit") for what in ("s", "MB")]
     agreement = ["Yield difference / error", "Largest sWeight difference"]
     table(
-        ["Events", *costs, "Ratio", "CPU ratio", *agreement],
+        ["Events", *costs, "Ratio", *agreement],
         (row(events, options.threads, with_peer=events < 10**8) for events in sizes),
     )
 

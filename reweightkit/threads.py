@@ -11,6 +11,8 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+BLOCK = 32_768  # events that one thread takes at a time, few enough to stay in its cache
+
 _chosen: int | None = None
 _worker = threading.local()
 _blas_lock, _blas_limit, _blas_users = threading.Lock(), ExitStack(), 0
@@ -42,6 +44,12 @@ def _pool(count: int) -> ThreadPoolExecutor:
 
 
 os.register_at_fork(after_in_child=_pool.cache_clear)  # a child inherits no threads
+
+
+def blocks(events: int, size: int | None = None) -> list[slice]:
+    """Even ranges of at most `size` events. They do not depend on the threads, so sums don't."""
+    count = -(-events // (size or BLOCK))
+    return [slice(events * k // count, events * (k + 1) // count) for k in range(count)]
 
 
 def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from reweightkit.arrays import Floats
-from reweightkit.trees.binning import blocks
+from reweightkit.threads import blocks
 from reweightkit.trees.losses import sigmoid
 
 _SLOPES = 0.1, 3.0  # signed weights can ask for any slope at all

@@ -11,8 +11,7 @@ import numpy as np
 
 from reweightkit.arrays import Bytes, Floats
 from reweightkit.stats.weighted import effective_size
-from reweightkit.threads import one_blas_thread, parallel_map
-from reweightkit.trees.binning import blocks
+from reweightkit.threads import blocks, one_blas_thread, parallel_map
 from reweightkit.trees.losses import cross_entropy, pulling, sigmoid
 
 Basis = Callable[[slice], Floats]  # the terms of a range of events: (terms, events)

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from reweightkit.arrays import Floats
 from reweightkit.jit import jit
 from reweightkit.record import FloatArray, LinearPredictor, Record
-from reweightkit.trees.binning import blocks
+from reweightkit.threads import blocks
 
 _BLOCK = 2048  # events whose activations stay in the cache
 

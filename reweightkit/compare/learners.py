@@ -12,6 +12,7 @@ from reweightkit.arrays import Bytes, Floats
 from reweightkit.classify.boosted import Boosting, classify
 from reweightkit.compare.pairs import Products, rank_table
 from reweightkit.record import ByName, OneOrMany, Record
+from reweightkit.threads import one_blas_thread
 from reweightkit.trees.binning import MISSING, Binned, Binning
 
 Scorer = Callable[[Bytes], Floats]  # of coded events; higher is more like the target
@@ -75,12 +76,12 @@ class _ScikitLearn(Learner):
         ]
         weight = np.abs(signed) / np.abs(signed).mean()
         estimator = self._estimator(**self.model_dump(exclude={"name"}), random_state=seed)
-        with threadpool_limits(1), warnings.catch_warnings():  # sums in one order
+        with one_blas_thread(), threadpool_limits(1, "openmp"), warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # any score makes a valid test
             estimator.fit(inputs(codes), signed > 0, sample_weight=weight)
 
         def score(codes: Bytes) -> Floats:
-            with threadpool_limits(1):
+            with one_blas_thread(), threadpool_limits(1, "openmp"):
                 return np.array(estimator.predict_proba(inputs(codes))[:, 1], np.float64)
 
         return score

@@ -8,7 +8,8 @@ from numpy.polynomial.legendre import legvander
 
 from reweightkit.arrays import Array, Bytes, Floats
 from reweightkit.compare.samples import Side
-from reweightkit.trees.binning import MISSING, Binned, Binning, blocks
+from reweightkit.threads import blocks
+from reweightkit.trees.binning import MISSING, Binned, Binning
 
 _DEGREE = 3
 _MOST_PRODUCTS = 6

@@ -12,13 +12,12 @@ from reweightkit.compare.closure import closure
 from reweightkit.compare.coverage import uncovered
 from reweightkit.compare.samples import Side, held_out
 from reweightkit.jobs.serving import count_status
-from reweightkit.models.base import blocks
 from reweightkit.models.events import Category, Events, Stream, Subsample, describe_category
 from reweightkit.models.reweighter import Correction, ReweighterModel
 from reweightkit.models.training import Trained
 from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.report.reweighter import CategoryReport, FeatureClosure, Uncovered
-from reweightkit.threads import parallel_map
+from reweightkit.threads import blocks, parallel_map
 
 if TYPE_CHECKING:
     from reweightkit.report.plots.style import Plot

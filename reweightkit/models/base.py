@@ -16,11 +16,10 @@ from reweightkit.errors import InputError
 from reweightkit.expr import Formula
 from reweightkit.models.events import MAX_CATEGORIES, Events, describe_category
 from reweightkit.record import Record
-from reweightkit.threads import parallel_map
+from reweightkit.threads import blocks, parallel_map
 
 FORMAT_VERSION = 1
 MAX_FEATURES = 1000
-BLOCK = 32_768  # events that one thread evaluates at a time, small enough to stay in its cache
 
 
 def _branch_name(name: str) -> str:
@@ -180,7 +179,3 @@ class Model(Record):
             else:
                 tasks += [(parts[category], rows[block]) for block in blocks(len(rows))]
         return tasks
-
-
-def blocks(events: int) -> list[slice]:
-    return [slice(start, start + BLOCK) for start in range(0, events, BLOCK)]

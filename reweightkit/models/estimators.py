@@ -9,14 +9,14 @@ from numpy.typing import ArrayLike
 from reweightkit.arrays import Array, Floats, Keys
 from reweightkit.errors import InputError
 from reweightkit.jit import jit
-from reweightkit.models.base import KeyRule, blocks
+from reweightkit.models.base import KeyRule
 from reweightkit.models.events import KEY_SAMPLE, Events, crowded
 from reweightkit.models.file import dumps
 from reweightkit.models.kinds import find_class
 from reweightkit.models.reweighter import ReweighterModel
 from reweightkit.models.training import Options, Plan, train
 from reweightkit.stats.keys import hash_columns
-from reweightkit.threads import parallel_map
+from reweightkit.threads import blocks, parallel_map
 
 
 def _table(data: ArrayLike, name: str) -> Array:

@@ -11,7 +11,6 @@ from pydantic import Field
 from reweightkit import progress
 from reweightkit.arrays import Bytes, Floats, Mask
 from reweightkit.errors import InputError
-from reweightkit.models.base import blocks
 from reweightkit.models.events import Category, Events, Stream, describe_category
 from reweightkit.models.reweighter import MAX_FOLDS, MAX_REPLICAS, Correction, Fold
 from reweightkit.models.survey import Encoded, Survey, encode, survey
@@ -19,7 +18,7 @@ from reweightkit.record import Record
 from reweightkit.reweight.cap import choose_cap
 from reweightkit.reweight.method import Fit, Method, Pair
 from reweightkit.stats.keys import bootstrap_counts
-from reweightkit.threads import parallel_map
+from reweightkit.threads import blocks, parallel_map
 from reweightkit.trees.binning import Binned, Binning
 
 SIDES = ("original", "target")

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from reweightkit.arrays import Floats
-from reweightkit.trees.binning import blocks
+from reweightkit.threads import blocks
 
 _WITNESSES = 30  # a correction that this many effective events reach has been measured
 _HARMLESS = 0.005  # an event may add this share to the sum of squared weights, whatever its rank

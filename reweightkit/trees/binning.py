@@ -8,7 +8,7 @@ import numpy as np
 
 from reweightkit.arrays import Array, Bytes, Floats, Ints, Mask
 from reweightkit.jit import jit
-from reweightkit.threads import parallel_map
+from reweightkit.threads import blocks, parallel_map
 from reweightkit.trees.simd import aligned_zeros, count_16
 
 MISSING = 255  # the code of NaN; values take the codes 0 to 254
@@ -17,12 +17,6 @@ LARGEST = float(np.finfo(np.float64).max)
 _SPIKES = 64  # at most this many repeated values of a feature are set apart
 _TAILS = 1 / MISSING / np.array([2, 4, 8, 16])  # the outermost bins halve, down to these shares
 _TAIL_EVENTS = 10
-
-
-def blocks(events: int, size: int = 1 << 15) -> list[slice]:
-    """Even ranges of at most `size` events. They do not depend on the threads, so sums don't."""
-    count = -(-events // size)
-    return [slice(events * k // count, events * (k + 1) // count) for k in range(count)]
 
 
 @dataclass(frozen=True)

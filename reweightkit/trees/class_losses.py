@@ -5,8 +5,8 @@ from abc import abstractmethod
 import numpy as np
 
 from reweightkit.arrays import Floats
-from reweightkit.threads import parallel_map
-from reweightkit.trees.binning import Binned, blocks
+from reweightkit.threads import blocks, parallel_map
+from reweightkit.trees.binning import Binned
 from reweightkit.trees.losses import Loss, sigmoid, softplus
 
 

@@ -9,7 +9,8 @@ from pydantic import PrivateAttr, model_validator
 from reweightkit.arrays import Array, Floats, Ints
 from reweightkit.jit import jit
 from reweightkit.record import FloatArray, IntArray, LinearPredictor
-from reweightkit.trees.binning import LARGEST, blocks
+from reweightkit.threads import blocks
+from reweightkit.trees.binning import LARGEST
 from reweightkit.trees.simd import aligned_zeros, prefetch
 
 LEAF = -1  # in place of a feature

@@ -7,9 +7,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from reweightkit.arrays import Bytes, Floats, Ints, Mask
-from reweightkit.threads import shared_map
+from reweightkit.threads import blocks, shared_map
 from reweightkit.trees import kernels
-from reweightkit.trees.binning import Binning, blocks
+from reweightkit.trees.binning import Binning
 from reweightkit.trees.kernels import CODES, CURVATURE, FEATURE, LEFT, NODE, SUMS
 from reweightkit.trees.simd import aligned_zeros
 from reweightkit.trees.tree import LeafKernel, Tree

@@ -7,8 +7,8 @@ from itertools import pairwise
 import numpy as np
 
 from reweightkit.arrays import Array, Bytes, Floats, Ints, Mask
-from reweightkit.threads import parallel_map
-from reweightkit.trees.binning import LARGEST, Binning, blocks
+from reweightkit.threads import blocks, parallel_map
+from reweightkit.trees.binning import LARGEST, Binning
 from reweightkit.trees.forest import LEAF, Forest
 from reweightkit.trees.kernels import CUT, FEATURE, NODE, SHIFT, route, sum_by_leaf
 

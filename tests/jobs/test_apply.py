@@ -16,7 +16,6 @@ from hypothesis import strategies as st
 
 from reweightkit.io import reader
 from reweightkit.jobs.delivery import Delivery
-from reweightkit.models import base
 from reweightkit.reweight.grid import Grid
 from support import command, read_tree, run_job, write_tree
 
@@ -103,7 +102,7 @@ def test_weights_are_bit_identical_however_the_work_is_split(
         write_tree(f"{folder}/{i}.root", {name: c[rows] for name, c in sample(1).items()})
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(reader, "CHUNK_ENTRIES", chunk)
-        patch.setattr(base, "BLOCK", block)
+        patch.setattr("reweightkit.threads.BLOCK", block)
         split = apply(option, f"--threads={threads}", model=model, files=[f"{folder}/*.root"])
     assert {k: v.tobytes() for k, v in split.items()} == {
         k: v.tobytes() for k, v in expected.items()
