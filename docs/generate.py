@@ -57,10 +57,13 @@ def reference():
     text, mappings = INTRODUCTION, {}
     for command in JOB_COMMANDS:
         schema = job_class(command).model_json_schema()
+        for name, mapping in schema["$defs"].items():  # a name may be another command's too
+            if any(n.lower() == name.lower() and m != mapping for n, m in mappings.items()):
+                renamed = json.dumps(schema).replace(f'$defs/{name}"', f'$defs/{name}-{command}"')
+                schema = json.loads(renamed)
+                schema["$defs"][f"{name}-{command}"] = schema["$defs"].pop(name)
         text += section(f"## {command}", schema)
-        for name, mapping in schema["$defs"].items():
-            if mappings.setdefault(name, mapping) != mapping:
-                raise ValueError(f"two different mappings are called {name}")
+        mappings |= schema["$defs"]
     text += "\n## Mappings within jobs\n"
     return text + "".join(section(f"### {name}", mappings[name]) for name in sorted(mappings))
 
