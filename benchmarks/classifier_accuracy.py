@@ -130,9 +130,9 @@ def real_rows():
         cells = []
         for result in (before, after):
             signal, background = (result["categories"][0]["yields"][k] for k in FIT)
-            ratio = signal["value"] / signal["error"]
+            value, error = signal["value"], signal["error"]
             cells.append(
-                f"{signal['value']:.0f} ± {signal['error']:.0f} ({ratio:.1f}), {background['value']:.0f}"
+                f"{value:.0f} ± {error:.0f} ({value / error:.1f}), {background['value']:.0f}"
             )
         named = [found["name"] for found in report["revealing"]]
         named += [n for test in report["sideband_tests"] for n in test["revealing"]]

@@ -57,7 +57,7 @@ def ours(method, train, test, flat_for="background"):
 
 
 def peer(coefficient, train, test, cache, flat_label=0):
-    """The same for hep_ml's flatness loss, with the subsampling that makes it seven times faster."""
+    """The same for hep_ml's flatness loss, with subsampling that makes it much faster."""
     if cache and cache.exists():
         with np.load(cache) as saved:
             return saved["score"], float(saved["time"])
@@ -140,7 +140,7 @@ def dalitz_rows(coefficients, cached):
     methods = {
         "quantile": Quantile(),
         "flatness-loss": FlatnessLoss(),
-        "flatness-loss, strength 10": FlatnessLoss(strength=10),
+        "flatness-loss, strength 12": FlatnessLoss(strength=12),
         "flatness-loss, strength 4": FlatnessLoss(strength=4),
     }
     results = {name: ours(method, train, test, "signal") for name, method in methods.items()}

@@ -111,7 +111,8 @@ def _gaussian_scale(score: Floats, order: Ints, hats: Hats, smoother: Smoother) 
     own = score / (np.abs(score).max() or 1.0)
     own = (own - own.mean()) / (own.std() or 1.0)
     z = improved(own)
-    if np.mean(own * z) > 0.995 * z.std():  # good enough, and ranks bring noise of their own
+    # Ranks bring noise of their own, so the score stays as it is if that is nearly as good.
+    if np.mean(own * z) > (1 - min(0.005, 35 / hats.weight.sum())) * z.std():
         return np.asarray(own)
     return improved(improved(np.interp(ranks, _NORMAL_CDF, _Z)))
 

@@ -100,8 +100,9 @@ class Spectrum:
         central = (values >= self._centres[axis][0]) & (values <= self._centres[axis][-1])
         weight = self._weight[central]
         if len(self._centres[axis]) > 1 and weight.sum() > 0:
-            lever = values[central] - np.average(values[central], weights=weight)
-            if (spread := float((weight * lever**2).sum())) > 0:
+            span = float(np.ptp(self._centres[axis]))
+            lever = values[central] / span - np.average(values[central] / span, weights=weight)
+            if (spread := float((weight * lever**2).sum()) * span) > 0:
                 slope = float((departure[central] * lever).sum()) / spread
                 slope_error = float(np.sqrt(variance * np.square(weight * lever).sum())) / spread
         return Shape(excess, excess_error, slope, slope_error)

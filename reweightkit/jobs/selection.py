@@ -215,5 +215,5 @@ def _fitted_variables(dataset: Dataset, weight: str) -> list[str]:
             if branches_of(variable, SAMPLE_ALONE.defines(input)) == set(branches):
                 found.append(variable)
             else:  # it stood for a define of the fit's own
-                found += [f"`{branch}`" for branch in branches]
+                found += [name if name.isidentifier() else f"`{name}`" for name in branches]
     return list(dict.fromkeys(found))

@@ -84,7 +84,7 @@ class ClassifierReport(Report):
 
     def _notes(self) -> list[Note]:
         notes, mass = [], " and ".join(self.variables) or "the variable behind the weights"
-        if abs(self.auc - 0.5) <= 3 * self.auc_error:
+        if abs(self.auc - 0.5) <= 3 * self.auc_error + 1e-9:
             notes.append(Note("The features do not tell signal from background.", "warning"))
         if names := self.revealing_features():
             harm = "" if self.labelled else "bias the training and "

@@ -1,9 +1,9 @@
 """The plots of `decorrelate`. `comparison` is figure 10 of Martschei et al."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from reweightkit.arrays import Floats
@@ -77,25 +77,31 @@ def _spectra(
 
 @style.styled
 def _comparison(report: DecorrelateReport, axis: int, settings: PlotSettings) -> Figure:
-    figure = Figure(figsize=(12.8, 5.2))
-    margins = {"left": 0.07, "right": 0.98, "top": 0.94, "bottom": 0.13, "wspace": 0.22}
-    curves, slopes = figure.subplots(1, 2, gridspec_kw=margins)
+    """The ROC curves, if there are two classes, beside the slopes."""
+    if report.methods[0].roc:
+        figure = Figure(figsize=(12.8, 5.2))
+        margins = {"left": 0.07, "right": 0.98, "top": 0.94, "bottom": 0.13, "wspace": 0.22}
+        curves, slopes = figure.subplots(1, 2, gridspec_kw=margins)
+        for k, method in enumerate(report.methods):
+            entry = f"{method.method} ({method.auc:.3f})"
+            curves.plot(*np.transpose(method.roc), markevery=(k, 12), label=entry, **_look(k))
+        efficiency_axes(curves)
+        curves.legend(loc="lower right", fontsize="small", title="Method (AUC)")
+    else:
+        figure, slopes = style.single_panel()
     for k, method in enumerate(report.methods):
-        look = {"color": _COLOURS[k], "marker": _MARKERS[k], "ms": 4.5, "zorder": 10 - k / 10}
-        entry = f"{method.method} ({method.auc:.3f})" if method.roc else method.method
-        curves.plot(*np.reshape(method.roc, (-1, 2)).T, markevery=(k, 12), label=entry, **look)
         points = [
             (c.efficiency, c.shapes[axis].slope, c.shapes[axis].slope_error) for c in method.cuts
         ]
         efficiency, slope, error = np.reshape(sorted(points), (-1, 3)).T
-        slopes.errorbar(efficiency, 100 * slope, 100 * error, lw=1, **look)
-    efficiency_axes(curves)
-    curves.legend(loc="lower right", fontsize="small", title="Method (AUC)")
-    _slope_axes(slopes, report.flat_for, style.axis_title(report.controls[axis], settings))
+        slopes.errorbar(efficiency, 100 * slope, 100 * error, lw=1, label=method.method, **_look(k))
+    slopes.axhline(0, color="black", linewidth=0.8)
+    slopes.set(xlabel=f"{report.flat_for.title()} efficiency of the cut", xlim=(1, -0.02))
+    slopes.set_ylabel(f"Slope in {style.axis_title(report.controls[axis], settings)} [% per unit]")
+    if not report.methods[0].roc:
+        slopes.legend(loc="upper left")
     return figure
 
 
-def _slope_axes(axes: Axes, flat_for: str, control: str) -> None:
-    axes.axhline(0, color="black", linewidth=0.8)
-    axes.set(xlabel=f"{flat_for.title()} efficiency of the cut", xlim=(1, -0.02))
-    axes.set_ylabel(f"Slope in {control} [% per unit]")
+def _look(k: int) -> dict[str, Any]:
+    return {"color": _COLOURS[k], "marker": _MARKERS[k], "ms": 4.5, "zorder": 10 - k / 10}
