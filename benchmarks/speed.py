@@ -23,7 +23,7 @@ DECORRELATORS = ("quantile", "flatness-loss", "with-control", "without-control")
 DECORRELATORS += ("drop-correlated", "weights-flat", "weights-inclusive", "boost-chain")
 
 FLOOR = """
-import json, sys, uproot
+import json, numpy, uproot
 files, branches, writes = json.load(open("floor.json"))
 with uproot.recreate("floor.root", compression=uproot.LZ4(1)) as file:
     tree = file.mktree("events", {"rw": "f8"})
@@ -31,7 +31,7 @@ with uproot.recreate("floor.root", compression=uproot.LZ4(1)) as file:
     library = "ak" if "jet_pt" in branches else "np"
     for chunk in uproot.iterate(trees, branches, library=library, step_size=500_000):
         if writes:
-            tree.extend({"rw": uproot.extras.awkward().to_numpy(chunk[branches[0]]).astype("f8")})
+            tree.extend({"rw": numpy.asarray(chunk[branches[0]], "f8")})
 """
 
 IN_PYTHON = """
