@@ -31,7 +31,7 @@ from reweightkit.reweight.auto.model import (
 )
 from reweightkit.reweight.auto.predictor import MAX_FACTORS, Coordinate
 from reweightkit.reweight.method import Pair
-from reweightkit.trees.binning import Binned, blocks
+from reweightkit.trees.binning import Binned
 from reweightkit.trees.simd import aligned_zeros
 
 _CHUNK = 1 << 20  # events, few enough for histograms in single precision
