@@ -31,6 +31,7 @@ from reweightkit.reweight.auto.model import (
 )
 from reweightkit.reweight.auto.predictor import MAX_FACTORS, Coordinate
 from reweightkit.reweight.method import Pair
+from reweightkit.threads import blocks
 from reweightkit.trees.binning import Binned
 from reweightkit.trees.simd import aligned_zeros
 
