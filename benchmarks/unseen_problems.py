@@ -184,8 +184,8 @@ def efficiency_map(rng, n):
     return distorted(simulate, ratio, rng, n)
 
 
-def other_copula(rng, n):
-    """Student's copula against the Gaussian one, with shifted log-normal margins."""
+def heavier_tails(rng, n):
+    """Log-normal features whose logarithms become a shifted multivariate Student's t."""
     shape = 0.3 + 0.7 * np.eye(5)
     ours = stats.multivariate_normal(cov=shape)
     theirs = stats.multivariate_t([0.15, 0, -0.1, 0, 0], 0.8 * shape + 0.1 * np.eye(5), df=25)
@@ -303,7 +303,7 @@ FIRST_SET = [
     efficiency_map,
 ]
 SECOND_SET = [
-    other_copula,
+    heavier_tails,
     hit_counts,
     forty_features,
     pair_mass,

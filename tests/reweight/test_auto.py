@@ -130,6 +130,14 @@ def test_drivers_name_the_features_and_pairs():
     assert drivers[2,] + drivers[0, 5] > 0.95 * sum(drivers.values())
 
 
+def test_features_that_act_side_by_side_are_no_pair():
+    original, target = np.random.default_rng(0).normal(size=(2, 5, 7000))
+    target[:3] += 0.3
+    drivers = fit(original, target).drivers
+    shares = [drivers[feature,] / sum(drivers.values()) for feature in range(3)]
+    assert shares == pytest.approx([1 / 3] * 3, abs=0.1)
+
+
 def test_weights_are_flat_outside_the_training_range():
     rng = np.random.default_rng(4)
     predictor = fit(rng.normal(size=(1, 5000)), rng.normal(0.5, 1, (1, 5000))).predictor

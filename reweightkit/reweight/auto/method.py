@@ -1,23 +1,19 @@
 """Training: grow the model on ever larger parts of the samples, then add the smooth background."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from typing import Literal
-
-import numpy as np
 
 from reweightkit.arrays import Bytes, Floats
 from reweightkit.record import LinearPredictor
 from reweightkit.reweight.auto.background import with_background
 from reweightkit.reweight.auto.candidates import Search
 from reweightkit.reweight.auto.coordinates import scales_of
+from reweightkit.reweight.auto.drivers import drivers
 from reweightkit.reweight.auto.likelihood import Likelihood
 from reweightkit.reweight.auto.model import (
     CONSTANT,
     Model,
     Precisions,
-    features_of,
-    terms_of,
     to_steps,
 )
 from reweightkit.reweight.auto.newton import refine
@@ -27,7 +23,6 @@ from reweightkit.reweight.auto.selection import score, select
 from reweightkit.reweight.method import Fit, Method, Pair
 
 _FIRST_STAGE = 50_000  # events of each sample, at most; each further stage has four times as many
-_ROUNDS = 10
 _MAX_PARAMETERS = 400
 _PROGRESS = 3.0  # the chi-square beyond all prices that one round in two must gain
 
@@ -52,7 +47,7 @@ class Auto(Method):
             return Fit(to_steps({CONSTANT: 0.0}, {}, [], len(pair.binning.edges)))
         return Fit(
             to_steps(model, precision, coordinates, len(pair.binning.edges)),
-            _drivers(likelihood.at_most(_FIRST_STAGE), model),
+            drivers(likelihood.at_most(_FIRST_STAGE), model, scales),
         )
 
     def refit(
@@ -64,11 +59,11 @@ class Auto(Method):
 
 
 def _stages(events: int) -> list[tuple[int, int]]:
-    """The events and the most rounds of each stage: strong effects are found on few events."""
+    """The events and the most rounds of each stage: most terms are found on few events."""
     sizes = [events]
     while sizes[0] > _FIRST_STAGE:
         sizes.insert(0, -(-sizes[0] // 4))
-    return [(size, _ROUNDS if size < 2 * _FIRST_STAGE else 4) for size in sizes]
+    return [(size, 10 if size < 100_000 else 4 if size < 400_000 else 3) for size in sizes]
 
 
 def _grow(likelihood: Likelihood, search: Search, model: Model, rounds: int) -> Model:
@@ -86,18 +81,3 @@ def _grow(likelihood: Likelihood, search: Search, model: Model, rounds: int) -> 
         if idle == 2 or len(model) > _MAX_PARAMETERS:
             break
     return best
-
-
-def _drivers(likelihood: Likelihood, model: Model) -> dict[tuple[int, ...], float]:
-    """Split the variance of the log weight among sets of features, by their terms' covariance."""
-    terms, features = terms_of(model), features_of(model, likelihood.feature)
-    moments = likelihood.moments(model, terms).hessian
-    one = terms.index(CONSTANT)
-    moments /= moments[one, one]
-    covariance = moments - moments[one] * moments[one, :, None]
-    amplitudes = np.array([model[term] for term in terms])
-    shares = amplitudes * (covariance * amplitudes).sum(axis=1)
-    drivers: dict[tuple[int, ...], float] = defaultdict(float)
-    for term, share in zip(terms, shares.tolist(), strict=True):
-        drivers[tuple(sorted({f for unit in term.units for f in features[unit]}))] += share
-    return {own: share for own, share in drivers.items() if own and share > 0}
