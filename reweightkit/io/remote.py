@@ -9,6 +9,7 @@ import logging
 import posixpath
 import re
 import secrets
+import threading
 import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -184,6 +185,7 @@ class RemoteFile:
     def __init__(self, url: str) -> None:
         self._url = url
         self._file: Any = None
+        self._connecting = threading.Lock()  # threads share the connection
         self.size = -1
         self._request(lambda file: None)
 
@@ -237,16 +239,20 @@ class RemoteFile:
 
     def _request(self, request: Callable[[Any], Result]) -> Result:
         def attempt() -> Result:
+            with self._connecting:
+                file = self._file = self._file or self._open()
             try:
-                return request(self._file or self._open())
+                return request(file)
             except _RequestError:
-                self.close()
+                with self._connecting:
+                    if self._file is file:
+                        self.close()
                 raise
 
         return _retry("read", self._url, attempt)
 
     def _open(self) -> Any:
-        self._file = file = _client().File()
+        file = _client().File()
         _answer(file.open(self._url))
         size = _answer(file.stat()).size
         if self.size not in (-1, size):

@@ -2,6 +2,7 @@
 
 import os
 import queue
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -20,6 +21,7 @@ class _LocalFile:
 
     def __init__(self, path: str) -> None:
         self._path = path
+        self._opening = threading.Lock()
         with reading(path):
             self._file = open(path, "rb", buffering=0)  # noqa: SIM115
             self._status = os.fstat(self._file.fileno())
@@ -29,8 +31,9 @@ class _LocalFile:
         if any(start < 0 or stop < start for start, stop in ranges):
             raise ValueError("it points outside itself")
         with reading(self._path):
-            if self._file.closed:
-                self._reopen()
+            with self._opening:
+                if self._file.closed:
+                    self._reopen()
             descriptor = self._file.fileno()
             return [os.pread(descriptor, min(b - a, self.size), a) for a, b in ranges]
 

@@ -1,5 +1,7 @@
 """Samples, from files to events."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import awkward as ak
@@ -61,6 +63,17 @@ def test_only_the_branches_in_use_are_read(here, monkeypatch):
     monkeypatch.setattr(rootfile._LocalFile, "read_ranges", counting)
     read(["x3"], {"files": "a.root", "define": {"unused": "x4"}})
     assert 400_000 < sum(sizes) < 450_000
+
+
+def test_threads_reopen_a_file_once(here, monkeypatch):
+    """A second opening would close the descriptor that the first thread is reading from."""
+    file, openings = rootfile._LocalFile(write_tree("a.root", {"x": X})), []
+    reopen = file._reopen
+    monkeypatch.setattr(file, "_reopen", lambda: (openings.append(time.sleep(0.05)), reopen()))
+    file.close()
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(file.read_ranges, [[(0, 4)]] * 4)) == [[b"root"]] * 4
+    assert len(openings) == 1
 
 
 def test_friends_by_template_and_as_one_file(here):
