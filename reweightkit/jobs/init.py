@@ -3,7 +3,6 @@
 import json
 import os
 import shlex
-import shutil
 import sys
 import tempfile
 from importlib.resources import files
@@ -51,8 +50,6 @@ def run(folder: str, *, force: bool = False) -> Report:
 
 
 def _with_program(makefile: str) -> str:
-    """Name this installation in the Makefile, if `make` would not find it by itself."""
-    if shutil.which("reweightkit"):
-        return makefile
+    """Name this installation in the Makefile, so that it works without an activated environment."""
     python = shlex.quote(sys.executable).replace("$", "$$").replace("#", r"\#")
     return makefile.replace("?= reweightkit", f"?= {python} -m reweightkit_cli")
