@@ -8,7 +8,7 @@ from reweightkit.arrays import Floats
 from reweightkit.threads import blocks
 
 _WITNESSES = 30  # a correction that this many effective events reach has been measured
-_HARMLESS = 0.005  # an event may add this share to the sum of squared weights, whatever its rank
+_HARMLESS = 0.01  # an event may add this share to the sum of squared weights, whatever its rank
 _HUGE = 1e100
 
 

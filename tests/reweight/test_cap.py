@@ -20,7 +20,8 @@ def test_an_honest_tail_loses_little_beside_its_statistical_error(events, width)
 def test_a_high_plateau_stands_and_a_lone_spike_does_not():
     assert share_lost(np.r_[np.ones(100_000), np.full(40, 500)]) == pytest.approx(0, abs=1e-12)
     spiked = np.r_[np.ones(100_000), 17_000, 900, 300]
-    assert 5 < choose_cap(spiked, np.ones(len(spiked))) < 30
+    cap = choose_cap(spiked, np.ones(len(spiked)))
+    assert cap**2 == pytest.approx(0.01 * len(spiked))  # 1% of the sum of squared weights
 
 
 def test_corrections_that_enlarge_negative_weights_are_cut():
