@@ -55,7 +55,7 @@ class Tables:
 
     def _correction(self, part: Correction) -> Data:
         folds = list(map(self._fold, part.folds))
-        return _domain(part.domain), part.mean, part.replica_scales, folds
+        return _domain(part.domain), part.mean, part.replica_scales, part.replica_lean, folds
 
     def _fold(self, fold: Fold) -> Data:
         replicas = np.empty(0) if fold.replicas is None else fold.replicas

@@ -47,6 +47,7 @@ class Correction(Record):
     domain: Domain
     mean: float = Field(gt=0)  # over the training original
     replica_scales: FloatArray  # how each replica's normalisation differs from the nominal one
+    replica_lean: float = Field(0, ge=0, le=1)  # of replica r towards fold r modulo the folds
     folds: list[Fold] = Field(min_length=1, max_length=MAX_FOLDS)
 
     @model_validator(mode="after")
@@ -73,7 +74,8 @@ class Correction(Record):
                 fold_weight, fold_capped = fold.weigh(mine)
                 weight[rows] += fold_weight
                 capped[rows] |= fold_capped
-                replicas[:, rows] += fold.weigh_replicas(mine)
+                share = self._replica_shares(k)[:, None] if held_out_in is None else 1.0
+                replicas[:, rows] += share * fold.weigh_replicas(mine)
         if held_out_in is None:
             weight /= len(self.folds)
             replicas /= len(self.folds)
@@ -86,6 +88,11 @@ class Correction(Record):
         status[missing] |= Status.MISSING.value
         values = [weight, replicas.T * self.replica_scales] if len(replicas) else [weight]
         return Evaluation(values, status)
+
+    def _replica_shares(self, k: int) -> Floats:
+        """How much fold `k` counts in each replica; the mean over the folds is 1."""
+        favoured = np.arange(len(self.replica_scales)) % len(self.folds) == k
+        return np.asarray(1 + self.replica_lean * (len(self.folds) * favoured - 1))
 
 
 class ReweighterModel(Model):

@@ -131,7 +131,11 @@ def train(plan: Plan, original: Stream, target: Stream) -> dict[Category, Traine
         ]
         domain = surveys[0][category].domain
         correction = Correction(
-            domain=domain, mean=mean, replica_scales=scales[category], folds=settled
+            domain=domain,
+            mean=mean,
+            replica_scales=scales[category],
+            replica_lean=_replica_lean(plan),
+            folds=settled,
         )
         drivers: Counter[tuple[int, ...]] = Counter()
         for result in learned[category]:
@@ -173,6 +177,12 @@ def _counts(plan: Plan, pair: Sequence[Encoded], k: int | None) -> Iterator[tupl
             bootstrap_counts(keys[0], plan.options.seed, 0, r),
             bootstrap_counts(keys[1], plan.options.seed, 1, r),
         )
+
+
+def _replica_lean(plan: Plan) -> float:
+    """The lean that adds the variance of the folds' mean, as their scatter estimates it."""
+    folds, replicas = plan.options.folds, plan.options.replicas
+    return float((folds - 1) ** -0.5) if plan.method.selects_terms and replicas and folds > 1 else 0
 
 
 def _replica_scales(plan: Plan, pair: Sequence[Encoded]) -> Floats:

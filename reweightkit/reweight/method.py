@@ -36,6 +36,12 @@ class Method(Record):
     piles_up_at_edges: ClassVar[bool] = False
     """Whether it is also given the target's events beyond the original's range."""
 
+    selects_terms: ClassVar[bool] = False
+    """Whether other samples would lead to another structure, in a way that `refit` cannot show.
+
+    Replicas then take that part of the uncertainty from the differences between the folds.
+    """
+
     def binning(self, original: Floats, target: Floats) -> Binning:
         """Choose the edges from a hash-selected part of each sample, (features, events)."""
         return Binning.from_sample(np.hstack([original, target]))

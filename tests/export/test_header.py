@@ -90,6 +90,7 @@ def every_unit():
             ],
         }
         fold |= {"replicas": rng.normal(size=(2, 16)).tolist(), "cap": 2.0}
+    parts[0]["replica_lean"] = 0.6
     edited("auto.json", "units.json", parts=parts, cut="hits > 90")
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from gb_accuracy import opal_closure, opal_hadrons
 from reweightkit import AutoReweighter
 from reweightkit.reweight.auto import Auto
 from reweightkit.reweight.method import Pair
@@ -223,6 +224,26 @@ def test_replicas_move_a_step_sideways_as_new_samples_do():
         fresh.append(kink(predictor.predict(x)))
         bootstrap.append(kink(replicas) - fresh[-1])
     assert np.std(bootstrap) == pytest.approx(np.std(fresh), rel=0.3)
+
+
+def test_replicas_include_the_scatter_of_the_folds():
+    original, target, holdout = samples(*PROBLEMS["smooth"], 3000)
+    (part,) = AutoReweighter(replicas=6).fit(original.T, target.T).model.parts
+    unmoved = [
+        fold.model_copy(update={"replicas": np.tile(fold.predictor.coefficients(), (6, 1))})
+        for fold in part.folds
+    ]
+    weight, replicas = part.model_copy(update={"folds": unmoved}).evaluate(holdout, None).values
+    of_folds = np.array([fold.weigh(holdout)[0] for fold in part.folds])
+    np.testing.assert_allclose(replicas.mean(axis=1), weight)
+    np.testing.assert_allclose(replicas.var(axis=1), of_folds.var(axis=0, ddof=1) / 3, atol=1e-12)
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_real_tails_are_matched_without_ruining_the_sample(shared, first):
+    distance, effective_share, _ = opal_closure(AutoReweighter(), *opal_hadrons(), first)
+    assert distance <= 0.02
+    assert effective_share >= 0.5
 
 
 def test_the_open_toy_is_twice_as_accurate_as_boosted_trees(toys):

@@ -15,9 +15,11 @@ struct Correction {
   Domain domain;
   double mean;
   Doubles replica_scales;
+  double replica_lean;
   std::vector<Fold> folds;
   explicit Correction(Table& t)
-      : domain(t), mean(t.number()), replica_scales(t.list<double>()), folds(t.list<Fold>()) {}
+      : domain(t), mean(t.number()), replica_scales(t.list<double>()), replica_lean(t.number()),
+        folds(t.list<Fold>()) {}
 
   Outcome evaluate(const Event& event, bool with_replicas) const {
     Outcome out{0, domain.status(event.x), Doubles(with_replicas ? replica_scales.size() : 0)};
@@ -31,8 +33,11 @@ struct Correction {
       used += 1;
       if (!with_replicas) continue;
       const Doubles log_ratios = fold.predictor->replicas(event.x, fold.replicas);
-      for (std::size_t r = 0; r < log_ratios.size(); ++r)
-        out.replicas[r] += std::min(fold.uncapped(log_ratios[r]), fold.cap);
+      for (std::size_t r = 0; r < log_ratios.size(); ++r) {
+        const double favour = static_cast<double>(folds.size() * (&fold == &folds[r % folds.size()]));
+        const double share = event.fold < 0 ? 1 + replica_lean * (favour - 1) : 1;
+        out.replicas[r] += share * std::min(fold.uncapped(log_ratios[r]), fold.cap);
+      }
     }
     out.value = unknown ? mean : out.value / used;
     for (std::size_t r = 0; r < out.replicas.size(); ++r)

@@ -1,7 +1,7 @@
 """Training: grow the model on ever larger parts of the samples, then add the smooth background."""
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import ClassVar, Literal
 
 from reweightkit.arrays import Bytes, Floats
 from reweightkit.record import LinearPredictor
@@ -31,6 +31,7 @@ class Auto(Method):
     """Soft steps: smooth where the truth is smooth, sharp at edges, and nothing to tune."""
 
     name: Literal["auto"] = "auto"
+    selects_terms: ClassVar[bool] = True
 
     def fit(self, pair: Pair, seed: int) -> Fit:
         scales = scales_of(pair)
