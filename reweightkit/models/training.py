@@ -217,6 +217,9 @@ def _fit_folds(
         result, replicas = plan.method.fit(pair, plan.options.seed + k), None
         if plan.options.replicas:
             replicas = plan.method.refit(result.predictor, pair, _counts(plan, pairs[category], k))
+            if lean := _replica_lean(plan):  # the folds' scatter repeats lean^4 of this variance
+                own = result.predictor.coefficients()
+                replicas = own + np.sqrt(1 - lean**4) * (replicas - own)
         advance(1)
         return _Learned(result, replicas)
 
