@@ -66,6 +66,7 @@ class Source:
         elif job.signal_weight:
             self.fitted = _fitted_variables(self.datasets["data"], job.signal_weight)
             self.variables = self.variables or self.fitted
+        self._refuse_weighting_twice()
 
         categories: list[str] = self.splot.categories if self.splot else []
         self.rows = Rows.of(features, controls, self.variables, categories)
@@ -91,6 +92,16 @@ class Source:
     @property
     def species(self) -> str:
         return self._job.signal_species or "signal"
+
+    def _refuse_weighting_twice(self) -> None:
+        for input in self.datasets["data"].inputs if self.fitted else ():
+            for model in weights_in_use(input):
+                if model.kind == "splot" and set(model.rule.not_for) & set(self.fitted):
+                    raise JobError(
+                        f"the weight '{input.part.weight}' would subtract the background a second "
+                        "time; leave the sWeight out of the sample's `weight`",
+                        key="data.weight",
+                    )
 
     def _load_splot(self, work: Workspace, location: str) -> Served:
         from reweightkit.models.splot import SplotModel
