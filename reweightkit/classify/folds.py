@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from pydantic import Field
@@ -11,6 +12,7 @@ from reweightkit.arrays import Bytes, Floats, Ints
 from reweightkit.classify.boosted import Boosting, boost
 from reweightkit.classify.classes import Classes
 from reweightkit.errors import InputError
+from reweightkit.stats.weighted import effective_size
 from reweightkit.threads import parallel_map
 from reweightkit.trees.binning import Binning
 from reweightkit.trees.class_losses import Bounded, CrossEntropy
@@ -28,7 +30,19 @@ class Trees(Boosting):
     stay only as far as held-out events bear them out.
     """
 
+    min_samples_leaf: float = Field(
+        100,
+        ge=1,
+        description="The fewest effective entries in a leaf; if not given, at most a tenth of all.",
+    )
     stumps_first: bool = Field(True, description="Boost single cuts before the deeper trees.")
+
+    def suited_to(self, weight: Floats) -> Self:
+        """The default leaf would leave a few hundred events without a single split."""
+        if "min_samples_leaf" in self.model_fields_set:
+            return self
+        leaf = min(self.min_samples_leaf, max(effective_size(weight) / 10, 1))
+        return self.model_copy(update={"min_samples_leaf": leaf})
 
     def stages(self) -> list[Boosting]:
         stumps = {
@@ -114,14 +128,14 @@ def grow(
     seed: int,
 ) -> tuple[Forest, Floats]:
     """The forest and its features' gains: each stage is boosted on top of those before it."""
-    first, *later = trees.stages()
+    first, *later = trees.suited_to(loss.events.weight).stages()
     losses = [loss, judge] if judge else [loss]
     grown = boost(binning, losses[:1], first, held_out=losses[1:], offset=offset, seed=seed)
     forest, gains = grown.forest, grown.gains
     for stage in later:
         rest = [_OnTop(one, binning.evaluate(forest.predict, one.events.codes)) for one in losses]
         grown = boost(binning, rest[:1], stage, held_out=rest[1:], seed=seed)
-        forest, gains = _joined(forest, grown.forest), gains + grown.gains
+        forest, gains = joined(forest, grown.forest), gains + grown.gains
     return forest, gains
 
 
@@ -137,7 +151,8 @@ class _OnTop(Loss):
         return self._loss.derivatives(self._base + score)
 
 
-def _joined(a: Forest, b: Forest) -> Forest:
+def joined(a: Forest, b: Forest) -> Forest:
+    """The forest that predicts their sum."""
     return Forest(
         n_features=a.n_features,
         offset=a.offset + b.offset,

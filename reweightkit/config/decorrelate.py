@@ -63,6 +63,8 @@ class DecorrelateJob(SelectionJob):
             raise JobError("give either `features` to train on, or a `score` to flatten")
         if self.score and not isinstance(self.method, Quantile):
             raise JobError("only `method: quantile` can flatten a `score`", key="method")
+        if self.score and self.method != Quantile():
+            raise JobError("a `score` is flattened without trees or their settings", key="method")
         if self.score and self.compare:
             raise JobError("the other methods need `features`, not a `score`", key="compare")
         if self.folds == 1 and not self.score:

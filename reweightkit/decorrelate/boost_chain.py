@@ -37,6 +37,13 @@ class _Node:
         return factors
 
 
+def _median(values: Floats, weight: Floats) -> float:
+    """Moved down if it is the largest value, so that some events lie above it."""
+    median = points(values, weight, np.array([0.5]))[0]
+    lower = values[values < median]
+    return float(lower.max() if len(lower) and median == values.max() else median)
+
+
 def _wrong(score: Floats, above: Mask) -> Floats:
     target = np.clip(sigmoid(score), 0.01, 0.99)
     as_signal = np.where(above, 1 - target, target)
@@ -71,11 +78,14 @@ class BoostChain(Method):
     ) -> tuple[_Node, Floats]:
         """The chain from this layer down, and its factors for these events."""
         axis = layer % len(control)
-        median = points(control[axis], events.signal + events.background, np.array([0.5]))[0]
+        median = _median(control[axis], events.signal + events.background)
         above = control[axis] > median
         signal, background = events.signal * boost[0], events.background * boost[1]
         target, rest = np.where(above, signal, background), np.where(above, background, signal)
-        network = self._network(replace(events, signal=target, background=rest), seed)
+        # With one side empty the target is the label, and the factors would turn the score round.
+        is_split = above.any() and not above.all()
+        taught = replace(events, signal=target, background=rest)
+        network = self._network(taught, seed) if is_split else None
         score = events.binning.evaluate(network.predict, events.codes) if network else 0.0 * above
         own = _wrong(score, above)
         factors, halves = own.copy(), []

@@ -1,7 +1,7 @@
 """Boosting with a penalty on sculpting, so that the score needs no control when it is applied."""
 
 from dataclasses import replace
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
@@ -34,6 +34,7 @@ class FlatnessLoss(Method):
     learning_rate: float = Field(1, gt=0, le=1, description="The share of each step taken.")
     max_depth: int = Field(2, ge=1, le=MAX_DEPTH, description="The depth of a tree.")
     stumps_first: bool = Field(False, description="Boost single cuts before the deeper trees.")
+    patience: ClassVar[int] = 1  # type: ignore[misc]  # no setting: nothing is stopped early
 
     def fit(self, problem: Problem) -> Learned:
         events, controls = problem.events.balanced(), len(problem.control)

@@ -6,11 +6,12 @@ from typing import Literal
 import numpy as np
 
 from reweightkit.arrays import Floats, Ints
-from reweightkit.classify.folds import check_folds, cross_fit, usual_losses
+from reweightkit.classify.folds import check_folds, cross_fit, joined, usual_losses
 from reweightkit.decorrelate.cells import Cells
 from reweightkit.decorrelate.losses import Conditional
 from reweightkit.decorrelate.method import Learned, Method, Problem
 from reweightkit.decorrelate.quantile_fit import fit_map
+from reweightkit.decorrelate.ties import has_ties, ramps
 from reweightkit.errors import InputError
 from reweightkit.stats.weighted import effective_size
 from reweightkit.trees.forest import Forest
@@ -39,7 +40,13 @@ class Quantile(Method):
             return conditional, Conditional(judge, cells[held], offsets)
 
         fit = cross_fit(events, self, problem.seed, losses)
-        return _mapped(problem, fit.score, fit.forests)
+        score, forests, flat = fit.score, fit.forests, problem.sides(events)[0] != 0
+        for k in range(events.folds):
+            held = events.fold == k
+            if has_ties(score[held & flat]):
+                forests[k] = joined(forests[k], ramps(events, np.flatnonzero(~held)))
+                score[held] = events.binning.evaluate(forests[k].predict, events.codes[:, held])
+        return _mapped(problem, score, forests)
 
 
 def flatten(problem: Problem, score: Floats) -> Learned:

@@ -9,7 +9,6 @@ will do.
 from statistics import NormalDist
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from reweightkit.arrays import Floats, Ints
 from reweightkit.decorrelate.cells import points
@@ -17,6 +16,7 @@ from reweightkit.decorrelate.quantile_map import QuantileMap, positions
 from reweightkit.decorrelate.smoother import Hats, Smoother
 from reweightkit.stats.ranks import quantiles, rank
 from reweightkit.stats.weighted import effective_size
+from reweightkit.threads import one_blas_thread
 
 MOST_EVENTS = 2_000_000  # of each class in one fit, which bounds its memory
 
@@ -43,7 +43,7 @@ def fit_map(score: Floats, control: Floats, flat: Floats, other: Floats, rows: I
         bump = _purity(Hats(positions(knots, control[:, others]), sizes, other[others]), hats)
 
     levels, order = _levels(size), rank(score).order
-    with threadpool_limits(1):  # so that sums run in one order
+    with one_blas_thread():
         smoother = Smoother(hats, [_places(axis) for axis in knots], bump)
         z = _gaussian_scale(score, order, hats, smoother)
         table = _location_and_width(z, levels, hats, smoother)

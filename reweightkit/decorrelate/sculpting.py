@@ -60,11 +60,22 @@ class Spectrum:
         self._centres = [points(c, self._weight, np.array([0.1, 0.9])) for c in self._control]
         self.peaks = [points(values, signal, _PEAK) for values in control] if signal.any() else []
 
-    def effects(self, score: Floats, efficiencies: Sequence[float]) -> list[CutEffect]:
-        """Of the cuts that keep these shares, as far as they keep enough events to tell."""
+    @property
+    def bins(self) -> int:
+        """Those that hold events, which are few for a discrete control."""
+        return int(np.count_nonzero(self._cells.sums(self._weight**2)))
+
+    def effects(
+        self, score: Floats, efficiencies: Sequence[float], *, is_quantile: bool = False
+    ) -> list[CutEffect]:
+        """Of the cuts that keep these shares, as far as they keep enough events to tell.
+
+        A quantile is taken at its word, and cut where its user will cut it.
+        """
         size, own = effective_size(self._weight), score[self._rows]
         judged = [e for e in efficiencies if min(e, 1 - e) * size >= _FEWEST_PASSING]
-        cuts = quantiles(own, self._weight, 1 - np.array(judged)).tolist()
+        levels = np.round(1 - np.array(judged), 12)
+        cuts = (levels if is_quantile else quantiles(own, self._weight, levels)).tolist()
         return [
             self._effect(e, cut, own > cut, score > cut)
             for e, cut in zip(judged, cuts, strict=True)

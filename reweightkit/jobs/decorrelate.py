@@ -57,6 +57,7 @@ def run(job: DecorrelateJob, options: RunOptions) -> Report:
         controls=job.control,
         flat_for=job.flat_for,
         events=len(events),
+        bins=spectrum.bins,
         dropped=[text for text in features if text not in model.features],
         peaks=[(peak[0], peak[-1]) for peak in spectrum.peaks],
         methods=[
@@ -117,7 +118,8 @@ def _rivals(job: DecorrelateJob, problem: Problem, loaded: Loaded) -> Iterator[t
 def _judge(
     job: DecorrelateJob, title: str, score: Floats, problem: Problem, spectrum: Spectrum
 ) -> MethodReport:
-    report = MethodReport(method=title, cuts=spectrum.effects(score, job.efficiencies))
+    cuts = spectrum.effects(score, job.efficiencies, is_quantile=title == "quantile")
+    report = MethodReport(method=title, cuts=cuts)
     scored, rows = Scored(score, problem.events.signal, problem.events.background).thinned()
     if min(scored.signal.sum(), scored.background.sum()) > 0:
         curve = roc(scored.score, scored.signal, scored.background)

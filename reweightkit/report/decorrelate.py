@@ -6,7 +6,7 @@ from reweightkit.decorrelate.sculpting import CutEffect
 from reweightkit.report.base import Block, Cell, Figures, Note, Report, Table, brief
 from reweightkit.report.branches import ModelSummary, branch_blocks
 
-_SCULPTED = 3.0  # times the value by chance
+_SCULPTED = 6.0  # standard deviations above the value by chance: three times it, for 20 bins
 
 
 class MethodReport(Figures):
@@ -23,6 +23,7 @@ class DecorrelateReport(Report):
     controls: list[str]
     flat_for: str
     events: int
+    bins: int  # in which sculpting is measured
     dropped: list[str]  # features that the method left out
     peaks: list[tuple[float, float]]  # where the signal lies in each control
     methods: list[MethodReport]  # the job's own comes first
@@ -34,7 +35,8 @@ class DecorrelateReport(Report):
         blocks += branch_blocks(self.branches)
         if self.dropped:
             blocks.append(Note(f"Left out: {brief(self.dropped, 20)}."))
-        if sculpted := [f"{cut.efficiency:.4g}" for cut in own.cuts if cut.sculpting > _SCULPTED]:
+        most = 1 + _SCULPTED * math.sqrt(2 / max(self.bins - 1, 1))
+        if sculpted := [f"{cut.efficiency:.4g}" for cut in own.cuts if cut.sculpting > most]:
             text = f"Cuts change the {self.flat_for}'s shape at the efficiencies {brief(sculpted)}."
             blocks.append(Note(text, "warning"))
         if any(cut.kept < 0.8 * cut.efficiency for cut in own.cuts):

@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from reweightkit.decorrelate.sculpting import CutEffect
 from reweightkit.io import reader
+from reweightkit.report.base import Note
+from reweightkit.report.decorrelate import DecorrelateReport, MethodReport
 from support import command, read_tree, run_job, write_tree
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -149,6 +152,60 @@ def test_the_model_is_the_same_in_any_chunks_and_threads(selection_toys, monkeyp
     np.testing.assert_array_equal(read_tree("score.root")["score"], written["score"])
 
 
+@pytest.mark.parametrize(
+    ("shift", "features"), [(6, ["x0", "x1"]), (1, ["x0"]), (0, ["x0"])], ids=str
+)
+def test_a_cut_keeps_its_share_where_the_trees_score_many_events_alike(shift, features):
+    def sample(seed):
+        random, label = np.random.default_rng(seed), np.arange(24_000) % 4 // 3
+        x0, x1, mass = random.normal(size=(3, len(label)))
+        return {"label": label, "mass": mass, "x0": x0 + shift * label, "x1": x1 + mass}
+
+    report = decorrelate(sample(0), features=features, efficiencies=0.1).report
+    (cut,) = report["methods"][0]["cuts"]
+    assert (cut["cut"], cut["kept"]) == (0.9, pytest.approx(0.1, abs=0.005))
+    new = sample(1)
+    passed = applied(new) > 0.9
+    for side in (new["mass"] < 0, new["mass"] > 0):
+        assert passed[side & (new["label"] == 0)].mean() == pytest.approx(0.1, abs=0.015)
+
+
+def test_a_few_hundred_events_are_learned_from(selection_toys):
+    report = decorrelate(selection_toys.peak(110, 110, 0), method="without-control").report
+    assert report["methods"][0]["auc"] > 0.7
+
+
+def test_the_boost_chain_with_a_control_of_two_values(selection_toys):
+    toy = selection_toys.peak(3000, 3000, 0)
+    toy["mass"] = 2016 + (np.arange(6000) % 5 > 1)
+    assert decorrelate(toy, method="boost-chain").report["methods"][0]["auc"] > 0.8
+
+
+@pytest.mark.parametrize(("bins", "warns"), [(2, False), (20, True)])
+def test_few_bins_sculpt_more_by_chance(bins, warns):
+    cut = CutEffect(0.5, 0.5, 0.5, 0.9, sculpting=5, shapes=[])
+    report = DecorrelateReport(
+        controls=[],
+        flat_for="background",
+        events=1000,
+        bins=bins,
+        dropped=[],
+        peaks=[],
+        methods=[MethodReport(method="quantile", cuts=[cut])],
+    )
+    assert any(isinstance(block, Note) for block in report.blocks()) == warns
+
+
+def test_a_define_that_only_one_class_needs(selection_toys):
+    toy = selection_toys.rising(500, 500, 0)
+    assert decorrelate(toy).code == 0
+    plain = read_tree("score.root")["score"]
+    signal = {"files": "train.root", "cut": "true_b", "define": {"true_b": "label == 1"}}
+    background = {"files": "train.root", "cut": "label == 0", "define": {"true_b": "0"}}
+    assert decorrelate(toy, signal=signal, background=background).code == 0
+    np.testing.assert_array_equal(read_tree("score.root")["score"], plain)
+
+
 class TestOnData:
     @pytest.fixture
     def toy(self, here, selection_toys):
@@ -171,6 +228,12 @@ class TestOnData:
         score, background = read_tree("score.root")["score"], toy["label"] == 0
         assert roc_auc_score(toy["label"], score) > 0.75
         assert selection_toys.sculpting(score[background], toy["time"][background], 0.3) < most
+
+    def test_sweights_are_not_applied_twice(self, toy):
+        data = {"files": "data.root", "friends": "sw.root", "weight": "sw_signal"}
+        outcome = self.run(toy, data=data, control="x8")
+        assert outcome.code == 2
+        assert "a second time" in outcome.err
 
     def test_each_event_has_a_training_weight_in_both_classes(self, toy):
         output = {"file": "score.root", "training_weight": "tw"}
@@ -207,6 +270,25 @@ class TestOnData:
         ({"features": ["x0", "mass"]}, 2, "cannot be an input too"),
         ({"control": ["x0", "x1", "mass"]}, 2, "control"),
         ({"output": {"file": "a.root", "training_weight": "w"}}, 2, "training weights"),
+        ({"method": {"name": "flatness-loss", "patience": 3}}, 2, "unknown key 'patience'"),
+        ({"features": None, "score": "x0", "method": FAST | {"name": "quantile"}}, 2, "trees"),
+        (
+            {
+                "signal": {"files": "train.root", "cut": "label == 1", "define": {"x0": "x1"}},
+                "output": {"file": "a.root"},
+            },
+            2,
+            "'x0' differs between them",
+        ),
+        (
+            {
+                "signal": "train.root",
+                "method": "weights-flat",
+                "output": {"file": "a.root", "training_weight": "w"},
+            },
+            2,
+            "no one training weight",
+        ),
         ({"features": "x0", "method": "drop-correlated"}, 2, "none is left"),
         ({"background": {"files": "train.root", "cut": "Entry$ < 30"}}, 3, "too little background"),
     ],
