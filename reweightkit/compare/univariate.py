@@ -1,6 +1,6 @@
 """Two-sample tests of one feature, with p-values that hold for signed weights and for ties."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -30,6 +30,7 @@ class FeatureTests(Record):
     cvm: Outcome  # Cramer-von Mises' T
     mann_whitney: Outcome  # U / (n m): the chance that an original value is the larger
     chi2: Binned
+    p_observed: float = 0.0  # the least of the four in the pooled folds, without what they cancel
 
     def p_values(self) -> list[float]:
         return [self.ks.p, self.cvm.p, self.mann_whitney.p, self.chi2.p]
@@ -86,6 +87,16 @@ class _Cells:
 def feature_tests(weighting: Weighting, ranking: Ranking) -> FeatureTests:
     projection = weighting.project(ranking)
     fine = _Cells.of(weighting, projection)
+    tests = observed = _tests(weighting, projection, fine)
+    if weighting.folds > 1:
+        as_seen = projection.curves[[0, 0]]
+        observed = _tests(
+            weighting, replace(projection, curves=as_seen), replace(fine, curves=as_seen)
+        )
+    return tests.model_copy(update={"p_observed": min(observed.p_values())})
+
+
+def _tests(weighting: Weighting, projection: Projection, fine: _Cells) -> FeatureTests:
     coarse = fine.merged(COARSE)
     if len(coarse.measure) == 1:  # one value throughout
         return FeatureTests(

@@ -64,7 +64,9 @@ def _findings(
 ) -> Iterator[_Finding]:
     for name, tests in zip(names, comparison.features, strict=True):
         ks = tests.ks.statistic
-        yield _Finding(f"{name} has KS {ks:.3f}{where}", ks / tolerance.ks, tests.p_values())
+        # What the folds cancel is put back from an estimate, which is no evidence by itself.
+        p_values = [max(p, tests.p_observed) for p in tests.p_values()]
+        yield _Finding(f"{name} has KS {ks:.3f}{where}", ks / tolerance.ks, p_values)
     if test := comparison.classifier:
         size = (test.auc - 0.5) / (tolerance.auc - 0.5)
         yield _Finding(f"the classifier reaches AUC {test.auc:.3f}{where}", size, [test.p])

@@ -93,9 +93,10 @@ class WeightGuard:
 
     def _check_feature(self, model: ServedModel, text: str, behind: set[str]) -> None:
         if variable := _revealed(model, behind):
+            relation = "is the variable" if text == variable else f"depends on '{variable}',"
             raise JobError(
-                f"'{text}' depends on '{variable}', which the weight '{self._weight}' was fitted "
-                "in; sWeights subtract the background only in variables independent of that one",
+                f"'{text}' {relation} which the weight '{self._weight}' was fitted in; "
+                "sWeights subtract the background only in variables independent of that one",
                 text=text,
             )
         allowed = model.rule.only_for

@@ -26,6 +26,7 @@ Counts = Iterable[tuple[Bytes, Bytes]]
 Samples = tuple[Binned, Binned]
 
 _REHEARSALS = 3
+_PLENTY, _PARTS_OF_PLENTY = 200_000, 8  # so many events can spare a part, at a third of the cost
 _MLP_PARTS = 5  # one of them judges when to stop
 _MOST_FOR_LAYERS = 2_000_000  # events of each sample; the output layer is fitted on all
 _MOST_JUDGES = 100_000
@@ -35,14 +36,20 @@ _LOOSE, _TIGHT = 1.0, 1000.0
 
 
 class Trees(Boosting):
-    """Our boosted trees. Cross-validation sets their number and calibration; then all train."""
+    """Our boosted trees. Held-out events set their number and their calibration."""
 
     name: Literal["trees"] = "trees"
 
     def fit(self, pair: Pair, seed: int) -> Fit:
-        count, offset, slope = self._rehearse(pair, seed)
-        final = self.model_copy(update={"n_estimators": count})
-        boosted = final._boost(pair, (pair.original, pair.target), None, seed)
+        if min(len(pair.original), len(pair.target)) >= _PLENTY:
+            held = [part == 0 for part in _parts(pair, _PARTS_OF_PLENTY, seed)]
+            train, judges = _select(pair, [~rows for rows in held]), _select(pair, held)
+            boosted = self._boost(pair, train, judges, seed)
+            offset, slope = calibrate(boosted.held_out_scores, [side.weight for side in judges])
+        else:
+            count, offset, slope = self._rehearse(pair, seed)
+            final = self.model_copy(update={"n_estimators": count})
+            boosted = final._boost(pair, (pair.original, pair.target), None, seed)
         return Fit(boosted.forest.rescaled(slope, offset), by_feature(boosted.gains))
 
     def refit(self, predictor: LinearPredictor, pair: Pair, counts: Counts) -> Floats:

@@ -44,3 +44,14 @@ def test_opal_closes_on_the_other_half(shared, here, method, distance, share, pa
     print(f"{method}, parity {parity}: KS {worst:.4f}, effective share {effective:.3f}")
     assert worst <= distance
     assert effective >= share
+
+
+@pytest.mark.parametrize("names", [("mlm", "fxfx"), ("fxfx", "mlm")])
+def test_madgraph_differs_before_and_not_after(shared, here, names):
+    """A fifth of the NLO weights are negative, and the samples are small."""
+    job = {"features": ["m_ll", "pt_ll", "y_ll", "pt_l1", "pt_l2", "eta_l1", "eta_l2"]}
+    for side, name in zip(("original", "target"), names, strict=True):
+        job[side] = {"files": str(shared / "data" / f"madgraph_z_{name}.root"), "weight": "weight"}
+    assert run_job("train-reweighter", job, "--set=output.model=m.json").code == 0
+    assert run_job("check", job).code == 5
+    assert run_job("check", job, "--set=model=m.json").code == 0

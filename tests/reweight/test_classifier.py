@@ -30,6 +30,11 @@ def test_signed_weights_on_both_sides_leave_no_bias(learner):
     assert np.abs(weight - np.exp(0.5 * fresh[:, 0] - 0.125)).mean() < 0.1
 
 
+def test_a_large_sample_spares_a_part_to_judge_by(learner, monkeypatch):
+    monkeypatch.setattr("reweightkit.reweight.classifier._PLENTY", 1000)
+    test_signed_weights_on_both_sides_leave_no_bias(learner)
+
+
 def test_sentinels_and_nan_get_weights_of_their_own(learner):
     random = np.random.default_rng(1)
 

@@ -8,6 +8,7 @@ Only the four basic operations and `floor` are used, so every machine gives the 
 """
 
 import math
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, Literal, NamedTuple, Self, get_args
 
@@ -142,9 +143,10 @@ class Steps(LinearPredictor):
         u = aligned_zeros(len(self.coordinates) + 1, _BLOCK)
         s = aligned_zeros(len(self.units) + 2, _BLOCK)
         s[-2] = 1
-        _evaluate(np.ascontiguousarray(x, np.float64), coefficients, self._layout(), u, s, out)
+        _evaluate(np.ascontiguousarray(x, np.float64), coefficients, self._layout, u, s, out)
         return out
 
+    @cached_property
     def _layout(self) -> _Layout:
         def ints(values: Any) -> Array:
             return np.array(list(values), np.int64)
