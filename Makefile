@@ -21,7 +21,7 @@ docs: .venv/installed
 	$(BIN)/python docs/generate.py
 
 benchmarks: .venv/installed-benchmark
-	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/speed.py --peers
 
 .venv/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
