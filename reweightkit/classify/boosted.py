@@ -16,6 +16,7 @@ from reweightkit.trees.losses import Logistic, Loss
 from reweightkit.trees.tree import Tree, to_forest
 
 _LONGEST_STEP = 2.0  # before the learning rate: where the curvature fades, Newton overshoots
+_LEAST_GAIN = 2e-5  # of the held-out loss: millions of events would bear out gains of no use
 
 
 class Boosting(Record):
@@ -37,7 +38,7 @@ class Boosting(Record):
         20,
         ge=1,
         le=100_000,
-        description="Stop when this many trees gain nothing on held-out events.",
+        description="Stop when this many trees gain next to nothing on held-out events.",
     )
 
 
@@ -92,7 +93,7 @@ def boost(
         values.append(value)
         gains.append(grower.gains.copy())
         judge.add(tree, value)
-        if len(trees) - judge.best_count >= settings.patience:
+        if judge.idle >= settings.patience:
             break
 
     kept = judge.best_count
@@ -144,8 +145,8 @@ class _Judge:
         self._losses = losses
         self._codes = [np.ascontiguousarray(loss.events.codes) for loss in losses]
         self._scores = [np.full(len(loss.events), float(offset)) for loss in losses]
-        self._count = self.best_count = 0
-        self._best = self._total()
+        self._count = self.best_count = self.idle = 0
+        self._best = self._mark = self._total()
 
     def add(self, tree: Tree, value: Floats) -> None:
         for score, codes in zip(self._scores, self._codes, strict=True):
@@ -154,6 +155,9 @@ class _Judge:
         total = self._total()
         if total < self._best or not self._losses:
             self._best, self.best_count = total, self._count
+        self.idle += 1
+        if total < self._mark - _LEAST_GAIN * abs(self._mark) or not self._losses:
+            self._mark, self.idle = total, 0
 
     def _total(self) -> float:
         pairs = zip(self._losses, self._scores, strict=True)
