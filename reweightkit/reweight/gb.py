@@ -12,8 +12,11 @@ from reweightkit.reweight.leaves import ORIGINAL_SHARE, by_feature, refit_leaves
 from reweightkit.reweight.method import Fit, Method, Pair
 from reweightkit.trees.forest import MAX_DEPTH, Forest
 from reweightkit.trees.grower import Grower, Limits, Pull
-from reweightkit.trees.kernels import WEIGHT, multiply_by_leaves
+from reweightkit.trees.kernels import SQUARES, WEIGHT, multiply_by_leaves
 from reweightkit.trees.tree import to_forest
+
+# Until a node's pull exceeds this, the trees may be fitting nothing but noise, and take half steps.
+_CHANCE = 5.0
 
 
 class GB(Method):
@@ -47,15 +50,18 @@ class GB(Method):
         goal = np.ascontiguousarray(pair.target.weight, np.float64)
         target = Pull(goal, goal, goal, float(total / goal.sum()))
 
-        trees, values = [], []
+        trees, values, differ = [], [], False
         for _ in range(self.n_estimators):
             # With these pulls the grower's gain is (W_target - W_original)^2 / sum |w|.
             tree, sums = grower.grow([Pull(weight, weight, weight, sign=-1.0), target])
             have, want = sums[..., WEIGHT].T
+            pulls = np.abs(want - have) / np.sqrt(sums[..., SQUARES].sum(axis=1).clip(1e-9))
+            differ = differ or pulls.max() > _CHANCE
+            rate = self.learning_rate if differ else self.learning_rate / 2
             if self.subsample < 1:
                 have = tree.totals(codes[0], weight)
                 want = tree.totals(codes[1], goal) * target.scale
-            value = self.learning_rate * self._log_ratio(want, have)
+            value = rate * self._log_ratio(want, have)
             factor = np.exp(value)
             factor *= _renormalisation(total, (have * factor)[tree.is_leaf].sum())
             grower.update(multiply_by_leaves, weight, 0, factor)

@@ -138,3 +138,11 @@ def test_the_weights_are_the_models_for_any_layout_of_the_table(missing):
     for table in (original, np.asfortranarray(original), original.astype("f4"), original.tolist()):
         assert (fit.predict_weights(table) == expected).all()
     assert (fit.predict_weights(original[::-2]) == expected[::-2]).all()
+
+
+def test_samples_that_agree_pick_up_less_noise_than_with_hep_ml():
+    from hep_ml.reweight import GBReweighter as Peer
+
+    original, target, fresh = np.random.default_rng(0).normal(size=(3, 5000, 3))
+    ours, theirs = (c().fit(original, target).predict_weights(fresh) for c in (GBReweighter, Peer))
+    assert np.abs(ours / ours.mean() - 1).mean() < 0.9 * np.abs(theirs / theirs.mean() - 1).mean()
