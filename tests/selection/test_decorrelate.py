@@ -259,7 +259,8 @@ class TestOnData:
     def test_a_control_that_follows_the_fitted_variable_is_refused(self, toy, keys):
         outcome = self.run(toy, **keys)
         assert outcome.code == 2
-        assert "depends on" in outcome.err
+        relation = "is the variable" if keys == {"control": "mass"} else "depends on"
+        assert relation in outcome.err
 
 
 @pytest.mark.parametrize(
