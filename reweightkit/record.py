@@ -1,10 +1,12 @@
 """Validated plain data: the base of jobs, settings, predictors and model files."""
 
+import re
 from abc import abstractmethod
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -63,6 +65,17 @@ OneOrMany = BeforeValidator(_as_list)
 
 # `Annotated[Settings, ByName]` takes `gb` for `{name: gb}`.
 ByName = BeforeValidator(lambda value: {"name": value} if isinstance(value, str) else value)
+
+
+def identifier(what: str, longest: int) -> AfterValidator:
+    """For `Annotated[str, ...]`: a name that ROOT and C++ take as it is."""
+
+    def check(name: str) -> str:
+        if len(name) > longest or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise ValueError(f"'{name}' is no {what}: use letters, digits and underscores")
+        return name
+
+    return AfterValidator(check)
 
 
 class Predictor(Record):

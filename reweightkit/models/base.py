@@ -1,7 +1,6 @@
 """The interface of every model: all that `apply` knows about one."""
 
 import json
-import re
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,26 +8,20 @@ from enum import IntFlag
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import AfterValidator, Field, JsonValue, model_validator
+from pydantic import Field, JsonValue, model_validator
 
 from reweightkit.arrays import Array, Floats, Ints
 from reweightkit.errors import InputError
 from reweightkit.expr import Formula
 from reweightkit.models.events import MAX_CATEGORIES, Events, describe_category
-from reweightkit.record import Record
+from reweightkit.record import Record, identifier
 from reweightkit.threads import blocks, parallel_map
 
 FORMAT_VERSION = 1
 MAX_FEATURES = 1000
 
 
-def _branch_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,199}", name):
-        raise ValueError(f"'{name}' is no branch name: use letters, digits and underscores")
-    return name
-
-
-BranchName = Annotated[str, AfterValidator(_branch_name)]
+BranchName = Annotated[str, identifier("branch name", 200)]
 
 
 class Status(IntFlag):

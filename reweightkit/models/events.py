@@ -112,14 +112,6 @@ class Subsample:
             self._pieces = [Events.join([p[p.key <= self._limit] for p in self._pieces])]
 
 
-def gather(stream: Stream, size: int) -> Events:
-    """All of a stream that is not empty or, if it is longer, `size` events chosen by their keys."""
-    subsample = Subsample(size)
-    for events in stream:
-        subsample.add(events)
-    return subsample.events()
-
-
 def crowded(key: Keys) -> bool:
     """Whether events share keys so widely that a fold would never see some feature values."""
     ranked = np.sort(key)

@@ -15,7 +15,7 @@ from reweightkit.trees.grower import Grower, Limits, Pull
 from reweightkit.trees.kernels import SQUARES, WEIGHT, multiply_by_leaves
 from reweightkit.trees.tree import to_forest
 
-# Until a node's pull exceeds this, the trees may be fitting nothing but noise, and take half steps.
+# Until a node differs by this many sigmas, the trees may be fitting noise, and take half steps.
 _CHANCE = 5.0
 
 
@@ -55,8 +55,8 @@ class GB(Method):
             # With these pulls the grower's gain is (W_target - W_original)^2 / sum |w|.
             tree, sums = grower.grow([Pull(weight, weight, weight, sign=-1.0), target])
             have, want = sums[..., WEIGHT].T
-            pulls = np.abs(want - have) / np.sqrt(sums[..., SQUARES].sum(axis=1).clip(1e-9))
-            differ = differ or pulls.max() > _CHANCE
+            sigmas = np.abs(want - have) / np.sqrt(sums[..., SQUARES].sum(axis=1).clip(1e-9))
+            differ = differ or sigmas.max() > _CHANCE
             rate = self.learning_rate if differ else self.learning_rate / 2
             if self.subsample < 1:
                 have = tree.totals(codes[0], weight)

@@ -1,25 +1,18 @@
 """How a job describes its species."""
 
-import re
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from reweightkit.errors import JobError, suggest
 from reweightkit.expr import Formula
-from reweightkit.record import OneOrMany, Record
+from reweightkit.record import OneOrMany, Record, identifier
 from reweightkit.splot.shapes import POLYNOMIALS, SHAPES, parameters_of
 
 COMBINATIONS = ("sum", "product")
 
 
-def _name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,59}", name):
-        raise ValueError(f"'{name}' is no name: use letters, digits and underscores")
-    return name
-
-
-Name = Annotated[str, AfterValidator(_name)]
+Name = Annotated[str, identifier("name", 60)]
 
 
 class Constraint(Record):
