@@ -45,7 +45,14 @@ class Query:
     def event_id(self, input: Input) -> Sequence[str]:
         if self.key is None or not self.key.event_id:
             return ()
-        return input.part.event_id or self.key.event_id
+        own, trained = input.part.event_id, self.key.event_id
+        if own and len(own) != len(trained):
+            raise JobError(
+                f"the model finds an event's fold by the event_id [{', '.join(trained)}]; "
+                f"give {len(trained)} like it, or none",
+                text=own[0],
+            )
+        return own if own and set(own) != set(trained) else trained
 
     def texts(self, input: Input) -> list[str]:
         behind_key = self.event_id(input) or (self.key.values_behind if self.key else ())
@@ -60,6 +67,11 @@ class Query:
             return (
                 "\nThe model finds an event's fold by it. Give this sample its `event_id` or, if "
                 "it shares no events with the training, `out_of_fold: false` to `apply`."
+            )
+        if self.key and text in self.key.values_behind and text not in self.features:
+            return (
+                "\nThe model finds an event's fold by it. Give it with `define` or, if this "
+                "sample shares no events with the training, `out_of_fold: false` to `apply`."
             )
         return ""
 

@@ -1,18 +1,17 @@
 """A sample as a stream of events for training: read again for each pass, unless it is small."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-
-import numpy as np
 
 from reweightkit import progress
 from reweightkit.errors import InputError, JobError
 from reweightkit.expr import CONSTANTS, defines_behind, names_behind
 from reweightkit.io.dataset import Dataset, record_of
 from reweightkit.io.guards import WeightGuard
+from reweightkit.io.key_choice import choose_key
 from reweightkit.io.reader import Query, Reader
 from reweightkit.models.base import KeyRule, TrainingPart, TrainingSample
-from reweightkit.models.events import KEY_SAMPLE, Events, crowded
+from reweightkit.models.events import Events
 
 KEPT_BYTES = 200 * 2**20
 
@@ -21,15 +20,19 @@ class SampleStream:
     """The rows that pass the cut. Making one looks up every name and reads no event."""
 
     def __init__(self, dataset: Dataset, query: Query) -> None:
-        self.dataset, self.query = dataset, query
-        self._readers = [Reader(input, [query]) for input in dataset.inputs]
+        self.dataset = dataset
+        self.ask(query)
         self.guards = [[WeightGuard(input, query)] for input in dataset.inputs]
         self._kept: list[Events] | None = None
         self.entries = sum(input.tree.entries for input in dataset.inputs)
 
+    def ask(self, query: Query) -> None:
+        self.query = query
+        self._readers = [Reader(input, [query]) for input in self.dataset.inputs]
+
     @classmethod
-    def keyed(cls, dataset: Dataset, query: Query) -> "SampleStream":
-        """With keys from the sample's `event_id`, else from the features: see `settle_keys`."""
+    def keyed(cls, dataset: Dataset, query: Query, texts: Sequence[str] = ()) -> "SampleStream":
+        """With keys from the sample's `event_id`, else from `texts` or all the features."""
         event_ids = {tuple(part.event_id) for part in dataset.parts}
         if len(event_ids) > 1:
             raise JobError(
@@ -37,21 +40,9 @@ class SampleStream:
                 key=dataset.name,
             )
         event_id = list(event_ids.pop())
-        rule = KeyRule(event_id=event_id, values_behind=[] if event_id else list(query.features))
+        behind = [] if event_id else list(texts or query.features)
+        rule = KeyRule(event_id=event_id, values_behind=behind)
         return cls(dataset, replace(query, key=rule))
-
-    def settle_keys(self) -> None:
-        """Before the first pass: add the entry number to keys that too many events share."""
-        rule = self.query.key
-        if rule is None or rule.event_id:
-            return
-        keys = np.empty(0, np.uint64)
-        for events in self._read(KEY_SAMPLE):
-            keys = np.concatenate([keys, events.key])[:KEY_SAMPLE]
-            if len(keys) == KEY_SAMPLE:
-                break
-        if crowded(keys):
-            self.query = replace(self.query, key=rule.model_copy(update={"with_entry": True}))
 
     def __iter__(self) -> Iterator[Events]:
         if self._kept is not None:
@@ -59,7 +50,7 @@ class SampleStream:
             return
         kept, size = [], 0
         with progress.task(f"reading the {self.dataset.name}", self.entries) as advance:
-            for events in self._read(advance=advance):
+            for events in self._read(advance):
                 size += events.x.nbytes + events.category.nbytes + 16 * len(events)
                 kept.append(events)
                 if size > KEPT_BYTES:
@@ -73,11 +64,9 @@ class SampleStream:
         if size <= KEPT_BYTES:
             self._kept = kept
 
-    def _read(
-        self, step: int | None = None, advance: progress.Advance = lambda steps: None
-    ) -> Iterator[Events]:
+    def _read(self, advance: progress.Advance) -> Iterator[Events]:
         for reader, guards in zip(self._readers, self.guards, strict=True):
-            for chunk in reader.chunks(step=step):
+            for chunk in reader.chunks():
                 for guard in guards:
                     guard.check(chunk)
                 events = chunk.events(self.query)[1]
@@ -106,3 +95,12 @@ class SampleStream:
             if all(other.get(name) == first[name] for other in others)
             and any(raw not in CONSTANTS for raw in names_behind([f"`{name}`"], first))
         }
+
+
+def settle_keys(*streams: SampleStream) -> KeyRule:
+    """Before the first pass: give the streams, which share a query, one rule for their keys."""
+    rule = choose_key([stream.dataset for stream in streams], streams[0].query)
+    for stream in streams:
+        if rule != stream.query.key:
+            stream.ask(replace(stream.query, key=rule))
+    return rule

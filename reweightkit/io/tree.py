@@ -1,5 +1,6 @@
 """One tree (TTree, TNtuple or RNTuple) in one file: what it holds, by the names that ROOT uses."""
 
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -114,6 +115,11 @@ class Tree:
         """Each branch's C++ type, by its longest name."""
         names = {id(branch): name for name, branch in self._branches.items()}
         return {name: str(self._branches[name].typename) for name in names.values()}
+
+    def holds_numbers(self, name: str) -> bool:
+        """Whether a branch has one plain number for each entry."""
+        typename = self._branches[name].typename if name in self._branches else ""
+        return bool(re.fullmatch(r"(std::)?u?int(32|64)_t|float|double", typename))
 
     def column(self, name: str) -> Column:
         found = self._find(name)

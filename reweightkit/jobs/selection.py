@@ -13,7 +13,7 @@ from reweightkit.expr import defines_behind
 from reweightkit.io.dataset import Dataset, Input
 from reweightkit.io.guards import WeightGuard, branches_of, weights_in_use
 from reweightkit.io.reader import SAMPLE_ALONE, Chunk, Query
-from reweightkit.io.stream import SampleStream
+from reweightkit.io.stream import SampleStream, settle_keys
 from reweightkit.jobs.serving import Served
 from reweightkit.jobs.workspace import Workspace
 from reweightkit.models.classes import Loaded, load
@@ -72,14 +72,16 @@ class Source:
         self.rows = Rows.of(features, controls, self.variables, categories)
         texts = [*self.inputs, *self.variables, *categories, *filter(None, [job.signal_weight])]
         query = replace(query, features=texts)
-        self.streams = {name: SampleStream.keyed(d, query) for name, d in self.datasets.items()}
+        keyed_on = self.inputs if is_score else features
+        self.streams = {
+            name: SampleStream.keyed(dataset, query, keyed_on)
+            for name, dataset in self.datasets.items()
+        }
         if len({tuple(d.parts[0].event_id) for d in self.datasets.values()}) > 1:
             raise JobError(
                 "signal and background need the same event_id; `define` can rename branches",
                 key="background",
             )
-        if not next(iter(self.datasets.values())).parts[0].event_id:
-            self._set_key(values_behind=self.inputs if is_score else list(features))
 
         if data := self.streams.get("data"):
             learned_from = replace(query, features=self.inputs)
@@ -118,18 +120,9 @@ class Source:
         self.splot = model
         return Served(model, checksum)
 
-    def _set_key(self, **changes: Any) -> None:
-        """One rule for all samples, so that `apply` finds any training event's fold."""
-        for stream in self.streams.values():
-            key = stream.query.key and stream.query.key.model_copy(update=changes)
-            stream.query = replace(stream.query, key=key)
-
     def load(self, folds: int, *, with_variables: bool = False) -> Loaded:
         """`exact` holds the feature if it is a score, the controls, and perhaps the variables."""
-        for stream in self.streams.values():
-            stream.settle_keys()
-        if any(s.query.key and s.query.key.with_entry for s in self.streams.values()):
-            self._set_key(with_entry=True)
+        settle_keys(*self.streams.values())  # one rule, so that `apply` finds any event's fold
         needed = [*self.rows.features] * self._is_score + [*self.rows.controls]
         streams = {name: _Shared(self, name, needed) for name in self.streams}
         exact = needed + [*self.rows.variables] * with_variables

@@ -8,7 +8,7 @@ from reweightkit.config.train_reweighter import TrainReweighterJob
 from reweightkit.io import paths
 from reweightkit.io.provenance import Provenance
 from reweightkit.io.reader import Query
-from reweightkit.io.stream import SampleStream
+from reweightkit.io.stream import SampleStream, settle_keys
 from reweightkit.jobs.closure import Closing
 from reweightkit.jobs.delivery import Delivery
 from reweightkit.jobs.workspace import RunOptions, Workspace
@@ -38,10 +38,8 @@ def run(job: TrainReweighterJob, options: RunOptions) -> Report:
     if options.dry_run:
         return work.dry_run()
 
-    original.settle_keys()
-    target.settle_keys()
-    has_event_id = bool(job.original[0].event_id), bool(job.target[0].event_id)
-    plan = Plan(job.method, job, job.categories, has_event_id, job.features)
+    keys_mark_events = settle_keys(original).marks_events, settle_keys(target).marks_events
+    plan = Plan(job.method, job, job.categories, keys_mark_events, job.features)
     trained = train(plan, original, target)
     samples = {
         name: stream.record().model_copy(update={"sketch": [] if job.folds > 1 else sketch(stream)})

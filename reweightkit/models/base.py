@@ -59,6 +59,12 @@ class KeyRule(Record):
     event_id: list[Formula] = []
     values_behind: list[Formula] = []  # without an event_id: hash the branches behind these
     with_entry: bool = False  # and the entry number too, where those have few distinct values
+    is_shared: bool = False  # whether those were chosen since an event's candidates share them
+
+    @property
+    def marks_events(self) -> bool:
+        """Whether rows with one key are one event, and not alike by chance."""
+        return bool(self.event_id) or self.is_shared
 
 
 class FileRecord(Record):

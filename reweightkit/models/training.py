@@ -62,7 +62,7 @@ class Plan:
     method: Method
     options: Options
     categories: Sequence[str] = ()
-    has_event_id: tuple[bool, bool] = (False, False)  # if not, every row is an event of its own
+    keys_mark_events: tuple[bool, bool] = (False, False)  # if not, each row is an event
     features: Sequence[str] = ()  # for messages
 
     def where(self, category: Category) -> str:
@@ -106,9 +106,9 @@ def train(plan: Plan, original: Stream, target: Stream) -> dict[Category, Traine
     limits = None, None if plan.method.piles_up_at_edges else surveys[0]
     folds, seed, replicas = plan.options.folds, plan.options.seed, plan.options.replicas
     sides = [
-        encode(stream, found, binnings, folds, seed, has_id and replicas > 0, within)
-        for stream, found, has_id, within in zip(
-            (original, target), surveys, plan.has_event_id, limits, strict=True
+        encode(stream, found, binnings, folds, seed, by_key and replicas > 0, within)
+        for stream, found, by_key, within in zip(
+            (original, target), surveys, plan.keys_mark_events, limits, strict=True
         )
     ]
     pairs = {category: (sides[0][category], sides[1][category]) for category in binnings}

@@ -14,7 +14,7 @@ from reweightkit.io import reader, rootfile
 from reweightkit.io.dataset import Dataset
 from reweightkit.io.reader import Query, Reader
 from reweightkit.io.sample import Part
-from reweightkit.io.stream import SampleStream
+from reweightkit.io.stream import SampleStream, settle_keys
 from reweightkit.io.tree import Tree, trees_in
 from reweightkit.models.events import Events
 from support import write_tree
@@ -154,7 +154,7 @@ def test_event_ids_are_exact(here):
 def test_few_distinct_values_get_another_key(here):
     write_tree("a.root", {"n": np.arange(3000) % 5})
     events = stream(["n"], {"files": "a.root"})
-    events.settle_keys()
+    settle_keys(events)
     assert len(set(Events.join(list(events)).key)) == 3000
 
 

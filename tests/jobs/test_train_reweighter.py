@@ -119,7 +119,7 @@ def test_candidates_of_one_event_are_resampled_together():
 
     data = sample(2, 0.4, 500) | {"id": np.arange(500)}
     write_tree("repeated.root", {name: np.repeat(values, 9) for name, values in data.items()})
-    assert 2 < spread(event_id="id") / spread() < 3.5
+    assert 2 < spread(event_id="id") / spread(event_id="Entry$") < 3.5
 
 
 @pytest.mark.parametrize("method", ["auto", "gb"])

@@ -1,0 +1,112 @@
+"""Several candidates for an event, in jobs that give no `event_id`."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from support import command, read_tree, run_job, write_tree
+
+EVENTS, EACH = 1500, 8
+FEATURES = ["log(abs(a))", "b", "c"]
+
+
+def candidates(seed, jitter, events=EVENTS):
+    """Noise, in which the candidates of an event differ by each feature's `jitter`."""
+    rng = np.random.default_rng(seed)
+    columns = {
+        name: np.repeat(rng.normal(size=events), EACH) + width * rng.normal(size=events * EACH)
+        for name, width in zip("abc", jitter, strict=True)
+    }
+    return columns | {"label": np.repeat(rng.integers(0, 2, events), EACH)}
+
+
+def key_of(columns, features=FEATURES):
+    write_tree("mc.root", columns)
+    write_tree("data.root", columns)
+    job = {"original": "mc.root", "target": "data.root", "features": features}
+    job |= {"method": {"name": "gb", "n_estimators": 1}, "output": {"model": "m.json"}}
+    assert run_job("train-reweighter", job).code == 0
+    return json.loads(Path("m.json").read_text())["key"]
+
+
+def classify(**sample):
+    job = {side: {"files": "a.root", "cut": cut} | sample for side, cut in SIDES.items()}
+    job |= {"features": FEATURES, "output": {"model": "m.json", "file": "o.root"}}
+    return run_job("train-classifier", job)
+
+
+SIDES = {"signal": "label", "background": "!label"}
+NUMBERS = np.repeat(np.arange(EVENTS, dtype=np.uint64), EACH)
+
+
+@pytest.mark.parametrize(
+    ("jitter", "more", "shared"),
+    [((0.01, 0, 0.01), {}, "b"), ((0.01, 0.01, 0.01), {"eventNumber": NUMBERS}, "eventNumber")],
+)
+def test_a_classifier_learns_nothing_from_near_twins(here, jitter, more, shared):
+    columns = candidates(0, jitter) | more
+    write_tree("a.root", columns)
+    outcome = classify()
+    assert f"share {shared} count as one event" in outcome.err
+    score = read_tree("o.root")["score"]
+    assert abs(roc_auc_score(columns["label"], score) - 0.5) < 0.05
+
+    assert command("apply", "m.json", "a.root", "-o", "again.root").code == 0
+    np.testing.assert_array_equal(read_tree("again.root")["score"], score)
+
+
+def test_a_file_without_the_event_number_is_told_what_to_do(here):
+    write_tree("a.root", candidates(0, [0.01] * 3) | {"event": NUMBERS})
+    write_tree("b.root", candidates(1, [0.01] * 3))
+    classify()
+    outcome = command("apply", "m.json", "b.root", "-o", "b_score.root")
+    assert outcome.code == 2
+    assert "no branch 'event'" in outcome.err
+    assert "out_of_fold: false" in outcome.err
+
+
+def test_a_shared_feature_spares_the_event_number(here):
+    key = key_of(candidates(0, (0, 1, 1)) | {"eventNumber": NUMBERS})
+    assert (key["values_behind"], key["is_shared"]) == (["log(abs(a))"], True)
+
+
+@pytest.mark.parametrize(
+    "b",
+    [
+        np.sort(np.random.default_rng(0).normal(size=EVENTS * EACH).round(3)),
+        np.repeat(np.random.default_rng(0).normal(size=EVENTS // 20), 20 * EACH),
+        np.repeat(np.random.default_rng(0).poisson(30.0, EVENTS), EACH),
+    ],
+    ids=["sorted", "a constant of the run", "a count"],
+)
+def test_other_repeats_do_not_make_events(here, b):
+    key = key_of(candidates(0, (9, 9, 9)) | {"b": b, "event": np.zeros(len(b), np.int64)})
+    assert (key["values_behind"], key["is_shared"]) == (FEATURES, False)
+
+
+def test_replicas_draw_an_event_as_one(here):
+    """Eight copies of each event know no more than one."""
+    spreads = []
+    for step in (1, EACH):
+        for name, seed in (("mc.root", 0), ("data.root", 1)):
+            write_tree(name, {k: v[::step] for k, v in candidates(seed, (0, 0, 0)).items()})
+        job = {"original": "mc.root", "target": "data.root", "features": "b", "replicas": 100}
+        job |= {"method": {"name": "bins", "edges": [-9, 0, 9]}, "output": {"file": "o.root"}}
+        assert run_job("train-reweighter", job).code == 0
+        spreads.append(read_tree("o.root")["rw_replicas"][0].std())
+    assert spreads[0] == pytest.approx(spreads[1], rel=0.3)
+
+
+def test_apply_finds_the_folds_or_refuses_another_event_id(here):
+    write_tree("a.root", candidates(0, [1] * 3) | {"run": NUMBERS % 7, "number": NUMBERS})
+    classify(event_id=["run", "number"])
+
+    def apply(event_id):
+        return command("apply", "m.json", "a.root", "-o", "b.root", f"--set=input.{event_id=!s}")
+
+    assert apply("[number, run]").code == 0
+    np.testing.assert_array_equal(read_tree("b.root")["score"], read_tree("o.root")["score"])
+    assert "event_id [run, number]" in apply("number").err
