@@ -20,7 +20,7 @@ Columns = Mapping[str, Array]
 Types = Mapping[str, np.dtype[Any]]
 
 _BASKET_ENTRIES = 100_000
-_BASKET_BYTES = 32 * 2**20
+_BASKET_BYTES = 4 * 2**20
 
 
 def _baskets(chunks: Iterable[Columns]) -> Iterator[Columns]:

@@ -19,7 +19,7 @@ from reweightkit.threads import blocks, parallel_map
 
 FORMAT_VERSION = 1
 MAX_FEATURES = 1000
-
+_REPLICA_BLOCK = 1024  # events whose replicas stay in the cache
 
 BranchName = Annotated[str, identifier("branch name", 200)]
 
@@ -168,13 +168,14 @@ class Model(Record):
 
     def _blocks(self, events: Events) -> list[tuple[int, slice | Ints]]:
         parts = {tuple(values): part for part, values in enumerate(self.category_values)}
+        size = _REPLICA_BLOCK if any(output.shape for output in self.outputs()) else None
         tasks: list[tuple[int, slice | Ints]] = []
         for category, rows in events.category_rows():
             if category not in parts:
                 name = describe_category(self.categories, category)
                 raise InputError(f"the model was not trained on the category {name}")
             if isinstance(rows, slice):
-                tasks += [(parts[category], block) for block in blocks(len(events))]
+                tasks += [(parts[category], block) for block in blocks(len(events), size)]
             else:
-                tasks += [(parts[category], rows[block]) for block in blocks(len(rows))]
+                tasks += [(parts[category], rows[block]) for block in blocks(len(rows), size)]
         return tasks

@@ -11,6 +11,7 @@ from reweightkit.models.domain import Domain
 from reweightkit.models.events import MAX_CATEGORIES, Events
 from reweightkit.models.kinds import AnyLinearPredictor
 from reweightkit.record import FloatArray, Record
+from reweightkit.stats.keys import fold_of
 
 MAX_FOLDS = 20
 MAX_REPLICAS = 1000
@@ -38,7 +39,8 @@ class Fold(Record):
     def weigh_replicas(self, x: Floats) -> Floats:
         if self.replicas is None:
             return np.empty((0, x.shape[1]))
-        return np.minimum(self._uncapped(self.predictor.predict_with(x, self.replicas)), self.cap)
+        weight = self._uncapped(self.predictor.predict_with(x, self.replicas))
+        return weight.clip(0.0, self.cap, out=weight)
 
 
 class Correction(Record):
@@ -117,8 +119,6 @@ class ReweighterModel(Model):
 
     def fold_of(self, key: Keys) -> Bytes:
         """The fold whose predictor never saw each event."""
-        from reweightkit.stats.keys import fold_of  # numba, which a histogram does without
-
         return fold_of(key, self.folds, self.seed)
 
     def without_replicas(self) -> Self:

@@ -7,7 +7,10 @@ import numpy as np
 from pydantic import model_validator
 
 from reweightkit.arrays import Floats, Ints
+from reweightkit.jit import jit
 from reweightkit.record import FloatArray, LinearPredictor
+
+_TILE = 1024
 
 
 class Grid(LinearPredictor):
@@ -37,13 +40,8 @@ class Grid(LinearPredictor):
 
     def cells(self, x: Floats) -> Ints:
         cell = np.zeros(x.shape[1], np.int64)
-        for values, edges, missing, bins in zip(
-            x, self.edges, self.missing, self.shape, strict=True
-        ):
-            cell *= bins
-            cell += np.searchsorted(edges, values, "right")
-            if missing:
-                cell += np.isnan(values)
+        for values, edges, bins in zip(x, self.edges, self.shape, strict=True):
+            _add_axis(np.ascontiguousarray(values, np.float64), edges, bins, cell)
         return cell
 
     def predict(self, x: Floats) -> Floats:
@@ -54,3 +52,19 @@ class Grid(LinearPredictor):
 
     def predict_with(self, x: Floats, coefficients: Floats) -> Floats:
         return coefficients.take(self.cells(x), axis=1)
+
+
+@jit()
+def _add_axis(values: Floats, edges: Floats, bins: int, cell: Ints) -> None:
+    """A binary search, a step at a time for many events: no branch, and so no misprediction."""
+    for start in range(0, len(values), _TILE):
+        x, into = values[start : start + _TILE], cell[start : start + _TILE]
+        below = np.zeros(len(x), np.uint64)  # edges that are known to be at or below the value
+        open_edges = len(edges)
+        while open_edges:
+            step = np.uint64((open_edges + 1) // 2)
+            for i in range(len(x)):
+                below[i] += step * np.uint64(edges[below[i] + step - np.uint64(1)] <= x[i])
+            open_edges //= 2
+        for i in range(len(x)):
+            into[i] = into[i] * bins + (np.int64(below[i]) if x[i] == x[i] else bins - 1)
