@@ -1,5 +1,6 @@
 """Reweighters for a notebook, with hep_ml's vocabulary."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -10,8 +11,9 @@ from reweightkit.arrays import Array, Floats, Keys
 from reweightkit.errors import InputError
 from reweightkit.jit import jit
 from reweightkit.models.base import KeyRule
-from reweightkit.models.events import KEY_SAMPLE, Events, crowded
+from reweightkit.models.events import Events
 from reweightkit.models.file import dumps
+from reweightkit.models.keying import HEAD_ROWS, Head, choices, choose_key
 from reweightkit.models.kinds import find_class
 from reweightkit.models.reweighter import ReweighterModel
 from reweightkit.models.training import Options, Plan, train
@@ -55,8 +57,16 @@ def _weights(weight: ArrayLike | None, events: int, name: str) -> Floats:
     return values
 
 
-def _keys(x: Floats, with_entry: bool) -> Keys:
-    return hash_columns([*x, np.arange(x.shape[1])] if with_entry else x, x.shape[1])
+def _keys(x: Floats, features: list[str], rule: KeyRule) -> Keys:
+    columns = [x[j] for j, name in enumerate(features) if name in rule.values_behind]
+    entry = [np.arange(x.shape[1])] if rule.with_entry else []
+    return hash_columns([*columns, *entry], x.shape[1])
+
+
+def _key_rule(x: Floats, features: list[str]) -> KeyRule:
+    first, offered = x[:, :HEAD_ROWS], choices(features)
+    keys = np.array([_keys(first, features, KeyRule(values_behind=texts)) for texts in offered])
+    return choose_key(offered, [Head(first, keys, x.shape[1])])
 
 
 class Reweighter:
@@ -101,23 +111,23 @@ class Reweighter:
         """Learn the weights that turn `original` into `target`."""
         self._columns = list(original.columns) if hasattr(original, "columns") else None
         width = _table(original, "original").shape[1]
+        features = [f"`{name}`" for name in self._columns or (f"x{j}" for j in range(width))]
 
-        def prepare(side: tuple[str, ArrayLike, ArrayLike | None]) -> tuple[Events, bool]:
+        def prepare(side: tuple[str, ArrayLike, ArrayLike | None]) -> tuple[Events, KeyRule]:
             name, data, weight = side
             x = _transposed(self._features(data, name, width))
-            with_entry = crowded(_keys(x[:, :KEY_SAMPLE], False))
-            events = Events.of(x, _weights(weight, x.shape[1], name), _keys(x, with_entry))
-            return events, with_entry
+            rule = _key_rule(x, features)
+            return Events.of(x, _weights(weight, x.shape[1], name), _keys(x, features, rule)), rule
 
         sides = [("original", original, original_weight), ("target", target, target_weight)]
-        (of_original, with_entry), (of_target, _) = parallel_map(prepare, sides)
-        trained = train(self._plan, [of_original], [of_target])
-        features = [f"`{name}`" for name in self._columns or (f"x{j}" for j in range(width))]
+        (of_original, rule), (of_target, target_rule) = parallel_map(prepare, sides)
+        plan = replace(self._plan, keys_mark_events=(rule.marks_events, target_rule.marks_events))
+        trained = train(plan, [of_original], [of_target])
         self._model = ReweighterModel(
             branch="rw",
             features=features,
-            key=KeyRule(values_behind=features, with_entry=with_entry),
-            **self._plan.model_fields(trained),
+            key=rule,
+            **plan.model_fields(trained),
         )
         return self
 
@@ -159,7 +169,7 @@ class Reweighter:
         table = self._features(original, "original", len(model.features))
         held_out_in = None
         if model.uses_keys(out_of_fold):
-            held_out_in = model.fold_of(_keys(_transposed(table), model.key.with_entry))
+            held_out_in = model.fold_of(_keys(_transposed(table), model.features, model.key))
 
         correction = model.parts[0]
         values = np.empty((len(table), *model.outputs()[output].shape))

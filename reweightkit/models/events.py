@@ -12,7 +12,6 @@ Category = tuple[float, ...]
 Rows = slice | Mask | Ints
 
 MAX_CATEGORIES = 1000
-KEY_SAMPLE = 20_000  # the first events of a sample, by which `crowded` judges it
 
 
 @dataclass(frozen=True)
@@ -110,10 +109,3 @@ class Subsample:
         if len(keys) > self._size:
             self._limit = np.partition(keys, self._size - 1)[self._size - 1]
             self._pieces = [Events.join([p[p.key <= self._limit] for p in self._pieces])]
-
-
-def crowded(key: Keys) -> bool:
-    """Whether events share keys so widely that a fold would never see some feature values."""
-    ranked = np.sort(key)
-    most = min(20, max(2, len(key) // 50))
-    return bool((ranked[most:] == ranked[:-most]).any())

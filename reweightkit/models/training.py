@@ -105,10 +105,14 @@ def train(plan: Plan, original: Stream, target: Stream) -> dict[Category, Traine
     # Target events beyond the original's range would pile their weight onto its last few events.
     limits = None, None if plan.method.piles_up_at_edges else surveys[0]
     folds, seed, replicas = plan.options.folds, plan.options.seed, plan.options.replicas
+    keyed = [
+        marked or any(found.has_copies() for found in side.values())
+        for marked, side in zip(plan.keys_mark_events, surveys, strict=True)
+    ]
     sides = [
-        encode(stream, found, binnings, folds, seed, by_key and replicas > 0, within)
+        encode(stream, found, binnings, folds, seed, within, by_key=by_key, keep_keys=replicas > 0)
         for stream, found, by_key, within in zip(
-            (original, target), surveys, plan.keys_mark_events, limits, strict=True
+            (original, target), surveys, keyed, limits, strict=True
         )
     ]
     pairs = {category: (sides[0][category], sides[1][category]) for category in binnings}
@@ -213,7 +217,13 @@ def _fit_folds(
 
     def fit(task: tuple[Category, int]) -> _Learned:
         category, k = task
-        pair = Pair(binnings[category], without_fold(category, 0, k), without_fold(category, 1, k))
+        original, target = pairs[category]
+        pair = Pair(
+            binnings[category],
+            without_fold(category, 0, k),
+            without_fold(category, 1, k),
+            (original.design_effects, target.design_effects),
+        )
         result, replicas = plan.method.fit(pair, plan.options.seed + k), None
         if plan.options.replicas:
             replicas = plan.method.refit(result.predictor, pair, _counts(plan, pairs[category], k))

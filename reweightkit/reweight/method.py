@@ -19,6 +19,8 @@ class Pair:
     binning: Binning
     original: Binned
     target: Binned
+    design_effects: tuple[Floats | None, Floats | None] = (None, None)
+    """In a sample with several rows for an event, how they raise the variance of each feature."""
 
 
 @dataclass(frozen=True)

@@ -254,3 +254,35 @@ def test_the_open_toy_is_twice_as_accurate_as_boosted_trees(toys):
     )
     weights = AutoReweighter().fit(original, target).predict_weights(holdout)
     assert toys.weight_error(weights, problem["holdout"]["true_weight"]) < 0.036 / 2
+
+
+def near_twins(rng, x):
+    """Neighbours that share the first feature exactly, and the others nearly."""
+    x = np.repeat(x, 1 + rng.poisson(3, len(x)), axis=0)
+    x[:, 1:] += 0.01 * rng.normal(size=x[:, 1:].shape)
+    return x
+
+
+def drawn_again(rng, x):
+    return x[rng.integers(0, len(x), 4 * len(x))]
+
+
+@pytest.mark.parametrize("repeated", [near_twins, drawn_again])
+def test_repeated_events_are_no_evidence_of_a_difference(repeated):
+    rng = np.random.default_rng(0)
+    original, target, holdout = rng.normal(size=(3, 3000, 4))
+    original, target = repeated(rng, original), repeated(rng, target)
+    assert AutoReweighter().fit(original, target).predict_weights(holdout).std() < 0.01
+
+    target[:, 2] += 0.3
+    weight = AutoReweighter().fit(original, target).predict_weights(holdout)
+    assert error(np.log(weight), 0.3 * holdout[:, 2]) < 0.04
+
+
+def test_values_that_repeat_by_chance_count_in_full():
+    rng = np.random.default_rng(0)
+    original, target = rng.integers(0, 3000, (2, 400_000))
+    target = target[rng.random(len(target)) < np.exp(-0.1 * target / 3000)]
+    values = np.arange(3000)
+    weight = AutoReweighter().fit(original, target).predict_weights(values)
+    assert error(np.log(weight), -0.1 * values / 3000) < 0.003

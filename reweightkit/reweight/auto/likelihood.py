@@ -58,9 +58,10 @@ class Side:
     size: float
     scale: float
     net_share: float  # sum w / sum |w|
+    design_effects: Floats | None
 
     @classmethod
-    def of(cls, sample: Binned, stride: int = 1) -> "Side | None":
+    def of(cls, sample: Binned, design_effects: Floats | None, stride: int = 1) -> "Side | None":
         """None if those events have no positive total."""
         weight = sample.weight[::stride]
         unit = float(max(weight.max(), -weight.min())) or 1.0
@@ -70,14 +71,17 @@ class Side:
         ).tolist()
         if total <= 0:
             return None
-        return cls(sample, stride, total**2 / squares, total / squares / unit, total / absolute)
+        size, scale = total**2 / squares, total / squares / unit
+        return cls(sample, stride, size, scale, total / absolute, design_effects)
 
     def __len__(self) -> int:
         return -(-len(self.sample) // self.stride)
 
     def at_most(self, events: int) -> "Side":
         stride = -(-len(self.sample) // events)
-        return self if stride <= self.stride else Side.of(self.sample, stride) or self
+        if stride <= self.stride:
+            return self
+        return Side.of(self.sample, self.design_effects, stride) or self
 
     @property
     def thinning(self) -> int:
@@ -104,7 +108,7 @@ class Likelihood:
 
     @classmethod
     def of(cls, pair: Pair, coordinates: Sequence[Coordinate]) -> "Likelihood":
-        original, target = Side.of(pair.original), Side.of(pair.target)
+        original, target = map(Side.of, (pair.original, pair.target), pair.design_effects)
         if original is None or target is None:
             raise InputError("a sample's weights cancel: its total is not positive")
         return cls(
@@ -140,13 +144,31 @@ class Likelihood:
         sums = _NOTHING._replace(
             gradient=np.zeros(count), variance=np.zeros(count), hessian=np.zeros((size, size))
         )
-        loss, lower = 0.0, np.zeros((size, size))
+        loss, variance, lower = 0.0, np.zeros(count), np.zeros((size, size))
         for side, _, part in self._sweep(model, parameters, sums):
             loss += part
             lower += side.thinning * sums.hessian
+            variance += sums.variance * self._design_effects(side, model, parameters)
             sums.hessian.fill(0)
+            sums.variance.fill(0)
         lower = np.tril(lower[:count, :count])
-        return Moments(loss, sums.gradient, sums.variance, lower + np.tril(lower, -1).T)
+        return Moments(loss, sums.gradient, variance, lower + np.tril(lower, -1).T)
+
+    def _design_effects(
+        self, side: Side, model: Model, parameters: Sequence[Parameter]
+    ) -> float | Floats:
+        """An event's rows are alike in a product only as far as they are in all its features."""
+        if side.design_effects is None:
+            return 1.0
+        effect = side.design_effects[self.feature]
+        slopes = slopes_of(model, units_of([*model, *parameters]))
+
+        def least(p: Parameter) -> float:
+            units, own = (p.units, []) if isinstance(p, Term) else ([p.unit], [p.coordinate])
+            coordinates = set(own).union(*(slopes[unit] for unit in units)) - {BIAS}
+            return min((float(effect[c]) for c in coordinates), default=1.0)
+
+        return np.array(list(map(least, parameters)))
 
     def histograms(self, model: Model, parents: Sequence[Parameter]) -> Array:
         """Each parent's gradient and variance by code: (features, 2, parents, codes)."""
