@@ -7,19 +7,20 @@ import numpy as np
 from pydantic import Field
 
 from reweightkit.arrays import Bytes, Floats, Ints
+from reweightkit.compare.alike import by_events
 from reweightkit.compare.learners import Learner, Scorer
 from reweightkit.compare.nulls import normal_tail
-from reweightkit.compare.region import Condition, find_region
+from reweightkit.compare.region import Condition, find_region, hold
 from reweightkit.compare.samples import Reweighting, Side
 from reweightkit.record import Record
-from reweightkit.stats.keys import hash_columns, uniform
+from reweightkit.stats.keys import uniform
 from reweightkit.stats.roc import Roc, roc
 from reweightkit.stats.weighted import effective_size
 from reweightkit.trees.binning import Binned, Binning
 
 MOST_TO_LEARN = 150_000  # events of each sample; larger samples keep more for judging
 _FEWEST = 10  # effective events on which a classifier is trained or judged
-_GLANCE = 20_000  # events that suffice for edges, repeated rows and importances
+_GLANCE = 20_000  # events that suffice for edges and importances
 _LOCATE_BELOW = 0.01  # the p-value at which there is a difference to locate
 _LEADING = 5  # features among which the region is sought
 
@@ -58,8 +59,9 @@ class Holdout:
 
     def __init__(self, original: Side, target: Side, learner: Learner, seed: int) -> None:
         self._learner, self._seed = learner, seed
-        sides = original, target
-        draws = _draws(original, target, seed)
+        sides = by_events(original, target)
+        # An event's rows stay on one side, or the classifier would meet what it knows by heart.
+        draws = [uniform(side.key, seed, 3) for side in sides if side.key is not None]
         learn = [np.flatnonzero(u < min(0.5, MOST_TO_LEARN / len(u))) for u in draws]
         learn = [
             rows[np.argsort(u[rows], kind="stable")] for rows, u in zip(learn, draws, strict=True)
@@ -103,7 +105,7 @@ class Holdout:
             )
             curves.append(curve := _roc(scores, *judge))
             variances += effect * np.square([curve.auc_error, curve.null_error])
-            sizes += [effective_size(part.weight) for part in judge]
+            sizes += [effective_size(part.weight) / effect for part in judge]
 
         auc = sum(curve.auc for curve in curves) / len(curves)
         error, null_error = np.sqrt(variances) / len(curves)
@@ -129,31 +131,22 @@ class Holdout:
             original.weight / original.weight.sum(), -target.weight / target.weight.sum()
         ]
         codes = np.hstack([original.codes, target.codes])
-        conditions = find_region(self.binning, codes, difference, features)
+        variance = float(np.square(difference).sum())
+
+        def chi_squared(sums: Floats) -> Floats:
+            """Of the inside against the outside. The floor keeps a few events from winning."""
+            inside = np.abs(sums[1] * (1 - sums[1] / variance))
+            return np.asarray(sums[0] ** 2 / (inside + 1e-3 * variance))
+
+        terms = difference, np.square(difference)
+        conditions = find_region(self.binning, codes, terms, chi_squared, features)
         if not conditions:
             return None
         shares = []
         for split, w in sides:
-            inside = np.logical_and.reduce([c.holds(split.side.x) for c in conditions])
+            inside = hold(conditions, split.side.x)
             shares.append((w * inside)[split.judge].sum() / w[split.judge].sum())
         return Region(conditions=conditions, original_share=shares[0], target_share=shares[1])
-
-
-def _draws(original: Side, target: Side, seed: int) -> list[Floats]:
-    """A number in [0, 1) for each event.
-
-    An event's candidates, or else a row's copies, get the same one, or the classifier would meet
-    again what it has learnt by heart. Rows that are common, as with discrete features, are neither.
-    """
-    sides = original, target
-    keys = [hash_columns(s.x if s.event is None else [s.event], len(s)) for s in sides]
-    glance = np.concatenate([key[:: 1 + len(key) // _GLANCE] for key in keys])
-    values, counts = np.unique(glance, return_counts=True)
-    for index, (side, key) in enumerate(zip(sides, keys, strict=True)):
-        common = counts >= max(6, len(glance) // (2000 if side.event is None else 20))
-        rows = np.flatnonzero(np.isin(key, values[common]))
-        key[rows] = hash_columns([rows, np.full(len(rows), index)], len(rows))
-    return [uniform(key, seed, 3) for key in keys]
 
 
 def _suffices(weight: Floats) -> bool:

@@ -1,6 +1,5 @@
 """Every test of two samples, under any number of reweightings."""
 
-import math
 from collections.abc import Sequence
 
 from reweightkit import progress
@@ -16,7 +15,6 @@ from reweightkit.threads import parallel_map
 
 class Comparison(Record):
     features: list[FeatureTests]
-    ks_noise: float  # sqrt(1/n + 1/m) of the effective sizes: KS is 0.87 of it, by chance
     classifier: ClassifierTest | None  # None with too few events
     original: Health
     target: Health
@@ -33,8 +31,9 @@ def compare(
     seed: int = 0,
 ) -> list[Comparison]:
     """Compare under each reweighting of the original; where `yields` says so, the totals too."""
-    weightings = [Weighting(*r.sides(original, target), r.factors) for r in reweightings]
     holdout = Holdout(original, target, learner, seed)
+    original, target = holdout.original.side, holdout.target.side
+    weightings = [Weighting(*r.sides(original, target), r.factors) for r in reweightings]
 
     def test_feature(feature: int) -> list[FeatureTests]:
         order = ranking(original, target, feature)
@@ -49,15 +48,14 @@ def compare(
         for index, (weighting, reweighting) in enumerate(
             zip(weightings, reweightings, strict=True)
         ):
-            health = Health.of(weighting.weight)
+            totals = original.of_events(weighting.weight), target.of_events(target.weight)
             comparisons.append(
                 Comparison(
                     features=[tests[index] for tests in by_feature],
-                    ks_noise=math.sqrt(weighting.variances.sum()),
                     classifier=holdout.test(reweighting),
-                    original=health,
+                    original=Health.of(weighting.weight),
                     target=of_target,
-                    yields=YieldTest.of(health, of_target) if yields and yields[index] else None,
+                    yields=YieldTest.of(*totals) if yields and yields[index] else None,
                 )
             )
             advance(1)

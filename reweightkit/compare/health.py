@@ -43,8 +43,9 @@ class YieldTest(Record):
     p: float
 
     @classmethod
-    def of(cls, original: Health, target: Health) -> "YieldTest":
-        ratio = original.total / target.total
-        relative = math.sqrt(1 / original.effective_size + 1 / target.effective_size)
+    def of(cls, original: Floats, target: Floats) -> "YieldTest":
+        """From the weight of each event."""
+        ratio = original.sum() / target.sum()
+        relative = math.sqrt(1 / effective_size(original) + 1 / effective_size(target))
         p = 2 * normal_tail(abs(math.log(ratio)) / relative)
         return cls(ratio=ratio, error=ratio * relative, p=p)

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from reweightkit.arrays import Bytes, Floats
 from reweightkit.classify.boosted import Boosting, classify
+from reweightkit.classify.logistic import LogisticProblem
 from reweightkit.compare.pairs import Products, rank_table
 from reweightkit.record import ByName, OneOrMany, Record
 from reweightkit.threads import one_blas_thread
@@ -51,6 +52,33 @@ class Trees(Learner):
         return lambda codes: binning.evaluate(forest.predict, products.extend(codes))
 
 
+def _ranked(codes: Bytes) -> Callable[[Bytes], Floats]:
+    """Gives the ranks among these events, of unit variance, and whether a value is missing."""
+    ranks = np.sqrt(3) * rank_table(codes)
+    with_gaps = np.flatnonzero((codes == MISSING).any(axis=1))
+    return lambda c: np.vstack([np.take_along_axis(ranks, c, axis=1), c[with_gaps] == MISSING])
+
+
+class Logistic(Learner):
+    """Logistic regression on the features' ranks. Being linear, it is blind to correlations."""
+
+    name: Literal["logistic"] = "logistic"
+    C: float = Field(1, ge=1e-12, le=1e12, description="The inverse strength of the penalty.")
+
+    def fit(self, binning: Binning, original: Binned, target: Binned, seed: int) -> Scorer:
+        inputs = _ranked(np.hstack([original.codes, target.codes]))
+
+        def terms(codes: Bytes) -> Floats:
+            return np.vstack([np.ones(codes.shape[1]), inputs(codes)])
+
+        bases = [lambda r: terms(original.codes[:, r]), lambda r: terms(target.codes[:, r])]
+        centre = np.zeros(len(terms(original.codes[:, :1])))
+        slopes = LogisticProblem(
+            bases, [original.weight, target.weight], centre, 1 / self.C
+        ).solve()
+        return lambda codes: (slopes[:, None] * terms(codes)).sum(axis=0)
+
+
 class _ScikitLearn(Learner):
     """Settings carry scikit-learn's names. The inputs are the features' ranks."""
 
@@ -62,12 +90,10 @@ class _ScikitLearn(Learner):
         from threadpoolctl import threadpool_limits
 
         codes = np.hstack([original.codes, target.codes])
-        ranks = np.sqrt(3) * rank_table(codes)  # of unit variance
-        with_gaps = np.flatnonzero((codes == MISSING).any(axis=1))
+        ranked = _ranked(codes)
 
         def inputs(codes: Bytes) -> Floats:
-            columns = np.take_along_axis(ranks, codes, axis=1)
-            return np.ascontiguousarray(np.vstack([columns, codes[with_gaps] == MISSING]).T)
+            return np.ascontiguousarray(ranked(codes).T)
 
         # A negative weight counts for the other class. That leaves the difference of the
         # densities as it is, and suits any learner.
@@ -133,19 +159,6 @@ class Mlp(_ScikitLearn):
         from sklearn.neural_network import MLPClassifier
 
         return MLPClassifier(**settings)
-
-
-class Logistic(_ScikitLearn):
-    """scikit-learn's LogisticRegression. Being linear, it is blind to correlations."""
-
-    name: Literal["logistic"] = "logistic"
-    C: float = Field(1, ge=1e-12, description="The inverse strength of the penalty.")
-    max_iter: int = Field(100, ge=1, le=10_000, description="The most steps of the solver.")
-
-    def _estimator(self, **settings: Any) -> Any:
-        from sklearn.linear_model import LogisticRegression
-
-        return LogisticRegression(**settings)
 
 
 AnyLearner = Annotated[

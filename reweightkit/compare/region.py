@@ -1,6 +1,7 @@
-"""The box in feature space in which two samples differ most significantly."""
+"""The box in feature space in which something is most significant."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
@@ -9,7 +10,7 @@ from reweightkit.arrays import Array, Bytes, Floats, Ints, Mask
 from reweightkit.record import Record
 from reweightkit.trees.binning import MISSING, Binning
 
-_GROUP = 32  # codes that count as one while pairs of features are searched
+_GROUPS = 8  # of a feature's codes, while pairs of features are searched
 _MOST_CONDITIONS = 3
 # A further bound must raise chi-squared by this factor and this much, or the cut stays simpler.
 _WORTH_FACTOR, _WORTH = 1.05, 8.0
@@ -26,7 +27,7 @@ class Condition(Record):
     high: float | None = None
     missing: bool = False
 
-    def holds(self, x: Floats) -> Mask:
+    def holds(self, x: Floats | list[Floats]) -> Mask:
         values = x[self.feature]
         passes = np.isnan(values) == self.missing
         if self.low is not None:
@@ -36,11 +37,19 @@ class Condition(Record):
         return np.asarray(passes)
 
 
+def hold(conditions: Sequence[Condition], x: Floats | list[Floats]) -> Mask:
+    return np.asarray(np.logical_and.reduce([condition.holds(x) for condition in conditions]))
+
+
 def find_region(
-    binning: Binning, codes: Bytes, difference: Floats, features: Sequence[int]
+    binning: Binning,
+    codes: Bytes,
+    terms: Sequence[Floats],
+    chi_squared: Callable[[Floats], Floats],
+    features: Sequence[int],
 ) -> list[Condition]:
-    """Bound a few of `features`. `difference` is each event's share, negated for one sample."""
-    search = _Search(codes, difference)
+    """Bound a few of `features`, for the largest `chi_squared` of the terms' sums in the box."""
+    search = _Search(binning, codes, terms, chi_squared)
     # Pairs first: where only a correlation differs, no single bound gains anything.
     starts = [search.best_rectangle(*pair) for pair in combinations(features, 2)]
     box = max(starts, key=lambda start: start[0])[1] if starts else {}
@@ -53,42 +62,43 @@ def find_region(
     return [_condition(binning, feature, *bounds) for feature, bounds in box.items()]
 
 
+@dataclass(frozen=True)
 class _Search:
-    def __init__(self, codes: Bytes, difference: Floats) -> None:
-        self._codes = codes
-        self._sums = difference, np.square(difference)
-        self._variance = float(self._sums[1].sum())
+    binning: Binning
+    codes: Bytes
+    terms: Sequence[Floats]
+    chi_squared: Callable[[Floats], Floats]
 
-    def _tables(self, index: Array, size: int, rows: Ints | slice = slice(None)) -> Floats:
-        return np.array([np.bincount(index[rows], sums[rows], size) for sums in self._sums])
+    def _sums(self, index: Array, size: int, rows: Ints | slice = slice(None)) -> Floats:
+        return np.array([np.bincount(index[rows], term[rows], size) for term in self.terms])
 
-    def _chi_squared(self, sums: Floats) -> Floats:
-        """Of the inside against the outside. The floor keeps a handful of events from winning."""
-        variance = sums[1] * (1 - sums[1] / self._variance)
-        return np.asarray(sums[0] ** 2 / (np.abs(variance) + 1e-3 * self._variance))
-
-    def best_rectangle(self, first: int, second: int) -> tuple[float, Box]:
-        size = (MISSING + 1) // _GROUP
-        index = self._codes[first] // _GROUP * size + self._codes[second] // _GROUP
-        below = np.zeros((2, size + 1, size + 1))
-        below[:, 1:, 1:] = self._tables(index, size**2).reshape(2, size, size).cumsum(1).cumsum(2)
-        low, high = np.triu_indices(size + 1, 1)
+    def best_rectangle(self, *pair: int) -> tuple[float, Box]:
+        steps = [len(self.binning.centres[f]) // _GROUPS + 1 for f in pair]
+        first, second = (
+            np.minimum(self.codes[f] // step, _GROUPS - 1)
+            for f, step in zip(pair, steps, strict=True)
+        )
+        table = self._sums(first * _GROUPS + second, _GROUPS**2).reshape(-1, _GROUPS, _GROUPS)
+        below = np.pad(table.cumsum(1).cumsum(2), [(0, 0), (1, 0), (1, 0)])
+        low, high = np.triu_indices(_GROUPS + 1, 1)
         strips = below[:, high] - below[:, low]
-        values = self._chi_squared(strips[:, :, high] - strips[:, :, low])
+        values = self.chi_squared(strips[:, :, high] - strips[:, :, low])
         best = np.unravel_index(values.argmax(), values.shape)
-        bounds = [(int(low[i]) * _GROUP, int(high[i]) * _GROUP) for i in best]
-        return float(values.max()), dict(zip((first, second), bounds, strict=True))
+        return float(values.max()), {
+            f: (int(low[i]) * step, int(high[i]) * step if high[i] < _GROUPS else MISSING + 1)
+            for f, i, step in zip(pair, best, steps, strict=True)
+        }
 
     def best_interval(self, feature: int, within: Box) -> tuple[int, int]:
-        inside = np.ones(self._codes.shape[1], np.bool_)
+        inside = np.ones(self.codes.shape[1], np.bool_)
         for other, (start, stop) in within.items():
-            inside &= (self._codes[other] >= start) & (self._codes[other] <= stop - 1)
-        table = self._tables(self._codes[feature], MISSING + 1, np.flatnonzero(inside))
-        below = np.c_[[0, 0], table.cumsum(axis=1)]
+            inside &= (self.codes[other] >= start) & (self.codes[other] <= stop - 1)
+        table = self._sums(self.codes[feature], MISSING + 1, np.flatnonzero(inside))
+        below = np.pad(table.cumsum(axis=1), [(0, 0), (1, 0)])
         low, high = np.triu_indices(MISSING + 1, 1)  # of numbers; then NaN alone, and no bound
         low, high = np.r_[0, MISSING, low], np.r_[MISSING + 1, MISSING + 1, high]
         bounds = np.r_[0, 0.5, np.maximum(1 * (low[2:] > 0) + (high[2:] < MISSING), 1)]
-        values = self._chi_squared(below[:, high] - below[:, low])
+        values = self.chi_squared(below[:, high] - below[:, low])
         best = (values / _WORTH_FACTOR**bounds - _WORTH * bounds).argmax()
         return int(low[best]), int(high[best])
 

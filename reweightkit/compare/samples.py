@@ -14,10 +14,17 @@ class Side:
     x: Floats  # (features, events)
     weight: Floats
     fold: Bytes  # where each event was held out of the model's training; all 0 without folds
-    event: Keys | None = None  # if known: adjacent rows with one key are candidates of one event
+    key: Keys | None = None  # if known: rows with one key are candidates of one event
+    event: Ints | None = None  # each row's, from `by_events`; None if no event has several rows
 
     def __len__(self) -> int:
         return len(self.weight)
+
+    def of_events(self, values: Floats, rows: Ints | slice = slice(None)) -> Floats:
+        """The sum for each event of these rows' values. Unlike rows, events are independent."""
+        if self.event is None:
+            return values
+        return np.asarray(np.bincount(self.event[rows], values), np.float64)
 
     def design_effect(
         self, values: Floats, weight: Floats, rows: Ints | slice = slice(None)
@@ -25,9 +32,9 @@ class Side:
         """By how much events, rather than rows, raise the variance of these rows' mean value."""
         if self.event is None:
             return 1.0
-        influence, event = weight * (values - np.average(values, weights=weight)), self.event[rows]
-        of_events = np.add.reduceat(influence, np.flatnonzero(np.r_[True, event[1:] != event[:-1]]))
-        return max(float(np.square(of_events).sum() / (np.square(influence).sum() or 1)), 1.0)
+        influence = weight * (values - np.average(values, weights=weight))
+        by_events = np.square(self.of_events(influence, rows)).sum()
+        return max(float(by_events / (np.square(influence).sum() or 1)), 1.0)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,10 @@
 """Two-sample tests of one feature, with p-values that hold for signed weights and for ties."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
+from pydantic import Field
 
 from reweightkit.arrays import Array, Floats, Ints
 from reweightkit.compare.nulls import COARSE, Bridge, normal_tail
@@ -31,6 +33,7 @@ class FeatureTests(Record):
     mann_whitney: Outcome  # U / (n m): the chance that an original value is the larger
     chi2: Binned
     p_observed: float = 0.0  # the least of the four in the pooled folds, without what they cancel
+    noise: float = Field(0.0, exclude=True)  # sqrt(1/n + 1/m) of the effective sizes
 
     def p_values(self) -> list[float]:
         return [self.ks.p, self.cvm.p, self.mann_whitney.p, self.chi2.p]
@@ -64,7 +67,10 @@ class _Cells:
         sums = np.array([_tabulate(*side) for side in zip(cells, weighting.shares, strict=True)])
         share, absolute, squares = sums.transpose(2, 0, 1)
         for i, side in enumerate((weighting.original, weighting.target)):
-            squares[i] *= side.design_effect(cells[i], weighting.shares[i])
+            if side.event is not None:  # candidates may be alike in their place, or their spread
+                place = cells[i] - CELLS / 2
+                effects = (side.design_effect(v, weighting.shares[i]) for v in (place, abs(place)))
+                squares[i] *= max(effects)
         pooled = (weighting.pooling[:, None] * share).sum(axis=0)
         measure = (weighting.scale[:, None] * absolute).sum(axis=0)
         return cls(share, absolute, squares, pooled, measure, projection.grain, projection.curves)
@@ -93,7 +99,8 @@ def feature_tests(weighting: Weighting, ranking: Ranking) -> FeatureTests:
         observed = _tests(
             weighting, replace(projection, curves=as_seen), replace(fine, curves=as_seen)
         )
-    return tests.model_copy(update={"p_observed": min(observed.p_values())})
+    noise = math.sqrt(fine.squares.sum())
+    return tests.model_copy(update={"p_observed": min(observed.p_values()), "noise": noise})
 
 
 def _tests(weighting: Weighting, projection: Projection, fine: _Cells) -> FeatureTests:
@@ -121,7 +128,7 @@ def _tests(weighting: Weighting, projection: Projection, fine: _Cells) -> Featur
             statistic=0.5 + np.copysign(area, projection.above - 0.5),
             p=min(2 * normal_tail(area / null.area_error()), 1),
         ),
-        chi2=_chi_squared(fine, size=1 / weighting.variances.max()),
+        chi2=_chi_squared(fine, size=1 / fine.squares.sum(axis=1).max()),
     )
 
 

@@ -42,10 +42,14 @@ def judge(
     names: Sequence[str],
     tolerance: Tolerance,
     significance: float,
+    caveats: Sequence[str] = (),
 ) -> Verdict:
-    """One verdict on all categories. Their keys, such as " where year = 2018", end the reasons."""
+    """One verdict on all categories. Their keys, such as " where year = 2018", end the reasons.
+
+    With `caveats`, the samples may differ but cannot agree.
+    """
     findings: list[_Finding] = []
-    doubts: list[str] = []
+    doubts = list(caveats)
     for where, comparison in comparisons.items():
         findings += _findings(comparison, names, tolerance, where)
         doubts += [f"{doubt}{where}" for doubt in _blind_spots(comparison, tolerance)]
@@ -77,7 +81,7 @@ def _findings(
 
 def _blind_spots(comparison: Comparison, tolerance: Tolerance) -> Iterator[str]:
     """The tests in which chance alone reaches the tolerance."""
-    if (reach := _KS_REACH * comparison.ks_noise) > tolerance.ks:
+    if (reach := _KS_REACH * max(tests.noise for tests in comparison.features)) > tolerance.ks:
         yield f"too few effective events to see a KS distance below {reach:.3f}"
     if comparison.classifier is None:
         yield "too few effective events for a classifier"

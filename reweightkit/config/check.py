@@ -41,11 +41,12 @@ class CheckJob(Record):
     yields: bool | None = Field(
         None, description="Test the totals too; by default, if a model has `normalize: target`."
     )
-    max_events: int = Field(
-        5_000_000,
+    max_events: int | None = Field(
+        None,
         ge=1000,
         le=10**9,
-        description="Of a larger sample or category, only this many random events are compared.",
+        description="Of a larger sample or category, only this many random events are compared; "
+        "by default, what fits in 2 GB.",
     )
     seed: int = Field(0, ge=0, lt=2**31, description="Decides what the classifier learns from.")
     plots: PlotSettings = Field(PlotSettings(), description="How the plots look.")

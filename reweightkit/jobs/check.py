@@ -1,6 +1,5 @@
 """`check`: judge whether two samples agree, on events that the models never saw."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
@@ -8,22 +7,22 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from reweightkit.compare.alike import unify_precision
 from reweightkit.compare.comparison import Comparison, compare
-from reweightkit.compare.coverage import uncovered, uncovered_share
+from reweightkit.compare.coverage import cancellation, uncovered, uncovered_share
 from reweightkit.compare.samples import Reweighting
 from reweightkit.compare.verdict import judge
 from reweightkit.config.check import CheckJob
 from reweightkit.errors import InputError
-from reweightkit.io.dataset import Dataset
-from reweightkit.io.guards import weights_in_use
 from reweightkit.jobs.evidence import Columns, Evidence, EvidenceReader
 from reweightkit.jobs.holdout import HeldOutModel
 from reweightkit.jobs.serving import Served
 from reweightkit.jobs.workspace import RunOptions, Workspace
+from reweightkit.jobs.written_weights import written_weights
 from reweightkit.models.events import describe_category
 from reweightkit.report.base import Report
 from reweightkit.report.check import CategoryCheck, CheckReport, ModelStatus, Stage, StageCheck
-from reweightkit.report.reweighter import Uncovered
+from reweightkit.report.coverage import Cancelled, Uncovered
 
 if TYPE_CHECKING:
     from reweightkit.report.plots.style import Plot
@@ -52,11 +51,13 @@ def run(job: CheckJob, options: RunOptions) -> Report:
     entries = {entry.model_dump_json(): entry for chain in chains for entry in chain}
     models = [HeldOutModel(Served.load(entry, work)) for entry in entries.values()]
     links = [[list(entries).index(entry.model_dump_json()) for entry in chain] for chain in chains]
-    columns = Columns(job, models)
     datasets = work.open(job.original, "original"), work.open(job.target, "target")
+    doubts: set[str] = set()
+    written = written_weights(work, datasets, doubts)
+    below = range(len(models), len(models) + len(written))  # these are part of every stage
+    columns = Columns(job, [*models, *written])
     readers = [EvidenceReader(dataset, columns) for dataset in datasets]
     work.check()
-    _warn_of_written_weights(datasets[0])
     if options.dry_run:
         return work.dry_run()
 
@@ -70,7 +71,8 @@ def run(job: CheckJob, options: RunOptions) -> Report:
     cases = []
     for category, original in originals.items():
         name = describe_category(list(columns.categories), category)
-        cases.append(_case(job, name, original, targets[category], links, yields))
+        full_links = [[*below, *chain] for chain in links]
+        cases.append(_case(job, name, original, targets[category], full_links, yields))
 
     features = list(columns.features)
     stages = [
@@ -82,6 +84,7 @@ def run(job: CheckJob, options: RunOptions) -> Report:
                 features,
                 job.tolerance,
                 job.significance,
+                sorted(doubts),
             ),
         )
         for index, (name, chain) in enumerate(zip(_names(job, models, links), links, strict=True))
@@ -99,23 +102,13 @@ def run(job: CheckJob, options: RunOptions) -> Report:
         classifier=job.classifier.name,
         stages=stages,
         models=[ModelStatus(file=str(m.served.file), status=dict(m.status)) for m in models],
+        in_weight=[str(m.served.file) for m in written if len(m.each_fold) > 1],
         categories=[_category_check(case, stages, features) for case in cases],
     )
     with work:
         if work.wants_plots:
             work.save_plots(_plots(job, cases, stages, judged, features), job.plots)
         return work.finish(report)
-
-
-def _warn_of_written_weights(original: Dataset) -> None:
-    """Such a branch is the mean of all folds, and its file does not say which rows they saw."""
-    used = (model for input in original.inputs for model in weights_in_use(input))
-    for file in sorted({m.file or "a reweighter" for m in used if m.kind == "reweighter"}):
-        logging.getLogger(__name__).warning(
-            "the original's weight holds the correction of %s; if that was trained on these rows, "
-            "they look better than they are: name it under `model` instead",
-            file,
-        )
 
 
 def _case(
@@ -126,6 +119,7 @@ def _case(
     links: Sequence[Sequence[int]],
     yields: Sequence[bool],
 ) -> _Case:
+    unify_precision(original.side.x, target.side.x)
     reweightings = []
     for chain in links:
         product = Reweighting.without_folds(np.ones(len(original.side)), len(target.side))
@@ -161,10 +155,8 @@ def _category_check(case: _Case, stages: Sequence[Stage], features: list[str]) -
         target_events=case.target.events,
         target=case.comparisons[0].target,
         uncovered_share=uncovered_share(gaps, case.target.side),
-        uncovered=[
-            Uncovered(feature=features[gap.feature], low=gap.low, high=gap.high, share=gap.share)
-            for gap in gaps
-        ],
+        uncovered=[Uncovered.of(gap, features) for gap in gaps],
+        cancelled=Cancelled.of(cancellation(case.original.side, case.target.side), features),
         stages=[
             StageCheck.of(stage.name, comparison, features)
             for stage, comparison in zip(stages, case.comparisons, strict=True)

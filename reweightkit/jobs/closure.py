@@ -9,14 +9,15 @@ import numpy as np
 
 from reweightkit.arrays import Floats
 from reweightkit.compare.closure import closure
-from reweightkit.compare.coverage import uncovered
+from reweightkit.compare.coverage import cancellation, uncovered
 from reweightkit.compare.samples import Side, held_out
 from reweightkit.jobs.serving import count_status
 from reweightkit.models.events import Category, Events, Stream, Subsample, describe_category
 from reweightkit.models.reweighter import Correction, ReweighterModel
 from reweightkit.models.training import Trained
+from reweightkit.report.coverage import Cancelled, Uncovered
 from reweightkit.report.plots.settings import PlotSettings
-from reweightkit.report.reweighter import CategoryReport, FeatureClosure, Uncovered
+from reweightkit.report.reweighter import CategoryReport, FeatureClosure
 from reweightkit.threads import blocks, parallel_map
 
 if TYPE_CHECKING:
@@ -62,7 +63,8 @@ class Closing:
         }
         most = max(10_000, min(MOST_EVENTS, MOST_VALUES // len(model.features)) // len(trained))
         self._sides: dict[Category, list[Side]] = {category: [] for category in trained}
-        for stream in (original, target):
+        for name, stream in (("original", original), ("target", target)):
+            is_keyed = model.samples[name].key.marks_events
             subsamples = {category: Subsample(most) for category in trained}
             for category, events in (pair for chunk in stream for pair in chunk.by_category()):
                 subsamples[category].add(events)
@@ -70,7 +72,8 @@ class Closing:
                     self._health[category].add(self._model, events)
             for category, sides in self._sides.items():
                 events = subsamples.pop(category).events()
-                sides.append(Side(events.x, events.weight, model.fold_of(events.key)))
+                key = events.key if is_keyed else None
+                sides.append(Side(events.x, events.weight, model.fold_of(events.key), key))
         self._corrections = {
             category: _by_every_fold(trained[category].correction, sides[0].x)
             for category, sides in self._sides.items()
@@ -105,10 +108,8 @@ class Closing:
                 FeatureClosure(feature=name, ks_before=ks.before, ks_after=ks.after)
                 for name, ks in zip(names, distances, strict=True)
             ],
-            uncovered=[
-                Uncovered(feature=names[gap.feature], low=gap.low, high=gap.high, share=gap.share)
-                for gap in uncovered(original, target)
-            ],
+            uncovered=[Uncovered.of(gap, names) for gap in uncovered(original, target)],
+            cancelled=Cancelled.of(cancellation(original, target), names),
         )
 
     def plots(self, settings: PlotSettings) -> Iterator["Plot"]:

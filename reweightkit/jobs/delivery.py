@@ -178,6 +178,9 @@ class Delivery:
         inputs = [piece.input for piece in self.targets[target]]
         first = next((input for input in inputs if input.tree.entries), inputs[0])
         models = [one.record(first) for one in served]
+        for one, record in zip(served, models, strict=True):
+            if self._output.product and one.named("correction"):
+                record.branches.append(self._output.product)
         # A product with sWeights is bound by their rules, and a copy keeps the branches it had.
         products = [*(n for s in served for n in s.totals()), *filter(None, [self._output.product])]
         models += [m.model_copy(update={"branches": products}) for m in weights_in_use(first)]

@@ -1,6 +1,6 @@
 """Reading the samples of a `check`: in one pass, the features and what each model makes of them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -13,6 +13,7 @@ from reweightkit.config.check import CheckJob
 from reweightkit.errors import InputError
 from reweightkit.io.dataset import Dataset, Input
 from reweightkit.io.guards import WeightGuard
+from reweightkit.io.key_choice import choose_key
 from reweightkit.io.reader import Query, Reader
 from reweightkit.jobs.holdout import HeldOutModel
 from reweightkit.models.base import KeyRule
@@ -23,7 +24,10 @@ from reweightkit.models.events import (
     check_category_count,
     describe_category,
 )
-from reweightkit.stats.keys import hash_columns
+from reweightkit.stats.keys import uniform
+
+# Of each sample, by default: this many events of a category, and numbers in all. That fits in 2 GB.
+MOST_EVENTS, MOST_VALUES = 2_000_000, 32_000_000
 
 
 @dataclass(frozen=True)
@@ -37,19 +41,40 @@ class Evidence:
 
 
 class Columns:
-    """The distinct features and categories: the models' own, then the job's."""
+    """The distinct features and categories: those of the job's models, then its own."""
 
     def __init__(self, job: CheckJob, models: Sequence[HeldOutModel]) -> None:
         self.job, self.models = job, models
-        features = [[m.title(text) for text in m.model.features] for m in models]
-        categories = [[m.title(text) for text in m.model.categories] for m in models]
+        self._named = [model for model in models if model.is_compared]
+        features = [[m.title(text) for text in m.model.features if m.is_compared] for m in models]
+        categories = [[m.title(t) for t in m.model.categories if m.is_compared] for m in models]
         self.features = _first_places([*features, job.features])
         self.categories = _first_places([*categories, job.categories])
 
-    def queries(self, input: Input, side: str) -> list[Query]:
-        define = {name: text for m in self.models for name, text in m.defines(side).items()}
-        key = KeyRule(event_id=input.part.event_id) if input.part.event_id else None
-        own = Query(self.job.features, self.job.categories, key, define=define)
+    def most_events(self, categories: int) -> int:
+        """What a category keeps; the comparison adds some numbers of its own for each stage."""
+        stages = 1 + bool(self.job.model) + len(self.job.compare)
+        width = len(self.features) + sum(1 + len(m.each_fold) for m in self.models) + 4 * stages + 3
+        return self.job.max_events or min(
+            MOST_EVENTS, max(MOST_VALUES // width // categories, 1000)
+        )
+
+    def _defines(self, side: str) -> dict[str, str]:
+        return {name: text for m in self._named for name, text in m.defines(side).items()}
+
+    def key_rule(self, dataset: Dataset) -> KeyRule | None:
+        """What the rows of an event share, where no `event_id` says so; it reads a few rows."""
+        if all(part.event_id for part in dataset.parts):
+            return None
+        texts = [text for m in self._named if not m.served.define for text in m.model.features]
+        texts = list(dict.fromkeys([*texts, *self.job.features]))
+        query = Query(texts, key=KeyRule(values_behind=texts), define=self._defines(dataset.name))
+        rule = choose_key([dataset], query)
+        return rule if rule.marks_events else None
+
+    def queries(self, input: Input, side: str, key: KeyRule | None) -> list[Query]:
+        key = KeyRule(event_id=input.part.event_id) if input.part.event_id else key
+        own = Query(self.job.features, self.job.categories, key, define=self._defines(side))
         return [*(model.query(input, side) for model in self.models), own]
 
 
@@ -61,46 +86,69 @@ def _first_places(lists: Sequence[Sequence[str]]) -> dict[str, tuple[int, int]]:
     return places
 
 
+class _Plan:
+    """How one input is read. Making one looks up every name."""
+
+    def __init__(self, input: Input, queries: list[Query], models: Sequence[HeldOutModel]) -> None:
+        self.queries = queries
+        self.seen = [(model, query) for model in models for query in model.seen_rows(input)]
+        self.reader = Reader(input, [*queries, *(query for _, query in self.seen)])
+        compared = [q for q, model in zip(queries, models, strict=False) if model.is_compared]
+        self.guard, *_ = [WeightGuard(input, query) for query in (queries[-1], *compared)]
+
+
 class EvidenceReader:
     """Making one looks up every name and reads no event."""
 
     def __init__(self, dataset: Dataset, columns: Columns) -> None:
         self._dataset, self._columns = dataset, columns
-        self._has_event_id = all(part.event_id for part in dataset.parts)
-        self._plans = []
-        for input in dataset.inputs:
-            queries = columns.queries(input, dataset.name)
-            seen = [(model, query) for model in columns.models for query in model.seen_rows(input)]
-            reader = Reader(input, [*queries, *(query for _, query in seen)])
-            self._plans.append((reader, queries, seen, [WeightGuard(input, q) for q in queries]))
+        self._plan(None)
+
+    def _plan(self, key: KeyRule | None) -> None:
+        dataset, columns = self._dataset, self._columns
+        self._plans = [
+            _Plan(input, columns.queries(input, dataset.name, key), columns.models)
+            for input in dataset.inputs
+        ]
+        self._has_keys = any(plan.queries[-1].key for plan in self._plans)
 
     def read(self) -> dict[Category, Evidence]:
+        if key := self._columns.key_rule(self._dataset):
+            self._plan(key)
         name = self._dataset.name
-        kept: dict[Category, Subsample] = defaultdict(
-            lambda: Subsample(self._columns.job.max_events)
-        )
-        counts: dict[Category, int] = defaultdict(int)
+        kept: dict[Category, Subsample] = {}
+        counts: Counter[Category] = Counter()
         totals: dict[Category, np.longdouble] = defaultdict(np.longdouble)
         for chunk in self._chunks():
-            for category, events in chunk.by_category():
+            parts = dict(chunk.by_category())
+            if parts.keys() - kept.keys():  # the room is shared anew
+                check_category_count(count := len(parts.keys() | kept.keys()))
+                for category in parts.keys() | kept.keys():
+                    smaller = Subsample(self._columns.most_events(count))
+                    if category in kept:
+                        smaller.add(kept[category].events())
+                    kept[category] = smaller
+            for category, events in parts.items():
                 kept[category].add(events)
                 counts[category] += len(events)
                 totals[category] += events.weight.sum(dtype=np.longdouble)
-            check_category_count(len(kept))
         if not kept:
             raise InputError(f"the {name} has no events that pass its cut")
 
         evidence = {}
         for category in sorted(kept):
             events, total = kept.pop(category).events(), float(totals[category])
-            if not min(total, events.weight.sum()) > 0:
+            is_thinned, weight = len(events) < counts[category], events.weight
+            if is_thinned:  # a light row stands for those like it that were left out
+                least = 1 / events.key.view(np.float64).max()
+                weight = np.sign(weight) * np.maximum(np.abs(weight), least)
+            if not min(total, weight.sum()) > 0:
                 where = self.where(category)
                 raise InputError(
                     f"the total weight of the {name}{where} is {total:g}, not positive"
                 )
-            if len(events) < counts[category]:  # those that are kept stand for all
-                events = replace(events, weight=events.weight * (total / events.weight.sum()))
-            evidence[category] = self._unpack(events, counts[category])
+            weight = weight * (total / weight.sum()) if is_thinned else weight
+            evidence[category] = self._unpack(replace(events, weight=weight), counts[category])
         return evidence
 
     def where(self, category: Category) -> str:
@@ -112,41 +160,49 @@ class EvidenceReader:
         models = self._columns.models
         overlaps = [(i, overlap) for i, model in enumerate(models) for overlap in model.overlaps()]
         with progress.task(f"reading the {self._dataset.name}", entries) as advance:
-            for reader, queries, seen, guards in self._plans:
-                for chunk in reader.chunks():
-                    guards[0].check(chunk)
-                    for model, query in seen:
+            for plan in self._plans:
+                for chunk in plan.reader.chunks():
+                    plan.guard.check(chunk)
+                    for model, query in plan.seen:
                         if chunk.events(query)[0].any():
                             model.refuse(chunk.input.label)
-                    answers = [chunk.events(query)[1] for query in queries]
+                    answers = [chunk.events(query)[1] for query in plan.queries]
                     for i, overlap in overlaps:
-                        overlap.add(answers[i].x)
+                        overlap.add(answers[i].x[: len(models[i].model.features)])
                     if len(answers[0]):
-                        yield self._pack(answers, done)
+                        yield self._pack(answers, done, bool(plan.queries[-1].key))
                         done += len(answers[0])
                     advance(chunk.entries)
         for i, overlap in overlaps:
             if overlap.is_certain():
                 models[i].refuse(f"the {self._dataset.name}")
 
-    def _pack(self, answers: Sequence[Events], first: int) -> Events:
-        """Rows of the features, then of each model's fold and factors, to be thinned as one."""
-        columns, count = self._columns, len(answers[0])
+    def _pack(self, answers: Sequence[Events], first: int, is_keyed: bool) -> Events:
+        """Rows of the features, each model's fold and factors, and the key, to be thinned as one.
+
+        A row's chance to be kept is in proportion to its weight (priority sampling), so that the
+        few heavy rows, which decide the precision, all are.
+        """
+        columns, weight = self._columns, answers[0].weight
         rows = [answers[i].x[j] for i, j in columns.features.values()]
         for model, events in zip(columns.models, answers, strict=False):
             fold = model.fold_of(events)
             rows.append(fold)
             if self._dataset.name == "original":
-                rows += list(model.factors(events, fold))
+                factors, change = model.weigh(events, fold)
+                rows, weight = [*rows, *factors], weight * change
+        number = np.arange(first, first + len(weight), dtype=np.uint64)
+        if self._has_keys:  # their upper bits, which a double holds exactly
+            rows.append(answers[-1].key >> np.uint64(11) if is_keyed else number)
         category = [answers[i].category[j] for i, j in columns.categories.values()]
-        number = answers[-1].key if self._has_event_id else np.arange(first, first + count)
-        key = hash_columns([number], count)
-        return Events(np.array(rows), answers[0].weight, key, np.reshape(category, (-1, count)))
+        # Positive doubles sort as their bits do.
+        rank = (uniform(number) / np.maximum(np.abs(weight), 1e-300)).view(np.uint64)
+        return Events(np.array(rows, float), weight, rank, np.reshape(category, (-1, len(weight))))
 
     def _unpack(self, events: Events, count: int) -> Evidence:
         row = len(self._columns.features)
-        event = events.key if self._has_event_id else None
-        side = Side(events.x[:row], events.weight, np.zeros(len(events), np.uint8), event)
+        key = events.x[-1].astype(np.uint64) if self._has_keys else None
+        side = Side(events.x[:row], events.weight, np.zeros(len(events), np.uint8), key)
         folds, factors = [], []
         for model in self._columns.models:
             end = row + 1 + len(model.each_fold) * (self._dataset.name == "original")

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from dataclasses import replace
-from typing import NoReturn
 
 import numpy as np
 
@@ -20,6 +19,8 @@ from reweightkit.models.sketch import Overlap
 
 
 class HeldOutModel:
+    is_compared = True  # whether its features are, and its correction goes on top of the weight
+
     def __init__(self, served: Served) -> None:
         self.served, self.model = served, served.model
         if not served.named("correction"):
@@ -53,7 +54,7 @@ class HeldOutModel:
     def query(self, input: Input, side: str) -> Query:
         """What to read of an input, with the keys that training gave to the same rows."""
         model, file = self.model, self.served.file
-        if side == "original" and self._is_in_weight(input):
+        if side == "original" and self.is_compared and self._is_in_weight(input):
             raise JobError(
                 f"the original's weight holds the correction of {file} already, which `model` "
                 "would apply again; take it out of the weight",
@@ -65,7 +66,7 @@ class HeldOutModel:
         if len(self.each_fold) == 1:
             return query
         samples = sorted(model.samples.items(), key=lambda item: item[0] != side)
-        for sample in (sample for _, sample in samples if _parts_with(input, sample)):
+        for sample in (sample for _, sample in samples if parts_with(input, sample)):
             if sample.key.event_id and input.part.event_id not in ([], sample.key.event_id):
                 raise JobError(
                     f"{file} took the folds of {input.label} from the event_id "
@@ -86,7 +87,7 @@ class HeldOutModel:
         """Queries whose cuts select the rows of an input that no fold is ignorant of."""
         if len(self.each_fold) > 1:
             return []
-        parts = [p for sample in self.model.samples.values() for p in _parts_with(input, sample)]
+        parts = [p for sample in self.model.samples.values() for p in parts_with(input, sample)]
         queries = [Query((), cut=part.cut, override=part.define) for part in parts]
         return [query if _can_read(input, query) else Query(()) for query in queries]
 
@@ -94,7 +95,7 @@ class HeldOutModel:
         """To find the training's rows by their values, where files were merged or skimmed."""
         return [Overlap(sample.sketch) for sample in self.model.samples.values() if sample.sketch]
 
-    def refuse(self, rows: str) -> NoReturn:
+    def refuse(self, rows: str) -> None:
         raise JobError(
             f"{self.served.file} has no folds and was trained on rows of {rows}, "
             "where it looks better than it is; train it with `folds: 3`, or check other rows",
@@ -106,12 +107,12 @@ class HeldOutModel:
             return self.model.fold_of(events.key)
         return np.zeros(len(events), np.uint8)
 
-    def factors(self, events: Events, fold: Bytes) -> Floats:
-        """Every fold's correction, (folds, events). The status is counted where it is held out."""
+    def weigh(self, events: Events, fold: Bytes) -> tuple[Floats, Floats | float]:
+        """Every fold's correction, (folds, events), and a factor for the sample's own weight."""
         results = [model.evaluate(events) for model in self.each_fold]
         for k, result in enumerate(results):
             self.status.update(count_status(result.status[fold == k]))
-        return np.array([result.values[0] for result in results])
+        return np.array([result.values[0] for result in results]), 1.0
 
 
 def _apart(model: ReweighterModel) -> list[Model]:
@@ -124,7 +125,7 @@ def _apart(model: ReweighterModel) -> list[Model]:
     return [only(k) for k in range(model.folds)]
 
 
-def _parts_with(input: Input, sample: TrainingSample) -> list[TrainingPart]:
+def parts_with(input: Input, sample: TrainingSample) -> list[TrainingPart]:
     """The parts that held this file, or the file that it is our copy of."""
     tree = input.tree
     uuids = {

@@ -1,17 +1,15 @@
 """The report of `check`."""
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from reweightkit.compare.comparison import Comparison
 from reweightkit.compare.health import Health, YieldTest
-from reweightkit.compare.region import Condition
 from reweightkit.compare.univariate import FeatureTests
 from reweightkit.compare.verdict import Tolerance, Verdict
 from reweightkit.report.base import Block, Cell, Figures, Note, Report, Table
 from reweightkit.report.branches import status_notes
-from reweightkit.report.reweighter import Uncovered
+from reweightkit.report.coverage import Cancelled, Uncovered, as_cut
 
 _TONES: dict[str, Literal["good", "warning", "bad"]] = {
     "agree": "good",
@@ -58,7 +56,7 @@ class StageCheck(Figures):
             )
             if region := test.region:
                 classifier.region = RegionFound(
-                    cut=" && ".join(_cut(c, names[c.feature]) for c in region.conditions),
+                    cut=as_cut(region.conditions, names),
                     original_share=region.original_share,
                     target_share=region.target_share,
                 )
@@ -74,13 +72,6 @@ class StageCheck(Figures):
         )
 
 
-def _cut(condition: Condition, name: str) -> str:
-    operand = name if re.fullmatch(r"[\w.$]+(\[\d+\]|\([^()]*\))?", name) else f"({name})"
-    bounds = (">=", condition.low), ("<", condition.high)
-    terms = [f"{operand} {sign} {x!r}".removesuffix(".0") for sign, x in bounds if x is not None]
-    return " && ".join(terms) or f"{'' if condition.missing else '!'}TMath::IsNaN({name})"
-
-
 class CategoryCheck(Figures):
     category: str  # empty for a job without categories
     original_events: int
@@ -88,6 +79,7 @@ class CategoryCheck(Figures):
     target: Health
     uncovered_share: float
     uncovered: list[Uncovered]
+    cancelled: Cancelled | None
     stages: list[StageCheck]
 
 
@@ -112,6 +104,7 @@ class CheckReport(Report):
     classifier: str
     stages: list[Stage]
     models: list[ModelStatus]
+    in_weight: list[str]  # the reweighters behind the original's `weight`
     categories: list[CategoryCheck]
 
     def blocks(self) -> list[Block]:
@@ -128,6 +121,9 @@ class CheckReport(Report):
             blocks += self._notes(category)
         for model in self.models:
             blocks += status_notes(model.file, model.status)
+        for file in self.in_weight:
+            text = "the mean of its folds gave way to the one that never saw the event"
+            blocks.append(Note(f"Where the weight holds the correction of {file}, {text}."))
         return [*blocks, *self._verdicts()]
 
     def _classifiers(self, stages: Sequence[StageCheck], where: str) -> Table:
@@ -146,7 +142,7 @@ class CheckReport(Report):
         ):
             yield Note(
                 f"These are a random part (`max_events`) of {category.original_events:,} and "
-                f"{category.target_events:,} events."
+                f"{category.target_events:,} events, in which the heavier ones are preferred."
             )
         test = next(s for s in category.stages if s.stage == self.judged).classifier
         if test and test.importance:
@@ -167,6 +163,8 @@ class CheckReport(Report):
                 f"to no events, which no weight can mend: {places}.",
                 "warning",
             )
+        if category.cancelled:
+            yield Note(category.cancelled.describe(), "warning")
 
     def _verdicts(self) -> Iterator[Block]:
         if len(self.stages) > 2:

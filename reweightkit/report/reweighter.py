@@ -1,9 +1,8 @@
 """The report of `train-reweighter`."""
 
-import math
-
 from reweightkit.report.base import Block, Figures, Note, Report, Table
 from reweightkit.report.branches import status_notes
+from reweightkit.report.coverage import Cancelled, Uncovered
 
 
 class FeatureClosure(Figures):
@@ -15,22 +14,6 @@ class FeatureClosure(Figures):
 class Driver(Figures):
     features: list[str]
     share: float
-
-
-class Uncovered(Figures):
-    """A range of the target without original events. Its ends are null for missing values."""
-
-    feature: str
-    low: float
-    high: float
-    share: float
-
-    def describe(self) -> str:
-        if math.isnan(self.low):
-            return f"{self.feature} is missing"
-        if self.low == self.high:
-            return f"{self.feature} = {self.low:.6g}"
-        return f"{self.feature} is from {self.low:.6g} to {self.high:.6g}"
 
 
 class CategoryReport(Figures):
@@ -47,6 +30,7 @@ class CategoryReport(Figures):
     status: dict[str, int]
     closure: list[FeatureClosure]
     uncovered: list[Uncovered]
+    cancelled: Cancelled | None
 
 
 class ReweighterReport(Report):
@@ -95,4 +79,7 @@ class ReweighterReport(Report):
                 )
                 for gap in c.uncovered[:5]
             ]
+            if c.cancelled:
+                where = c.category and f"{c.category}: "
+                blocks.append(Note(where + c.cancelled.describe(), "warning"))
         return blocks

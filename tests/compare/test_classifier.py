@@ -7,13 +7,20 @@ from check_calibration import side, signed, sweighted, train, unchanged, unweigh
 from reweightkit import GBReweighter
 from reweightkit.compare.classifier import Holdout
 from reweightkit.compare.comparison import compare
-from reweightkit.compare.learners import AnyLearner, Trees
+from reweightkit.compare.learners import AnyLearner, Learner, Trees
 from reweightkit.compare.pairs import correlation_difference
 from reweightkit.compare.verdict import Tolerance, judge
 
 
 def run(original, target, learner=None):
     return Holdout(original, target, learner or Trees(), seed=0).test()
+
+
+class Ideal(Learner):
+    """For samples that differ by a shift of their first feature."""
+
+    def fit(self, *_):
+        return lambda codes: codes[0].astype(float)
 
 
 def outcome(original, target, reweighting=None):
@@ -28,8 +35,12 @@ def test_each_learner_reaches_the_true_auc_through_signed_weights(name):
     random = np.random.default_rng(0)
     settings = {"random_forest": {"n_estimators": 20}, "hist_gradient_boosting": {"max_iter": 15}}
     learner = TypeAdapter(AnyLearner).validate_python({"name": name} | settings.get(name, {}))
-    result = run(signed(random, 8000), sweighted(random, 4000, shift=1), learner)
-    assert result.auc == pytest.approx(stats.norm.cdf(1 / np.sqrt(2)), abs=0.04)
+    samples = signed(random, 8000), sweighted(random, 4000, shift=1)
+    result = run(*samples, learner)
+    if name == "logistic":  # the very model, so it shares these events' luck with the ideal score
+        assert result.auc == pytest.approx(run(*samples, Ideal()).auc, abs=0.003)
+    else:
+        assert result.auc == pytest.approx(stats.norm.cdf(1 / np.sqrt(2)), abs=0.04)
     assert result.importance[0] > 5 * result.importance[1]
 
 
@@ -65,6 +76,13 @@ def test_copies_of_events_are_not_learnt_by_heart():
     random = np.random.default_rng(3)
     x, y = np.repeat(random.normal(size=(2, 6, 400)), 4, axis=2)
     assert run(side(x), side(y), Trees(max_depth=8)).auc < 0.56
+
+
+def test_a_region_is_found_among_discrete_features_with_equal_projections():
+    random = np.random.default_rng(7)
+    x, y = random.integers(0, 2, (2, 4, 8000))
+    y[3, :2000] = y[2, :2000]
+    assert {c.feature for c in run(side(x), side(y)).region.conditions} == {2, 3}
 
 
 def test_discrete_features_are_learnt():

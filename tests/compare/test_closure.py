@@ -3,9 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from check_calibration import side, sweighted, unweighted
+from check_calibration import side, signed, sweighted, unweighted
 from reweightkit.compare.closure import closure
-from reweightkit.compare.coverage import uncovered, uncovered_share
+from reweightkit.compare.coverage import cancellation, uncovered, uncovered_share
 
 
 def folded(sample, random):
@@ -62,6 +62,26 @@ def test_tails_gaps_and_missing_values_are_named():
     expected = [(1, 2, 0.1), (0.47, 0.53, 0.06), (np.nan, np.nan, 0.03)]
     assert np.array(found) == pytest.approx(np.array(expected), abs=0.005, nan_ok=True)
     assert uncovered_share(gaps, side(y)) == pytest.approx(0.1 + 0.9 * 0.06, abs=0.005)
+
+
+def test_a_box_of_no_net_weight_is_found():
+    random = np.random.default_rng(5)
+    x, y = random.random((2, 4, 40_000))
+    inside = (x[1] > 0.7) & (x[3] < 0.4)
+    chance = np.where(inside, 0.5, 0.1)
+    found = cancellation(side(x, np.where(random.random(40_000) < chance, -1.0, 1.0)), side(y))
+    assert {c.feature: [c.low, c.high] for c in found.conditions} == {
+        1: pytest.approx([0.7, None], abs=0.03),
+        3: pytest.approx([None, 0.4], abs=0.03),
+    }
+    assert found.target_share == pytest.approx(0.12, abs=0.015)
+
+
+@pytest.mark.parametrize("events", [50, 1000, 20_000])
+def test_negative_weights_that_can_be_mended_are_no_cancellation(events):
+    random = np.random.default_rng(6)
+    for make in (signed, sweighted) * 4:
+        assert cancellation(make(random, events), unweighted(random, 5000, shift=0.3)) is None
 
 
 def test_a_thin_original_has_no_slivers():

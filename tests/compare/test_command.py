@@ -142,33 +142,114 @@ def test_training_rows_are_known_within_a_merged_file(feature):
         assert (outcome.code, f"rows of the {side}" in outcome.err) == (2, True)
 
 
-def test_an_event_s_candidates_are_not_taken_for_independent():
-    random = np.random.default_rng(0)
+@pytest.mark.parametrize("known_by", ["event_id", "event number", "shared feature", "copies"])
+def test_an_event_s_candidates_are_not_taken_for_independent(known_by):
+    random, events = np.random.default_rng(0), {}
     for name in ("a.root", "b.root"):
-        columns = dict(zip("uvw", np.repeat(random.normal(size=(3, 2000)), 4, axis=1), strict=True))
-        write_tree(name, columns | {"own": random.normal(size=8000), "event": np.arange(8000) // 4})
+        events[name] = random.normal(size=(3, 2500))
+        u, v, w = np.repeat(events[name], 4, axis=1)
+        columns = {"u": u, "v": v, "w": w, "own": random.normal(size=10_000)}
+        if known_by in ("event_id", "event number"):
+            columns = {k: x + 1e-6 * random.normal(size=10_000) for k, x in columns.items()}
+            columns["n" if known_by == "event_id" else "eventNumber"] = np.arange(10_000) // 4
+        order = random.permutation(10_000) if known_by in ("event_id", "copies") else slice(None)
+        write_tree(name, {k: x[order] for k, x in columns.items()})
 
-    def stage(**keys):
-        samples = {"original": {"files": "a.root"} | keys, "target": {"files": "b.root"} | keys}
-        report = check("--json", features=["u", "v", "w", "own"], **samples).report
-        return report["verdict"], report["categories"][0]["stages"][0]
+    keys = {"event_id": "n"} if known_by == "event_id" else {}
+    samples = {"original": {"files": "a.root"} | keys, "target": {"files": "b.root"} | keys}
+    features = ["u", "v", "w", "own"][: 3 if known_by == "copies" else 4]
+    report = check("--json", features=features, yields=True, **samples).report
+    (stage,) = report["categories"][0]["stages"]
+    assert report["verdict"] == "inconclusive" and stage["classifier"]["p"] > 0.01
+    assert "KS distance below 0.0" in report["stages"][0]["verdict"]["reasons"][0]
+    assert stage["yields"]["error"] == pytest.approx(np.sqrt(2 / 2500))
+    p, *others = (feature["mann_whitney"]["p"] for feature in stage["features"])
+    assert p == pytest.approx(stats.mannwhitneyu(*(x[0] for x in events.values())).pvalue, rel=0.1)
+    if "own" in features:
+        by_rows = stats.mannwhitneyu(*(read_tree(name)["own"] for name in events))
+        assert others[-1] == pytest.approx(by_rows.pvalue, rel=0.1)
 
-    (naive, by_rows), (verdict, by_events) = stage(), stage(event_id="event")
-    assert (naive, verdict) == ("differ", "inconclusive")
-    assert by_rows["classifier"]["p"] < 1e-6 and by_events["classifier"]["p"] > 0.01
-    once = stats.mannwhitneyu(*(read_tree(name)["u"][::4] for name in ("a.root", "b.root")))
-    u, *_, own = (feature["mann_whitney"]["p"] for feature in by_events["features"])
-    assert u == pytest.approx(once.pvalue, rel=0.1)
-    assert own == pytest.approx(by_rows["features"][3]["mann_whitney"]["p"], rel=0.1)
+
+def test_values_that_repeat_by_chance_are_not_taken_for_events():
+    (stage,) = check("--json", features=["floor(1000 * z)"]).report["categories"][0]["stages"]
+    truth = stats.mannwhitneyu(*(read_tree(name)["z"] for name in SAMPLES.values()))
+    assert stage["features"][0]["mann_whitney"]["p"] == pytest.approx(truth.pvalue, rel=0.1)
 
 
-def test_a_correction_is_not_applied_twice():
-    job = {"model": "x.json", "input": "mc.root", "output": {"file": "rw.root"}}
-    assert run_job("apply", job).code == 0
-    weighted = {"files": "mc.root", "friends": "rw.root", "weight": "rw"}
-    assert "already" in check(model="x.json", original=weighted).err
-    outcome = check(model="y.json", original=weighted)
-    assert (outcome.code, "name it under `model`" in outcome.err) == (0, True)
+def test_a_discrete_feature_is_the_same_in_single_and_double_precision():
+    steps = np.random.default_rng(0).integers(-3, 40, (2, EVENTS))
+    write_tree("a.root", {"u": (steps[0] / 10).astype(np.float32)})
+    write_tree("b.root", {"u": steps[1] / 10})
+    report = check("--json", original="a.root", target="b.root", features=["u", "1000 * u"]).report
+    assert (report["verdict"], report["categories"][0]["uncovered"]) == ("agree", [])
+    assert list(distances(report).values()) == pytest.approx([stats.ks_2samp(*steps).statistic] * 2)
+
+
+def written(model, **more):
+    job = {"model": model, "input": {"files": "mc.root", "weight": 2}}
+    output = {"file": "rw.root", "product": "all"}
+    assert run_job("apply", job | {"output": output} | more).code == 0
+    return lambda weight: {"files": "mc.root", "friends": "rw.root", "weight": weight}
+
+
+@pytest.mark.parametrize(
+    ("weight", "more"),
+    [("rw", {}), ("rw_total", {"normalize": 3}), ("all", {}), ("rw", {"out_of_fold": True})],
+)
+def test_a_written_correction_is_judged_as_its_model_is(weight, more):
+    original = written("x.json", **more)(weight)
+    assert "already" in check(model="x.json", original=original).err
+    report = check("--json", features=["x"], original=original).report
+    assert (report["verdict"], report["in_weight"]) == ("agree", ["x.json"])
+    assert distances(report) == pytest.approx(distances(check("--json", model="x.json").report))
+
+
+@pytest.mark.parametrize("cause", ["is gone", "has no folds", "gives other values"])
+def test_a_written_correction_that_cannot_be_held_out_cannot_agree(cause):
+    train("doubtful", ["x"], folds=1 if cause == "has no folds" else 3)
+    define = {"x": "1.001 * x"} if cause == "gives other values" else {}
+    original = written({"file": "doubtful.json", "define": define})("rw")
+    if cause == "is gone":
+        Path("doubtful.json").unlink()
+    report = check("--json", features=["x"], original=original).report
+    assert report["verdict"] == "inconclusive"
+    assert cause in report["stages"][0]["verdict"]["reasons"][0]
+    assert check(features=["y"], original=original).code == 5
+
+
+def test_a_large_sample_keeps_its_heavy_events_and_categories_share_the_room(monkeypatch):
+    weight = np.where(read_tree("mc.root")["z"] > 2, 100.0, 1.0)
+    original = {"files": "mc.root", "weight": "z > 2 ? 100 : 1"}
+    job = {"original": original, "features": ["z"]}
+    whole, part = (check("--json", max_events=n, **job).report for n in (EVENTS, 4000))
+    assert distances(part) == pytest.approx(distances(whole), abs=0.02)
+    kept = part["categories"][0]["stages"][0]["weights"]
+    assert kept["effective_size"] > 0.95 * weight.sum() ** 2 / np.square(weight).sum()
+
+    monkeypatch.setattr("reweightkit.jobs.evidence.MOST_VALUES", 8 * 6000)
+    job["categories"] = ["event > 12000"]
+    report = check("--json", **job).report
+    assert [c["target"]["events"] for c in report["categories"]] == [3000, 3000]
+    monkeypatch.setattr("reweightkit.io.reader.CHUNK_ENTRIES", 3001)
+    assert check("--json", **job).report == report
+
+
+@pytest.mark.parametrize(("name", "feature"), [("check", "ht"), ("train-reweighter", "n_partons")])
+def test_where_nlo_weights_cancel_is_named(shared, name, feature):
+    names = {"original": "fxfx", "target": "mlm"}
+    files = {side: str(shared / "data" / f"madgraph_z_{n}.root") for side, n in names.items()}
+    job = {side: {"files": file, "weight": "weight"} for side, file in files.items()}
+    job["features"] = ["m_ll", "pt_ll", feature]
+    found = run_job(name, job, "--json").report["categories"][0]["cancelled"]
+    assert found["cut"] in " ".join(run_job(name, job).out.split())
+    for side, expected in (("original", 0), ("target", 0.13)):
+        share = {"files": files[side], "weight": f"weight * (1 + ({found['cut']}))"}
+        report = check(
+            "--json", original=share, target=job[side], features="m_ll", yields=True
+        ).report
+        added = report["categories"][0]["stages"][0]["yields"]["ratio"] - 1
+        assert added == pytest.approx(found[f"{side}_share"], abs=1e-6)
+        assert added == pytest.approx(expected, abs=0.025)
 
 
 def test_samples_are_compared_within_categories():
