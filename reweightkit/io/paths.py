@@ -1,17 +1,17 @@
 """From what users type to files: variables, globs, lists, `file:tree` and templates."""
 
 import errno
-import glob
 import os
 import posixpath
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from reweightkit.errors import InputError, JobError, StorageError, suggest
 from reweightkit.io import remote
+from reweightkit.io.patterns import files_matching, is_pattern
 
 MAX_LIST_BYTES = 64 * 2**20
 _PLACEHOLDERS = ("stem", "parent", "path")
@@ -97,25 +97,22 @@ def split_tree(text: str) -> Place:
     return Place(location, tree) if os.path.isfile(location) else Place(text)
 
 
-def _natural(name: str) -> list[str | int]:
-    """Sorts job_2 before job_10."""
-    return [int(s) if i % 2 else s for i, s in enumerate(re.split(r"([0-9]+)", name))]
+def _listing(folder: str) -> dict[str, bool]:
+    with reading(f"the folder {folder or '.'}"), suppress(FileNotFoundError, NotADirectoryError):
+        return {entry.name: entry.is_dir() for entry in os.scandir(folder or ".")}
+    return {}
 
 
 def _matches(pattern: str) -> list[str]:
-    if remote.is_remote(pattern):
-        if not glob.has_magic(remote.redact(pattern)):
-            return [pattern]
-        found = remote.glob(pattern)
-    elif os.path.exists(pattern) or not glob.has_magic(pattern):
+    name = remote.redact(pattern)
+    if not is_pattern(name) or os.path.exists(pattern):
         return [pattern]
-    else:
-        found = [name for name in glob.glob(pattern, recursive=True) if not os.path.isdir(name)]
+    found = remote.glob(pattern) if remote.is_remote(pattern) else files_matching(pattern, _listing)
     if not found:
-        raise InputError(f"no file matches {remote.redact(pattern)}")
+        raise InputError(f"no file matches {name}")
     for name in (name for name in found if re.search(r"[\ud800-\udfff]", name)):
         raise InputError(f"the name {name!a} is not UTF-8; rename the file")
-    return sorted(found, key=lambda name: (_natural(name), name))
+    return found
 
 
 def _listed(location: str) -> list[str]:

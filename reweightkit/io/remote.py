@@ -4,7 +4,6 @@ Every request has a time-out and is tried a few times. What a retry cannot cure 
 no permission) is the input's or the job's fault; anything else ends in a StorageError.
 """
 
-import fnmatch
 import logging
 import posixpath
 import re
@@ -19,6 +18,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from reweightkit.errors import InputError, JobError, ReweightkitError, StorageError
+from reweightkit.io.patterns import files_matching
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
@@ -40,7 +40,6 @@ MISSING, DENIED, NO_LOGIN = (3015, 3016, 3011), (3010, 3025, 3030), (203, 204)
 
 _SCHEME = re.compile(r"x?roots?://")
 _QUERY = re.compile(r"\?(?=[^?/]*=)")  # any other question mark is a wildcard
-_WILDCARD = re.compile(r"[*?\[]")
 
 
 def is_remote(location: str) -> bool:
@@ -135,12 +134,12 @@ def _retry(
             time.sleep(pause)
 
 
-def _look_up(url: _Url, request: str) -> Any:
+def _look_up(url: _Url, request: str, *arguments: Any) -> Any:
     """The server's answer, or None where there is no such path."""
 
     def attempt() -> Any:
         try:
-            return url.ask(request)
+            return url.ask(request, *arguments)
         except _RequestError as error:
             if error.missing:
                 return None
@@ -154,29 +153,17 @@ def exists(url: str) -> bool:
 
 
 def glob(pattern: str) -> list[str]:
-    """The URLs that match, each with the pattern's query. Wildcards work as in the shell."""
-    url = _Url.parse(pattern)
-    return sorted(str(url._replace(path=path)) for path in _matches(url))
+    """The URLs that match, each with the pattern's query."""
+    url, flags = _Url.parse(pattern), _client().flags
 
+    def listing(folder: str) -> dict[str, bool]:
+        place = url._replace(path=folder)
+        entries = list(_look_up(place, "dirlist", flags.DirListFlags.STAT) or ())
+        if any(entry.statinfo is None for entry in entries):
+            raise StorageError(f"the server listed only a part of {redact(str(place))}")
+        return {e.name: bool(e.statinfo.flags & flags.StatInfoFlags.IS_DIR) for e in entries}
 
-def _matches(url: _Url) -> list[str]:
-    if not _WILDCARD.search(url.path):
-        return [url.path] if exists(str(url)) else []
-    parent, pattern = posixpath.split(url.path)
-    folders = [parent]
-    if _WILDCARD.search(parent):
-        folders = [path for path in _matches(url._replace(path=parent)) if _is_folder(url, path)]
-    return [
-        posixpath.join(folder, name)
-        for folder in folders
-        for name in {entry.name for entry in _look_up(url._replace(path=folder), "dirlist") or ()}
-        if fnmatch.fnmatchcase(name, pattern) and name.startswith(".") == pattern.startswith(".")
-    ]
-
-
-def _is_folder(url: _Url, path: str) -> bool:
-    found = _look_up(url._replace(path=path), "stat")
-    return found is not None and bool(found.flags & _client().flags.StatInfoFlags.IS_DIR)
+    return [str(url._replace(path=path)) for path in files_matching(url.path, listing)]
 
 
 class RemoteFile:

@@ -1,3 +1,5 @@
+import glob
+import os
 from pathlib import Path
 
 import pytest
@@ -8,7 +10,7 @@ from reweightkit.io.paths import Place, fill, find_files, split_tree
 
 def touch(*names):
     for name in names:
-        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).touch()
 
 
@@ -19,6 +21,33 @@ def found(*entries):
 def test_globs_come_in_natural_order(here):
     touch("g10.root", "g2.root", "g1.root")
     assert found("g*.root") == ["g1.root", "g2.root", "g10.root"]
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["**/*.root", "**", "d/**/a.root", "*/a.root", "*/*/[ab].r??t", "d/.*", "./d//*", "*/../?.*"],
+)
+def test_globs_match_what_python_matches(here, pattern):
+    touch("a.root", "d/a.root", "d/.b.root", "d/e/b.root", "d/e/f/a.root", ".g/a.root")
+    touch("d/folder.root/x")
+    for spelt in (pattern, f"{here}/{pattern}"):
+        expected = [name for name in glob.glob(spelt, recursive=True) if os.path.isfile(name)]
+        assert sorted(map(Path, found(spelt))) == sorted(map(Path, expected))
+
+
+@pytest.mark.parametrize("pattern", ["mc/**/*.root", "mc/*/*.root", "mc/job_*/a.root"])
+def test_a_folder_that_cannot_be_read_is_an_error(here, pattern):
+    touch("mc/job_1/a.root", "mc/job_2/a.root")
+    here.chmod(0o755)
+    Path("mc/job_2").chmod(0)
+    user = os.geteuid()
+    os.seteuid(user or 65534)  # root reads everything
+    try:
+        with pytest.raises(InputError, match="the folder mc/job_2: Permission denied"):
+            found(pattern)
+    finally:
+        os.seteuid(user)
+        Path("mc/job_2").chmod(0o755)
 
 
 def test_a_file_with_brackets_is_not_a_pattern(here):

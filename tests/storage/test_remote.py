@@ -171,14 +171,16 @@ def test_reading_globbing_and_uploading(server):
                 "--set=output.mode=copy",
             ],
             ["train-reweighter", "train.yaml", "-v"],
+            ["apply", "model.json", url("**/job_*/**/out.root"), "-o", "deep.root"],
         )
     )
-    assert [code for code, _, _ in done] == [0] * 6, done
+    assert [code for code, _, _ in done] == [0] * 7, done
     assert json.loads(done[2][1])["skipped"] == [f"{URL}/data/new/rw.root"]
     np.testing.assert_array_equal(
         read_tree(server.data / "new/rw.root")["rw"], local_weights("mc.root")
     )
-    np.testing.assert_array_equal(read_tree("globbed.root")["rw"], local_weights(*parts))
+    for name in ("globbed.root", "deep.root"):
+        np.testing.assert_array_equal(read_tree(name)["rw"], local_weights(*parts))
     copy = read_tree(server.data / "big_copy.root")
     np.testing.assert_array_equal(copy["rw"], local_weights("big.root"))
     np.testing.assert_array_equal(copy["x"], read_tree("big.root")["x"])
