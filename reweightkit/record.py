@@ -10,6 +10,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    GetCoreSchemaHandler,
     PlainSerializer,
     PlainValidator,
     model_validator,
@@ -30,6 +31,12 @@ class Record(BaseModel):
         coerce_numbers_to_str=True,
     )
 
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler, /) -> Any:
+        schema = handler(source)
+        _stop_at_first_error(handler.resolve_ref_schema(schema))
+        return schema
+
     @model_validator(mode="before")
     @classmethod
     def _suggest_keys(cls, data: Any) -> Any:
@@ -39,6 +46,16 @@ class Record(BaseModel):
                 if key not in known and key not in cls.model_fields:
                     raise JobError(f"unknown key '{key}'{suggest(key, known)}", key=key)
         return data
+
+
+def _stop_at_first_error(schema: Any) -> None:
+    """An error for each of a million wrong items would take more memory than there is."""
+    if isinstance(schema, dict):
+        if schema.get("type") in ("list", "tuple", "dict"):
+            schema["fail_fast"] = True
+        schema = [part for key, part in schema.items() if key != "default"]
+    for part in schema if isinstance(schema, list | tuple) else ():
+        _stop_at_first_error(part)
 
 
 def _array(value: Any, dtype: type, kinds: str) -> Array:

@@ -11,7 +11,7 @@ from reweightkit.models.kinds import MODELS, validate_kind
 
 MAX_BYTES = 256 * 2**20
 # Short values, and above all empty lists, take many times their length in memory.
-MAX_VALUES = 30_000_000
+MAX_VALUES = 15_000_000
 MAX_LISTS = 5_000_000
 
 
