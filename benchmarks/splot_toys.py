@@ -1,4 +1,4 @@
-"""Toy studies of `splot`: pulls, the bias of sWeighted means, and finding a peak unaided."""
+"""Toy studies of `splot`: pulls, sWeighted means, sidebands, and finding a peak unaided."""
 
 import numpy as np
 
@@ -8,6 +8,14 @@ from reweightkit.threads import set_threads
 
 SPECIES = {"signal": "gauss", "background": "exponential"}
 CONTROL_MEANS = (0.25, -0.5)  # of signal and background
+BACKGROUNDS = {
+    "flat": np.ones_like,
+    "straight": lambda t: 1.2 - t,
+    "exp(-t)": lambda t: np.exp(-t),
+    "exp(-3t)": lambda t: np.exp(-3 * t),
+    "dome": lambda t: 1 - 1.5 * (t - 0.4) ** 2,
+    "power law": lambda t: (t + 0.4) ** -2,
+}
 
 
 def sample_from(density, n, rng):
@@ -59,6 +67,37 @@ def pull_row(weighting, toys):
     mean, width = good.mean(axis=0), good.std(axis=0)
     pulls = [f"{mean[k]:+.3f}, {width[k]:.3f}" for k in (0, 1)]
     return weighting, len(good), *pulls, f"{mean[2]:+.4f} ± {width[2] / len(good) ** 0.5:.4f}"
+
+
+def sideband_toy(density, rng, signal=10_000, background=40_000):
+    """The background that the default scale leaves, the yield's error, and what widths leave."""
+    method = {"name": "sidebands", "signal": [0.4, 0.6], "sidebands": [[0, 0.3], [0.7, 1]]}
+    mass = np.r_[sample_from(peak(0.5, 0.03), signal, rng), sample_from(density, background, rng)]
+    result = splot(mass, method=method)
+    due = density((np.arange(1000) + 0.5) / 1000)
+    window, bands = (
+        d.sum() / due.sum() * background for d in (due[400:600], due[np.r_[:300, 700:1000]])
+    )
+    figures = (
+        window - result.weights.scale * bands,
+        result.yields["signal"].error,
+        window - bands / 3,
+    )
+    return np.array(figures) / signal * (np.nan if result.problem else 1)
+
+
+def sideband_rows(toys):
+    rng = np.random.default_rng(3)
+    for name, density in BACKGROUNDS.items():
+        left, error, by_width = np.array([sideband_toy(density, rng) for _ in range(toys)]).T
+        ours = f"{np.nanmean(left):+z.1%} ± {np.nanstd(left):.1%}"
+        yield (
+            name,
+            f"{np.nanmean(by_width):+z.1%}",
+            ours,
+            f"{np.nanmean(error):.1%}",
+            int(np.isnan(left).sum()),
+        )
 
 
 def search_toy(events, purity, rng):
@@ -120,6 +159,10 @@ def main():
             "Bias of the control's mean",
         ],
         (pull_row(w, 50 if options.quick else 1000) for w in ("none", "exponential", "signed")),
+    )
+    table(
+        ["Background", "Left by `scale: width`", "By the default", "The yield's error", "Exit 5"],
+        sideband_rows(5 if options.quick else 100),
     )
     table(
         [

@@ -7,7 +7,7 @@ method:
   name: sidebands
   signal: [5235, 5325]
   sidebands: [[5150, 5210], [5350, 5450]]
-species:                      # fitted to the sidebands; without it they are scaled by width
+species:                      # fitted to the sidebands; without it, the simplest curve that does
   background: {shape: exponential}
 output:
   model: out/sidebands.json

@@ -28,8 +28,10 @@ from reweightkit.splot.diagnosis import fit_problem
 from reweightkit.splot.events import Events as FitEvents
 from reweightkit.splot.events import Spool
 from reweightkit.splot.fit import Estimate, Fit, require_events
+from reweightkit.splot.gaps import gaps_of
 from reweightkit.splot.layout import Layout
 from reweightkit.splot.settings import Sidebands
+from reweightkit.splot.shapes import Gaps
 from reweightkit.splot.sidebands import SidebandWeights
 from reweightkit.splot.simulation import learn
 from reweightkit.splot.weights import FitWeights
@@ -84,10 +86,17 @@ def run(job: SplotJob, options: RunOptions) -> Report:
         return work.finish(report)
 
 
+def _gaps(job: SplotJob, stream: SampleStream) -> list[Gaps]:
+    """What the sample's cut takes out of each variable's range."""
+    one_of_each_part = {id(input.part): input for input in stream.dataset.inputs}.values()
+    cuts = [(input.part.cut, stream.query.defines(input)) for input in one_of_each_part]
+    return [gaps_of(cuts, *axis) for axis in zip(job.variable, job.ranges, strict=True)]
+
+
 def _fit_simulation(
     job: SplotJob, layout: Layout, name: str, stream: SampleStream, report: SplotReport
 ) -> _Fitted:
-    events = FitEvents(job.ranges)
+    events = FitEvents(job.ranges, _gaps(job, stream))
     for chunk in stream:
         events.add(chunk.x, chunk.weight)
     found = learn(layout, name, job.species[name], events)
@@ -101,8 +110,8 @@ def _read(
     job: SplotJob, data: SampleStream
 ) -> tuple[dict[Category, FitEvents], dict[Category, Events]]:
     """Each category's events in the range, and a sample of them with the features."""
-    spool, variables = Spool(), len(job.variable)
-    events: dict[Category, FitEvents] = defaultdict(lambda: FitEvents(job.ranges, spool=spool))
+    spool, gaps, variables = Spool(), _gaps(job, data), len(job.variable)
+    events: dict[Category, FitEvents] = defaultdict(lambda: FitEvents(job.ranges, gaps, spool))
     sample = Subsample(min(MOST_EVENTS, MOST_VALUES // len(data.query.features)))
     for chunk in data:
         inside = within(chunk.x[:variables], job.ranges)

@@ -9,18 +9,14 @@ from numpy.typing import ArrayLike
 
 from reweightkit.arrays import Floats
 from reweightkit.errors import FailedError, InputError, JobError, suggest
+from reweightkit.splot.backgrounds import simplest_curve
 from reweightkit.splot.density import Mixture
 from reweightkit.splot.diagnosis import fit_notes, fit_problem, peak_problem
 from reweightkit.splot.events import Events
 from reweightkit.splot.fit import Estimate, Fit, fit, require_events
 from reweightkit.splot.layout import Layout
 from reweightkit.splot.settings import Cows, Settings, Sidebands
-from reweightkit.splot.sidebands import (
-    SidebandWeights,
-    missed_by_width,
-    scale_by_fit,
-    scale_by_width,
-)
+from reweightkit.splot.sidebands import SidebandWeights, scale_by_fit, scale_by_width
 from reweightkit.splot.simulation import learn
 from reweightkit.splot.weights import FitWeights, cows, sweights
 
@@ -78,37 +74,14 @@ def _shape_variance(
     return np.asarray(np.square(rises).sum(axis=0))
 
 
-def _check_widths(result: Result, method: Sidebands, tolerance: float, events: Events) -> None:
-    def certain_miss(degree: int) -> float:
-        shift, error = missed_by_width(method, events, degree)
-        harmless = max(3.3 * error, tolerance * abs(result.yields["signal"].value), events.unit)
-        return shift if abs(shift) > harmless else 0
+def _subtract(result: Result, method: Sidebands, layout: Layout, events: Events) -> None:
+    gaps = events.gaps[0]
 
-    if shift := certain_miss(1):
-        raise FailedError(
-            f"the background slopes and the sidebands are lopsided, so scaling by width misses it "
-            f"by about {abs(shift):.5g} events: centre them, or add a background species"
-        )
-    if (shift := certain_miss(2)) < 0:
-        raise FailedError(
-            f"the background is curved, so scaling by width subtracts about {-shift:.5g} events "
-            "too many: move the sidebands closer to the window, or add a background species"
-        )
-    if shift:  # the signal's tails do the same, and they distort no distribution
-        result.notes.append(
-            "the sidebands rise towards the window: unless the signal's tails do that, scaling by "
-            f"width leaves about {shift:.5g} background events, and a background species is needed"
-        )
-
-
-def _subtract(
-    result: Result, method: Sidebands, tolerance: float, layout: Layout, events: Events
-) -> None:
     def weigh(mixture: Mixture | None) -> SidebandWeights:
         return SidebandWeights(
             signal=method.signal,
             sidebands=method.sidebands,
-            scale=scale_by_fit(method, mixture) if mixture else scale_by_width(method),
+            scale=scale_by_fit(method, mixture, gaps) if mixture else scale_by_width(method, gaps),
             mixture=mixture if mixture and "signal" in mixture.species else None,
         )
 
@@ -118,10 +91,37 @@ def _subtract(
     result.weights = weigh(found.mixture if found else None)
     shapes = _shape_variance(weigh, found, layout, events) if found and not result.problem else 0.0
     result.yields = _sums(result.weights, events, shapes)
-    if not result.yields["background"].error:
-        result.notes.append("the sidebands are empty, so nothing is subtracted")
-    if not found:
-        _check_widths(result, method, tolerance, events)
+
+
+def _subtract_unaided(
+    settings: Settings, method: Sidebands, layout: Layout, events: Events
+) -> Result:
+    """Sidebands of a job that names no background."""
+    bands, by_width = events.without(method.between_sidebands(events.ranges[0])), Result()
+    require_events(bands, "the sidebands")
+    _subtract(by_width, method, layout, events)
+    if not (found := simplest_curve(bands)):
+        return by_width
+    curve, background = found
+    described = settings.model_copy(update={"species": {"background": background}})
+    by_fit = analyse(described, Layout(described.species, events.ranges), events)
+    plain, fitted = by_width.yields["signal"].value, by_fit.yields["signal"].value
+    matters = abs(plain - fitted) > settings.tolerance * abs(plain)
+    # The signal's tails bend the sidebands too, by about what is tolerated.
+    is_doubtful = by_fit.problem or background.degree > 1
+    if method.scale == "width" or (is_doubtful and not matters):
+        if matters or by_fit.problem:
+            by_width.notes.append(
+                f"the sidebands are scaled by width but are not flat: {curve} through them gives "
+                f"{fitted:.6g} signal events"
+            )
+        return by_width
+    by_fit.notes.append(f"the background is taken for {curve} through the sidebands")
+    by_fit.problem = by_fit.problem and (
+        "no simple curve describes the sidebands: see the plot; move them off any peak and off "
+        "the signal's tails, add a background species, or say `scale: width`"
+    )
+    return by_fit
 
 
 def _unfold(result: Result, found: Fit, settings: Settings, layout: Layout, events: Events) -> None:
@@ -150,17 +150,19 @@ def _unfold(result: Result, found: Fit, settings: Settings, layout: Layout, even
 def analyse(settings: Settings, layout: Layout, events: Events) -> Result:
     """Fit and weigh the events of one category."""
     require_events(events, "the data")
-    result = Result()
-    if settings.species:
-        result.fit = fit(layout, events.without(settings.gaps))
-        result.problem = peak_problem(result.fit, layout, events)
-        result.problem = result.problem or fit_problem(result.fit, settings.tolerance, events)
-        result.notes = fit_notes(result.fit, layout)
+    if isinstance(settings.method, Sidebands) and not settings.species:
+        return _subtract_unaided(settings, settings.method, layout, events)
+    fitted = events.without(settings.gaps)
+    require_events(fitted, "the sidebands")
+    layout = layout.without(fitted.gaps)
+    found = fit(layout, fitted)
+    problem = peak_problem(found, layout, fitted) or fit_problem(found, settings.tolerance, events)
+    result = Result(found, problem=problem, notes=fit_notes(found, layout))
     try:
         if isinstance(settings.method, Sidebands):
-            _subtract(result, settings.method, settings.tolerance, layout, events)
-        elif result.fit and not result.problem:
-            _unfold(result, result.fit, settings, layout, events)
+            _subtract(result, settings.method, layout, events)
+        elif not result.problem:
+            _unfold(result, found, settings, layout, events)
     except FailedError as error:
         result.problem = str(error)
     return result

@@ -11,11 +11,13 @@ from pydantic import AfterValidator, Field, model_validator
 from reweightkit.arrays import Floats, Mask
 from reweightkit.record import Record
 from reweightkit.splot.formulas import Interval
-from reweightkit.splot.shapes import SHAPES, integral, integrals
+from reweightkit.splot.shapes import SHAPES, Gaps, integral, integrals, outside
 from reweightkit.splot.species import Name
 
 FLOOR = 1e-100
 """No density is smaller, so that ratios and logarithms stay finite far out in a tail."""
+
+MAX_GAPS = 100
 
 
 def _ascending(interval: Interval) -> Interval:
@@ -71,9 +73,13 @@ class Curve(Record):
 
 
 class Factor(Record):
-    """A density in one variable, normalised on its range: a sum of curves."""
+    """A density in one variable, normalised on its range less the gaps: a sum of curves.
+
+    The curves go on through the gaps.
+    """
 
     range: Range
+    gaps: tuple[Range, ...] = Field((), max_length=MAX_GAPS)
     curves: list[Curve] = Field(min_length=1, max_length=20)
 
     @model_validator(mode="after")
@@ -81,7 +87,8 @@ class Factor(Record):
         if not isclose(sum(curve.fraction for curve in self.curves), 1):
             raise ValueError("the fractions do not add up to 1")
         for c in self.curves:
-            if not isclose(integral(c.shape, self.range, c.parameters), c.integral, rel_tol=1e-6):
+            due = integral(c.shape, self.range, c.parameters, self.gaps)
+            if not isclose(due, c.integral, rel_tol=1e-6):
                 raise ValueError(f"the integral of {c.shape} does not match its parameters")
         return self
 
@@ -91,10 +98,11 @@ class Factor(Record):
             for c in self.curves
         )
 
-    def shares(self, edges: Floats) -> Floats:
-        """The probability between each pair of edges."""
+    def shares(self, edges: Floats, gaps: Gaps | None = None) -> Floats:
+        """The probability between each pair of edges; or what it would be with other gaps."""
+        gaps = self.gaps if gaps is None else gaps
         return add(
-            integrals(c.shape, self.range, c.parameters, edges) * (c.fraction / c.integral)
+            integrals(c.shape, self.range, c.parameters, edges, gaps) * (c.fraction / c.integral)
             for c in self.curves
         )
 
@@ -127,7 +135,7 @@ class Mixture(Record):
 
     @model_validator(mode="after")
     def _shares_its_ranges(self) -> Self:
-        if any([f.range for f in c.factors] != self.ranges for c in self.species.values()):
+        if len({tuple((f.range, f.gaps) for f in c.factors) for c in self.species.values()}) > 1:
             raise ValueError("the species have different ranges")
         if not self.yields.sum() > 0:
             raise ValueError("the total yield is not positive")
@@ -136,6 +144,10 @@ class Mixture(Record):
     @property
     def ranges(self) -> list[Interval]:
         return [factor.range for factor in next(iter(self.species.values())).factors]
+
+    @property
+    def gaps(self) -> list[Gaps]:
+        return [factor.gaps for factor in next(iter(self.species.values())).factors]
 
     @property
     def yields(self) -> Floats:
@@ -156,7 +168,8 @@ class Mixture(Record):
 
     def projection(self, axis: int, x: Floats) -> Floats:
         """All species' events per unit of one variable."""
-        return total(self.yields, (c.factors[axis](x) for c in self.species.values()))
+        curves = (component.factors[axis](x) for component in self.species.values())
+        return total(self.yields, curves) * outside(x, self.gaps[axis])
 
     def with_yields(self, yields: Floats) -> "Mixture":
         pairs = zip(self.species.items(), yields.tolist(), strict=True)

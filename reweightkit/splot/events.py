@@ -15,6 +15,7 @@ from reweightkit.arrays import Floats, Ints
 from reweightkit.errors import InputError
 from reweightkit.splot.density import within
 from reweightkit.splot.formulas import Interval
+from reweightkit.splot.shapes import Gaps, outside
 from reweightkit.threads import parallel_map
 
 BLOCK = 1 << 15
@@ -85,15 +86,15 @@ def equal_shares(content: Floats, bins: int) -> Ints:
 
 
 class Events:
-    """The events within the ranges and outside the gaps of the first. Add all, then use them.
+    """The events within the ranges and outside their gaps. Add all, then use them.
 
     Sums run over blocks of a fixed size, so they do not depend on how the events arrived.
     """
 
     def __init__(
-        self, ranges: Sequence[Interval], gaps: Sequence[Interval] = (), spool: Spool | None = None
+        self, ranges: Sequence[Interval], gaps: Sequence[Gaps] = (), spool: Spool | None = None
     ) -> None:
-        self.ranges, self.gaps = list(ranges), list(gaps)
+        self.ranges, self.gaps = list(ranges), list(gaps) or [()] * len(ranges)
         self.count = 0
         self.weighted = False
         self.lowest = np.full(len(ranges), np.inf)
@@ -106,8 +107,8 @@ class Events:
         """Take those of (variables, events) that belong here."""
         weight = np.ones(x.shape[1]) if weight is None else weight
         keep = within(x, self.ranges) & (weight != 0)
-        for low, high in self.gaps:
-            keep &= (x[0] <= low) | (x[0] >= high)
+        for row, gaps in zip(x, self.gaps, strict=True):
+            keep &= outside(row, gaps)
         new = np.vstack([x, weight])
         new = new if keep.all() else new.compress(keep, axis=1)
         if not np.isfinite(new[-1]).all():
@@ -136,10 +137,11 @@ class Events:
             total = sum(parallel_map(lambda k: function(*self._block(k)), batch), total)
         return total
 
-    def without(self, gaps: Sequence[Interval]) -> "Events":
+    def without(self, gaps: Gaps) -> "Events":
+        """With further gaps in the first variable."""
         if not gaps:
             return self
-        rest = Events(self.ranges, gaps, self._spool)
+        rest = Events(self.ranges, [self.gaps[0] + gaps, *self.gaps[1:]], self._spool)
         for number in range(len(self._blocks) + 1):
             rest.add(*self._block(number))
         return rest

@@ -172,7 +172,7 @@ def require_events(events: Events, whose: str) -> None:
 
 
 def fit(layout: Layout, events: Events) -> Fit:
-    require_events(events, "the sidebands" if events.gaps else "the data")
+    """The layout must have the events' gaps."""
     if events.count > 1 and (events.lowest == events.highest).any():
         raise InputError("the discriminating variable has the same value in every event")
     with np.errstate(all="ignore"):

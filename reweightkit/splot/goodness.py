@@ -40,11 +40,7 @@ def judge(mixture: Mixture, events: Events) -> Goodness:
     degree of freedom. Subtracting them would fail good fits of small samples too often.
     """
     grid = events.compressed[0]
-    edges = np.union1d(grid.edges[0], np.ravel(events.gaps))
-    expected = mixture.expected([edges, *grid.edges[1:]]).sum(axis=0)
-    for low, high in events.gaps:
-        expected[(edges[:-1] >= low) & (edges[1:] <= high)] = 0
-    expected = np.maximum(merge(expected, [edges.searchsorted(grid.edges[0])]), 0)
+    expected = np.maximum(mixture.expected(grid.edges).sum(axis=0), 0)
 
     excess, axes = grid.weight / events.total - expected / expected.sum(), range(expected.ndim)
     for axis in axes:

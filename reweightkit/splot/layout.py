@@ -1,6 +1,7 @@
 """The species of a job as one flat table of parameters, and the curves that use them."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
@@ -12,7 +13,16 @@ from reweightkit.errors import JobError, suggest
 from reweightkit.expr import CONSTANTS, Scope, parse
 from reweightkit.splot.density import Component, Curve, Factor, Mixture
 from reweightkit.splot.formulas import Interval
-from reweightkit.splot.shapes import SHAPES, WIDTH, Default, Role, Values, integral, parameters_of
+from reweightkit.splot.shapes import (
+    SHAPES,
+    WIDTH,
+    Default,
+    Gaps,
+    Role,
+    Values,
+    integral,
+    parameters_of,
+)
 from reweightkit.splot.slots import Slot, make_slot
 from reweightkit.splot.species import Form, Parameter
 
@@ -52,6 +62,7 @@ class Layout:
         variables: Sequence[str] = (),
     ) -> None:
         self.ranges, self.variables = list(ranges), variables
+        self.gaps: Sequence[Gaps] = [()] * len(ranges)
         self.slots: list[Slot] = []
         self.factors: dict[str, list[list[Leaf]]] = {}
         """Each species' leaves, by variable."""
@@ -135,6 +146,15 @@ class Layout:
             raise JobError(f"formulas depend on each other: {circle}", key="species") from None
         return [(i, str(self.slots[i].given.formula), needs[self.slots[i].name]) for i in order]
 
+    def without(self, gaps: Sequence[Gaps]) -> "Layout":
+        """For events that cannot lie in each variable's gaps. Yields count those outside."""
+        layout = copy(self)
+        layout.gaps = gaps
+        return layout
+
+    def integral(self, leaf: Leaf, p: Values) -> float:
+        return integral(leaf.form.shape, self.ranges[leaf.axis], p, self.gaps[leaf.axis])
+
     def leaves(self) -> list[Leaf]:
         return [leaf for factors in self.factors.values() for terms in factors for leaf in terms]
 
@@ -175,18 +195,16 @@ class Layout:
         return resolved
 
     def terms(self, leaves: list[Leaf], resolved: list[float]) -> list[tuple[Leaf, Values, float]]:
-        """The leaves of a sum, each with its parameters and its fraction."""
+        """The leaves of a sum, each with its parameters and its fraction outside the gaps."""
         shares = [max(resolved[leaf.fraction], 0) for leaf in leaves if leaf.fraction is not None]
         shares.append(max(1 - sum(shares), 0))
+        values = [self.templates.get(x.name) or tuple(resolved[i] for i in x.slots) for x in leaves]
+        if len(leaves) > 1 and self.gaps[axis := leaves[0].axis]:  # a fraction is of the whole
+            for k, (leaf, p) in enumerate(zip(leaves, values, strict=True)):
+                whole = integral(leaf.form.shape, self.ranges[axis], p)
+                shares[k] *= np.divide(self.integral(leaf, p), whole)
         total = sum(shares)
-        return [
-            (
-                leaf,
-                self.templates.get(leaf.name) or tuple(resolved[i] for i in leaf.slots),
-                s / total,
-            )
-            for leaf, s in zip(leaves, shares, strict=True)
-        ]
+        return [(x, p, s / total) for x, p, s in zip(leaves, values, shares, strict=True)]
 
     def mixture(self, values: Floats) -> Mixture:
         resolved = self.resolve(values)
@@ -196,12 +214,12 @@ class Layout:
                 Curve(
                     shape=leaf.form.shape,
                     parameters=p,
-                    integral=integral(leaf.form.shape, limits, p),
+                    integral=self.integral(leaf, p),
                     fraction=fraction,
                 )
                 for leaf, p, fraction in self.terms(leaves, resolved)
             ]
-            return Factor(range=limits, curves=curves)
+            return Factor(range=limits, gaps=self.gaps[leaves[0].axis], curves=curves)
 
         return Mixture(
             species={

@@ -9,7 +9,7 @@ from reweightkit.arrays import Floats
 from reweightkit.splot.density import FLOOR, add
 from reweightkit.splot.events import BLOCK, Events, Points
 from reweightkit.splot.layout import Layout, Leaf
-from reweightkit.splot.shapes import SHAPES, Values, integral
+from reweightkit.splot.shapes import SHAPES, Values
 
 _IMPOSSIBLE = 1e30
 
@@ -20,7 +20,7 @@ class Evaluator:
     def __init__(self, layout: Layout, x: Floats) -> None:
         def curve(leaf: Leaf, p: Values) -> Floats:
             shape, limits = leaf.form.shape, layout.ranges[leaf.axis]
-            scale = np.divide(1, integral(shape, limits, p))
+            scale = np.divide(1, layout.integral(leaf, p))
             return np.asarray(SHAPES[shape](x[leaf.axis], limits, p) * scale)
 
         self._layout = layout
@@ -97,24 +97,9 @@ class Likelihood:
         self.model = Evaluator(self.layout, self.points.x)
         return self._grid.weight.size > before
 
-    def seen(self, resolved: list[float]) -> list[float]:
-        """The share of each species that lies outside the gaps."""
-
-        def hidden(leaf: Leaf, p: Values) -> float:
-            shape, limits = leaf.form.shape, self.layout.ranges[0]
-            inside = sum(integral(shape, limits, p, gap) for gap in self.events.gaps)
-            return float(np.divide(inside, integral(shape, limits, p)))
-
-        if not self.events.gaps:
-            return [1.0] * len(self.layout.yields)
-        return [
-            1 - sum(hidden(leaf, p) * share for leaf, p, share in self.layout.terms(f[0], resolved))
-            for f in self.layout.factors.values()
-        ]
-
     def _without_events(self, values: Floats, resolved: list[float]) -> float:
         """The expected count's term and the constraints."""
-        expected = sum(n * share for n, share in zip(resolved, self.seen(resolved), strict=False))
+        expected = sum(resolved[: len(self.layout.yields)])
         pulls = float(np.square(values - self._centre) @ self.stiffness)
         return (expected - self.events.total) / self.events.unit + pulls / 2
 

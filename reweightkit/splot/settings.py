@@ -9,6 +9,7 @@ from reweightkit.errors import JobError, suggest
 from reweightkit.record import ByName, OneOrMany, Record
 from reweightkit.splot.formulas import Interval
 from reweightkit.splot.layout import Layout
+from reweightkit.splot.shapes import Gaps
 from reweightkit.splot.sidebands import Ranges, Windows
 from reweightkit.splot.simulation import taken
 from reweightkit.splot.species import Name, Parameter, Species
@@ -32,8 +33,10 @@ class Cows(Record):
 
 class Sidebands(Windows):
     name: Literal["sidebands"] = "sidebands"
-    scale: Literal["width", "fit"] | None = Field(
-        None, description="How to scale the sidebands; `fit` if the job has species."
+    scale: Literal["width", "fit"] = Field(
+        "fit",
+        description="`width` takes the background for flat. `fit`, the default, takes its shape "
+        "from the `species`, or else from the simplest curve through the sidebands.",
     )
 
 
@@ -62,11 +65,11 @@ class Settings(Record):
         return self.range
 
     @property
-    def gaps(self) -> list[Interval]:
+    def gaps(self) -> Gaps:
         """What a fit leaves out: all but the sidebands, if it has no signal to describe."""
         if isinstance(self.method, Sidebands) and self.species and "signal" not in self.species:
             return self.method.between_sidebands(self.ranges[0])
-        return []
+        return ()
 
     def bending(self, layout: Layout) -> list[str]:
         """The species whose shapes COWs let depend on other variables."""
@@ -105,7 +108,7 @@ class Settings(Record):
             raise JobError("the windows must lie within the range", key="method")
         if method.scale == "width" and self.species:
             raise JobError("scaling by width needs no species: remove them", key="method.scale")
-        if (method.scale == "fit" or self.species) and not self.species.keys() - {"signal"}:
+        if self.species and not self.species.keys() - {"signal"}:
             raise JobError("scaling by a fit needs a background among the species", key="method")
         if layout.peaks(0) and "signal" not in self.species:
             raise JobError(

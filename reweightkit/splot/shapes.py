@@ -9,11 +9,12 @@ import numpy as np
 from numpy.polynomial.chebyshev import chebroots
 from numpy.polynomial.legendre import leggauss
 
-from reweightkit.arrays import Floats
+from reweightkit.arrays import Floats, Mask
 from reweightkit.splot import formulas
 from reweightkit.splot.formulas import Interval
 
 Values = tuple[float, ...]
+Gaps = tuple[Interval, ...]  # open intervals of a range, in which no event can lie
 Role = Literal["position", "width", "tail", "end", "smooth", "fraction", "yield"]
 
 
@@ -179,14 +180,26 @@ def quadrature(edges: Floats, knots: Floats) -> tuple[Floats, Floats, Floats]:
     return ends[:-1, None] + half * (1 + _NODES), half * _NODE_WEIGHTS, ends
 
 
-def integrals(shape: str, limits: Interval, values: Values, edges: Floats) -> Floats:
-    """The formula's integral between each pair of ascending edges."""
-    x, weight, ends = quadrature(edges, SHAPES[shape].knots(limits, values))
+def outside(x: Floats, gaps: Gaps) -> Mask:
+    kept = np.ones(x.shape, np.bool_)
+    for low, high in gaps:
+        kept &= (x <= low) | (x >= high)
+    return kept
+
+
+def integrals(
+    shape: str, limits: Interval, values: Values, edges: Floats, gaps: Gaps = ()
+) -> Floats:
+    """The formula's integral between each pair of ascending edges, less the gaps."""
+    knots = SHAPES[shape].knots(limits, values)
+    x, weight, ends = quadrature(edges, np.append(knots, gaps) if gaps else knots)
     pieces = (SHAPES[shape](x, limits, values) * weight).sum(axis=1)
+    if gaps:  # never quite 0, or a peak that is wholly hidden could not be normalised
+        pieces = np.where(outside(x[:, 5], gaps), pieces + 1e-200, 0)
     return np.asarray(np.add.reduceat(pieces, ends.searchsorted(edges[:-1])))
 
 
 @lru_cache(maxsize=1024)
-def integral(shape: str, limits: Interval, values: Values, over: Interval | None = None) -> float:
-    """The formula's integral over the range, or over a part of it."""
-    return float(integrals(shape, limits, values, np.array(over or limits))[0])
+def integral(shape: str, limits: Interval, values: Values, gaps: Gaps = ()) -> float:
+    """The formula's integral over the range, less the gaps."""
+    return float(integrals(shape, limits, values, np.array(limits), gaps)[0])

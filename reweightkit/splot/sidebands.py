@@ -1,18 +1,16 @@
 """Sideband subtraction: a signal window, less its neighbourhood scaled to the background in it."""
 
-from collections.abc import Sequence
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from numpy.polynomial.polynomial import polyval
 from pydantic import BeforeValidator, Field, model_validator
 
-from reweightkit.arrays import Floats, Ints, Mask
+from reweightkit.arrays import Floats, Mask
 from reweightkit.record import Record
 from reweightkit.splot.density import Mixture, Range, within
-from reweightkit.splot.events import Events
-from reweightkit.splot.formulas import Interval, centred
+from reweightkit.splot.formulas import Interval
+from reweightkit.splot.shapes import Gaps
 
 
 def _as_several(value: Any) -> Any:
@@ -39,9 +37,9 @@ class Windows(Record):
         ends = [end for window in (self.signal, *self.sidebands) for end in window]
         return min(ends), max(ends)
 
-    def between_sidebands(self, limits: Interval) -> list[Interval]:
+    def between_sidebands(self, limits: Interval) -> Gaps:
         ends = [limits[0], *(end for band in sorted(self.sidebands) for end in band), limits[1]]
-        return [(a, b) for a, b in zip(ends[::2], ends[1::2], strict=True) if a < b]
+        return tuple((a, b) for a, b in zip(ends[::2], ends[1::2], strict=True) if a < b)
 
     def regions(self, x: Floats) -> tuple[Mask, Mask]:
         """Which of (1, events) lie in the signal window, and which in a sideband."""
@@ -84,44 +82,19 @@ class SidebandWeights(Windows):
         return np.array([in_signal - self.scale * in_band, self.scale * in_band])
 
 
-def _length(windows: Sequence[Interval]) -> float:
-    return sum(high - low for low, high in windows)
+def scale_by_width(windows: Windows, gaps: Gaps) -> float:
+    def length(low: float, high: float) -> float:
+        return high - low - sum(max(min(b, high) - max(a, low), 0) for a, b in gaps)
+
+    return length(*windows.signal) / sum(length(*band) for band in windows.sidebands)
 
 
-def scale_by_width(windows: Windows) -> float:
-    return _length([windows.signal]) / _length(windows.sidebands)
-
-
-def scale_by_fit(windows: Windows, mixture: Mixture) -> float:
-    """The background is every species but the one named `signal`."""
+def scale_by_fit(windows: Windows, mixture: Mixture, gaps: Gaps) -> float:
+    """The background is every species but the one named `signal`; the gaps are the cut's."""
     background = [c for name, c in mixture.species.items() if name != "signal"]
 
     def count(window: Interval) -> float:
-        return sum(float(c.expected([np.array(window)])[0]) for c in background)
+        return sum(c.events * c.factors[0].shares(np.array(window), gaps)[0] for c in background)
 
     in_bands = sum(map(count, windows.sidebands))
     return max(count(windows.signal) / in_bands, 0) if in_bands > 0 else 0.0
-
-
-def missed_by_width(windows: Windows, events: Events, degree: int) -> tuple[float, float]:
-    """What a polynomial through the sidebands would add to the background, and its error.
-
-    Scaling by width takes the background for flat, which only a straight one between balanced
-    sidebands forgives.
-    """
-    span, powers = (min(windows.sidebands)[0], max(windows.sidebands)[1]), np.arange(degree + 1)
-
-    def moments(window: Interval, power: Ints) -> Floats:
-        low, high = centred(np.array(window), span)
-        return np.asarray((high ** (power + 1) - low ** (power + 1)) / (power + 1))
-
-    overlaps = sum(moments(band, np.add.outer(powers, powers)) for band in windows.sidebands)
-    lever = np.linalg.solve(overlaps, moments(windows.signal, powers))
-    lever[0] -= scale_by_width(windows)
-
-    def sums(x: Floats, weight: Floats) -> Floats:
-        term = weight * windows.regions(x)[1] * polyval(centred(x[0], span), lever)
-        return np.array([term.sum(), np.square(term).sum()])
-
-    shift, variance = events.sum(sums)
-    return shift, np.sqrt(variance)

@@ -10,7 +10,7 @@ from reweightkit.expr import CONSTANTS, parse
 from reweightkit.splot.events import Events
 from reweightkit.splot.fit import Fit, fit, require_events
 from reweightkit.splot.layout import Layout
-from reweightkit.splot.shapes import Values
+from reweightkit.splot.shapes import Values, outside
 from reweightkit.splot.species import Form, Species
 
 _TEMPLATE_BINS = 1024
@@ -32,9 +32,12 @@ def smoothed(events: Events, axis: int, smoothing: float) -> Values:
     narrowest_quarter = (cdf.searchsorted(starts + 0.25) - cdf.searchsorted(starts)).min()
     sigma = (narrowest_quarter + 1) / 0.637
     width = max(smoothing * sigma * (events.total / events.unit) ** -0.2, 0.5)
-    pilot = np.maximum(_blur(content, width), 0)
+    fine = events.spectra[axis].edges[0]
+    live = outside((fine[1:] + fine[:-1]) / 2, events.gaps[axis]).reshape(_TEMPLATE_BINS, -1)
+    seen = np.maximum(_blur(live.mean(axis=1), width), 1e-9)  # or a gap would drain its edges
+    pilot = np.maximum(_blur(content, width), 0) / seen
     ratio = np.divide(content, pilot, out=np.zeros_like(pilot), where=pilot > 1e-12)
-    heights = np.pad(np.maximum(pilot * _blur(ratio, width), 0), 1, "edge")
+    heights = np.pad(np.maximum(pilot * _blur(ratio, width) / seen, 0), 1, "edge")
     return tuple(((heights[:-1] + heights[1:]) * (_TEMPLATE_BINS / 2)).tolist())
 
 
@@ -74,7 +77,7 @@ def learn(layout: Layout, name: str, species: Species, events: Events) -> Fit:
         if leaf.form.shape == "template":
             alone.templates[leaf.name] = smoothed(events, leaf.axis, leaf.form.smoothing or 1)
     layout.templates |= alone.templates
-    result, fixed = fit(alone, events), taken(layout, name, species)
+    result, fixed = fit(alone.without(events.gaps), events), taken(layout, name, species)
     for parameter, estimate in list(result.parameters.items())[1:]:
         i = layout.index[parameter]
         if parameter in fixed:

@@ -167,10 +167,10 @@ class Search:
         likelihood, resolved, values = self.likelihood, self.layout.resolve(values), values.copy()
         which = [i for i in self.layout.yields if i in self.free]
         densities = np.array(likelihood.model.densities(resolved)) + FLOOR
-        yields, seen = np.array(resolved[: len(densities)]), np.array(likelihood.seen(resolved))
+        yields = np.array(resolved[: len(densities)])
         for _ in range(25):
             share = likelihood.points.weight / np.einsum("j,jk", yields, densities)
-            yields[which] *= np.maximum(np.einsum("jk,k", densities, share) / seen, 0.5)[which]
+            yields[which] *= np.maximum(np.einsum("jk,k", densities, share), 0.5)[which]
         if np.isfinite(yields).all():
             values[which] = np.clip(yields[which], likelihood.low[which], likelihood.high[which])
         return values

@@ -14,7 +14,7 @@ from reweightkit.record import FloatArray, Record
 from reweightkit.splot.density import FLOOR, Mixture, confined, total, within
 from reweightkit.splot.events import Events
 from reweightkit.splot.formulas import Interval, centred
-from reweightkit.splot.shapes import quadrature
+from reweightkit.splot.shapes import outside, quadrature
 
 MAX_ORDER = 8
 
@@ -139,12 +139,12 @@ def sweights(mixture: Mixture, events: Events) -> FitWeights:
 
 def _integration_grid(mixture: Mixture) -> tuple[Floats, Floats]:
     axes = []
-    for axis, limits in enumerate(mixture.ranges):
+    for axis, (limits, gaps) in enumerate(zip(mixture.ranges, mixture.gaps, strict=True)):
         knots = np.concatenate([c.factors[axis].knots() for c in mixture.species.values()])
         knots = np.unique(knots[(knots > limits[0]) & (knots < limits[1])])
         thinning = 1 if len(mixture.ranges) == 1 else 1 + len(knots) // 64
-        x, weight, _ = quadrature(np.array(limits), knots[::thinning])
-        axes.append((x.ravel(), weight.ravel()))
+        x, weight, _ = quadrature(np.array(limits), np.append(knots[::thinning], gaps))
+        axes.append((x[outside(x, gaps)], weight[outside(x, gaps)]))
     points = np.array([grid.ravel() for grid in np.meshgrid(*(x for x, _ in axes), indexing="ij")])
     return points, reduce(np.multiply.outer, (weight for _, weight in axes)).ravel()
 

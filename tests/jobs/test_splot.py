@@ -158,13 +158,65 @@ def test_a_constant_feature_is_drawn(data):
 
 
 def test_sidebands_need_no_fit(data):
-    job = {key: JOB[key] for key in ("data", "variable", "output")} | {"method": SIDEBANDS}
+    job = {key: JOB[key] for key in ("data", "variable", "output")}
+    job["method"] = SIDEBANDS | {"scale": "width"}
     done = run_job("splot", job | {"features": "drifting"}, *PLOTS)
     assert done.code == 0 and "dependent on mass within a species: drifting" in done.out
     distance = np.abs(data["mass"] - 0.5)
     expected = 1.0 * (distance < 0.1) - ((distance > 0.2) & (distance < 0.3))
     assert read_tree("sw.root")["sw_signal"] == pytest.approx(expected)
     assert plots() == {"fit", "weights", "feature_drifting"}
+
+
+VETO = "abs(mass - 0.44) > 0.04 && x > -1 && mass < 0.9"
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {},
+        {"method": "cows"},
+        {"method": SIDEBANDS, "species": {}},
+        {"method": SIDEBANDS | {"scale": "width"}, "species": {}},
+        {"species": {"signal": {"shape": "template"}, "background": "exponential"}},
+    ],
+)
+def test_shapes_are_normalised_on_what_the_cut_leaves(data, more):
+    job = JOB | {"data": {"files": "data.root", "cut": VETO}} | more
+    if more.get("species"):
+        write_tree("mc.root", sample(100_000, seed=1))
+        job["species"]["signal"]["simulation"] = {"files": "mc.root", "cut": f"is_signal && {VETO}"}
+    done = run_job("splot", job, "--json")
+    assert done.code == 0, done.err
+    written, found = read_tree("sw.root"), done.report["categories"][0]["yields"]["signal"]
+    weight, kept = written["sw_signal"], written["sw_status"] == 0
+    truth = data["is_signal"] & kept
+    assert found["value"] == pytest.approx(truth.sum(), abs=2.5 * found["error"])
+    assert weight.sum() == pytest.approx(found["value"])
+    assert np.average(data["x"], weights=weight) == pytest.approx(data["x"][truth].mean(), abs=0.04)
+
+
+def test_a_blind_region_is_fitted_around(data):
+    signal = {"shape": "gauss", "mean": {"value": 0.5, "fixed": True}}
+    signal["sigma"] = {"value": 0.003, "fixed": True}
+    job = JOB | {"data": {"files": "data.root", "cut": "abs(mass - 0.5) > 0.2"}}
+    job["species"] = {"signal": signal, "background": "exponential"}
+    done = run_job("splot", job, "--json", *PLOTS)
+    assert done.code == 0, done.err
+    slope = done.report["categories"][0]["fit"]["parameters"]["background.slope"]
+    assert slope["value"] == pytest.approx(-1, abs=3 * slope["error"])
+
+
+def test_a_sum_s_fraction_is_that_before_the_cut(here):
+    rng = np.random.default_rng(4)
+    write_tree(
+        "data.root", {"mass": rng.normal(0.5, np.where(rng.random(40_000) < 0.7, 0.03, 0.1))}
+    )
+    job = JOB | {"data": {"files": "data.root", "cut": "mass < 0.5 || mass > 0.55"}}
+    parts = {"core": "gauss", "wide": {"shape": "gauss", "mean": "s.core.mean"}}
+    job["species"] = {"s": {"shape": "sum", "parts": parts}}
+    found = run_job("splot", job, "--json").report["categories"][0]["fit"]["parameters"]
+    assert found["s.core.fraction"]["value"] == pytest.approx(0.7, abs=0.015)
 
 
 def test_a_template_from_simulation(data):

@@ -9,6 +9,7 @@ from sweights.util import FitValidation
 
 from reweightkit.splot.analysis import splot
 from reweightkit.splot.dependence import Trend, shares
+from splot_toys import BACKGROUNDS, peak, sample_from, sideband_toy
 
 PLAIN = {"range": [0, 1], "species": {"signal": "gauss", "background": "exponential"}}
 GRID = np.linspace(0, 1, 41)
@@ -101,23 +102,27 @@ def test_sidebands_scaled_by_a_fit(species):
 def test_sidebands_scaled_by_width():
     mass, _ = toy()
     method = {"name": "sidebands", "signal": [0.25, 0.45], "sidebands": [[0.1, 0.15], [0.55, 0.6]]}
+    method["scale"] = "width"
     weights = splot(mass, method=method).predict_weights([0.12, 0.2, 0.3, 0.58, np.nan])
     assert weights["signal"] == pytest.approx([-2, 0, 1, -2, 0])
     assert weights["background"] == pytest.approx([2, 0, 0, 2, 0])
-    assert "lopsided" in splot(mass, method=method | {"sidebands": [0.6, 1]}).problem
+    assert "not flat" in splot(mass, method=method | {"sidebands": [0.6, 1]}).notes[0]
 
 
-def test_scaling_by_width_notices_a_curved_background():
+@pytest.mark.parametrize("background", list(BACKGROUNDS))
+def test_sidebands_find_the_background_s_shape(background):
+    left, error, _ = sideband_toy(BACKGROUNDS[background], np.random.default_rng(0))
+    assert abs(left) < min(3 * error, 0.04) and (background != "flat" or abs(left) < 1e-9)
+
+
+def test_sidebands_with_a_peak_are_refused_and_tails_are_forgiven():
     rng = np.random.default_rng(0)
-    method = {"name": "sidebands", "signal": [0.4, 0.6], "sidebands": [[0, 0.2], [0.8, 1]]}
-
-    def subtracted(background):
-        return splot(np.r_[rng.normal(0.5, 0.03, 3000), background], method=method)
-
-    assert "curved" in subtracted(rng.exponential(0.3, 50_000)).problem
-    assert "rise towards" in subtracted(rng.normal(0.5, 0.4, 50_000)).notes[0]
-    straight = subtracted(rng.triangular(0, 0, 1, 50_000))
-    assert not straight.problem and not straight.notes
+    method = {"name": "sidebands", "signal": [0.4, 0.6], "sidebands": [[0, 0.38], [0.62, 1]]}
+    flat, signal = rng.random(10_000), sample_from(peak(0.5, 0.03, 1.5), 40_000, rng)
+    tailed = splot(np.r_[flat, signal], method=method)
+    assert not tailed.problem and tailed.weights.scale == pytest.approx(0.2 / 0.76)
+    peaking = np.r_[flat, signal[:2000], rng.normal(0.3, 0.02, 2000)]
+    assert "no simple curve" in splot(peaking, method=method).problem
 
 
 def test_a_yield_s_error_holds_that_of_the_fitted_scale():
