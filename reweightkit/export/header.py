@@ -6,7 +6,7 @@ from zlib import crc32
 
 from reweightkit import __version__
 from reweightkit.export.expressions import ENTRIES, ENTRY
-from reweightkit.export.interface import Variant, lost_folds
+from reweightkit.export.interface import Variant, fold_defines
 from reweightkit.export.tables import Tables
 from reweightkit.export.text import quoted, word
 from reweightkit.expr import CONSTANTS, names_behind
@@ -35,9 +35,11 @@ class Header:
     def __init__(self, model: Model, checksum: str, namespace: str) -> None:
         self._model, self._checksum, self._namespace = model, checksum, namespace
         self._tables = Tables(model)
-        self._lost_folds = model.uses_keys(True) and lost_folds(model)
-        ways = [False, True] if model.uses_keys(True) and not self._lost_folds else [False]
-        variants = [Variant(model, namespace, by_fold) for by_fold in ways]
+        define = fold_defines(model) if model.uses_keys(True) else None
+        self._lost_folds = model.uses_keys(True) and define is None
+        self._define = define or model.define
+        ways = [False] if define is None else [False, True]
+        variants = [Variant(model, self._define, namespace, by_fold) for by_fold in ways]
         self.variants = sorted(variants, key=lambda variant: not variant.is_default)
 
     def notes(self) -> Iterator[str]:
@@ -46,9 +48,11 @@ class Header:
         if self._lost_folds:
             yield (
                 "Only the average of the folds is exported, which is for events that training "
-                "never saw: the folds were keyed on branches behind a `define` that the model "
-                "does not keep. Train with `event_id` to export each event's own fold."
+                "never saw: the folds were keyed through a `define` or an alias that is a constant "
+                "or differs between files. Train with `event_id` to export each event's own fold."
             )
+        for name in (name for name in self._define if name not in model.define):
+            yield f"The alias {quoted(name)} is built in, as the training trees defined it."
         if self.variants[0].by_fold and not model.key.event_id:
             yield (
                 "An event's fold is found from the arguments' exact values: "
@@ -60,7 +64,7 @@ class Header:
         if ENTRIES in counters:
             yield f"{ENTRIES} is the number of entries of the tree in that file."
         texts = [*model.features, *model.categories, *filter(None, [model.cut])]
-        for name in sorted(CONSTANTS.keys() & names_behind(texts, model.define)):
+        for name in sorted(CONSTANTS.keys() & names_behind(texts, self._define)):
             yield f"`{name}` is taken as the constant, even if your tree has a branch of that name."
 
     def text(self) -> str:
@@ -105,7 +109,7 @@ class Header:
         yield ""
         yield from (f"feature  {quoted(text)}" for text in model.features)
         yield from (f"category {quoted(text)}" for text in model.categories)
-        yield from (f"define   {quoted(k)} as {quoted(text)}" for k, text in model.define.items())
+        yield from (f"define   {quoted(k)} as {quoted(text)}" for k, text in self._define.items())
         yield from (f"cut      {quoted(text)}" for text in filter(None, [model.cut]))
 
     def _details(self) -> Iterator[str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from reweightkit.export.expressions import ENTRIES, ENTRY, Body, branches, real
 from reweightkit.export.text import quoted
+from reweightkit.expr import defines_behind
 from reweightkit.models.base import Model
 from reweightkit.models.reweighter import ReweighterModel
 from reweightkit.models.score import ScoreModel
@@ -33,25 +34,36 @@ def functions_of(model: Model) -> list[Function]:
     return [*found, Function("get_status", f"{model.branch}_status", member="status")]
 
 
-def lost_folds(model: Model) -> bool:
-    """Whether training hashed other branches than those which the header would be given."""
-    texts = model.key.values_behind
-    parts = (p for name, sample in model.samples.items() if name != "target" for p in sample.parts)
-    return any(branches(texts, part.define) != branches(texts, model.define) for part in parts)
+def fold_defines(model: Model) -> dict[str, str] | None:
+    """The model's defines, and the trees' aliases, that lead to the branches which training hashed.
+
+    None, if its parts got there in different ways, or by a define that the model does not keep.
+    """
+
+    def behind_key(defines: dict[str, str]) -> dict[str, str]:
+        names = defines_behind(model.key.values_behind, defines)
+        return {name: defines[name] for name in names if defines[name] != name}
+
+    samples = (sample for name, sample in model.samples.items() if name != "target")
+    parts = [p for sample in samples for p in sample.parts if any(f.entries for f in p.files)]
+    kept = behind_key((parts[0].aliases if parts else {}) | model.define)
+    if any(behind_key(part.aliases | model.define | part.define) != kept for part in parts):
+        return None
+    return kept | model.define
 
 
 class Variant:
     """The model's functions for one treatment of the folds."""
 
-    def __init__(self, model: Model, namespace: str, by_fold: bool) -> None:
-        self.by_fold = by_fold
+    def __init__(self, model: Model, define: dict[str, str], namespace: str, by_fold: bool) -> None:
+        self.by_fold, self._define = by_fold, define
         self.functions = functions_of(model)
         self.name = "out_of_fold" if by_fold else "averaged"
         self.is_default = by_fold == model.uses_keys(None)
         self.namespace = namespace if self.is_default else f"{namespace}::{self.name}"
         texts = [*model.features, *model.categories, *filter(None, [model.cut])]
         behind_key = (model.key.event_id or model.key.values_behind) if by_fold else []
-        self._body = Body([*texts, *behind_key], model.define)
+        self._body = Body([*texts, *behind_key], define)
         self._translate(model)
         self.counters = [name for name in (ENTRY, ENTRIES) if name in self._body.counters]
         self.arguments = [*self._body.parameters, *self.counters]
@@ -79,7 +91,7 @@ class Variant:
         body, rule = self._body, model.key
         if rule.event_id:
             return [f"add_id({body.number(text)})" for text in rule.event_id]
-        names = branches(rule.values_behind, model.define)
+        names = branches(rule.values_behind, self._define)
         steps = [f"add_branch({body.branch(name)})" for name in names]
         return steps + [f"add_id({body.counter(c)})" for c in (ENTRY, ENTRIES) if rule.with_entry]
 

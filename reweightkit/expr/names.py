@@ -68,6 +68,24 @@ def defines_behind(texts: Iterable[str], defines: Mapping[str, str]) -> list[str
     return [use.name for use in uses(texts, defines) if use.is_define]
 
 
+def likely_meant(name: str, definition: str, others: Iterable[str]) -> str | None:
+    """The name that a define's differs from only in case, underscores or a plural's s.
+
+    One letter more or less makes another variable, as in B_P and B_PT; and `pt: PT / 1000` is
+    a new name on purpose.
+    """
+
+    def plain(text: str) -> str:
+        return text.lower().replace("_", "")
+
+    for other in others:
+        on_purpose = name in (other.lower(), other.upper()) and other in parse(definition).names
+        is_plural = len(name) > 4 and (name == f"{other}s" or other == f"{name}s")
+        if (plain(name) == plain(other) or is_plural) and not on_purpose:
+            return other
+    return None
+
+
 def no_branch(name: str, text: str, branches: Iterable[str], defines: Iterable[str]) -> JobError:
     known = dict.fromkeys(other for other in (*branches, *defines) if other != name)
     return JobError(f"no branch '{name}'{suggest(name, known)}", text=text)

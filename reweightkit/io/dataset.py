@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from reweightkit.errors import InputError, JobError
+from reweightkit.expr.names import likely_meant
 from reweightkit.io import paths, remote
 from reweightkit.io.provenance import Span, rows_of
 from reweightkit.io.sample import Part
@@ -36,6 +37,7 @@ class Input:
             paths.split_tree(paths.fill(friend, self.location, part.base))
             for friend in part.friends
         ]
+        self.used: set[str] = set()  # the branches and defines that the job has asked for
 
     @cached_property
     def tree(self) -> Tree:
@@ -71,6 +73,18 @@ class Input:
                 "drop the friend, or write it under another `output.branch`"
             )
         return holders[0]
+
+    def check_defines(self) -> None:
+        """A misspelt define would leave the job to read the branch that it was to replace."""
+        define = self.part.define
+        for name in (name for name in define if name not in self.used):
+            meant = likely_meant(name, define[name], sorted(self.used - define.keys()))
+            if meant and name not in self:
+                raise JobError(
+                    f"nothing uses '{name}', but the job reads '{meant}'; correct the name or, "
+                    f"if the branch is meant as it is, add the define `{meant}: {meant}`",
+                    text=define[name],
+                )
 
     def close(self) -> None:
         for member in self.members:

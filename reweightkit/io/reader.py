@@ -12,6 +12,7 @@ import numpy as np
 from reweightkit.arrays import Array, Floats, Keys, Mask
 from reweightkit.errors import InputError, JobError
 from reweightkit.expr import Scope, branches_behind
+from reweightkit.expr.names import uses
 from reweightkit.io.dataset import Input
 from reweightkit.io.rootfile import decoding
 from reweightkit.models.base import KeyRule, Model
@@ -95,11 +96,12 @@ class Reader:
 
     def _look_up(self, queries: Sequence[Query]) -> list[str]:
         input, names = self.input, []
-        own = filter(None, [input.part.cut, input.part.weight])
+        own = Query(list(filter(None, [input.part.cut, input.part.weight])))
         try:
-            names += branches_behind(own, SAMPLE_ALONE.defines(input), input)
-            for query in queries:
-                names += branches_behind(query.texts(input), query.defines(input), input)
+            for query in (own, *queries):
+                texts, defines = query.texts(input), query.defines(input)
+                names += branches_behind(texts, defines, input)
+                input.used.update(use.name for use in uses(texts, defines))
         except JobError as error:
             origins = "".join(query.origin(error.text, input) for query in queries)
             raise JobError(f"{input.label}: {error}{origins}", text=error.text) from None

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
 
 from reweightkit import progress
 from reweightkit.errors import InputError, JobError
 from reweightkit.expr import CONSTANTS, defines_behind, names_behind
-from reweightkit.io.dataset import Dataset, record_of
+from reweightkit.io.dataset import Dataset, Input, record_of
 from reweightkit.io.guards import WeightGuard
 from reweightkit.io.key_choice import choose_key
 from reweightkit.io.reader import Query, Reader
@@ -77,10 +78,18 @@ class SampleStream:
     def record(self) -> TrainingSample:
         """What a model remembers of this sample."""
         parts = []
-        for part in self.dataset.parts:
-            files = [record_of(input.tree) for input in self.dataset.inputs if input.part is part]
-            parts.append(TrainingPart(files=files, cut=part.cut, define=part.define))
+        alike = groupby(self.dataset.inputs, lambda input: (input.part, self._aliases(input)))
+        for (part, aliases), inputs in alike:
+            files = [record_of(input.tree) for input in inputs]
+            parts.append(
+                TrainingPart(files=files, cut=part.cut, define=part.define, aliases=aliases)
+            )
         return TrainingSample(parts=parts, define=self.defines(), key=self.query.key or KeyRule())
+
+    def _aliases(self, input: Input) -> dict[str, str]:
+        defines, aliases = self.query.defines(input), input.tree.aliases
+        used = defines_behind(self.query.texts(input), defines)
+        return {name: aliases[name] for name in used if aliases.get(name) == defines[name]}
 
     def defines(self, *more: str) -> dict[str, str]:
         """The defines behind the query and `more` that mean the same for any sample of this kind.

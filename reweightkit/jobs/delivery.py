@@ -100,6 +100,7 @@ class Delivery:
             self._check_shard(target)
             for piece in pieces:
                 self._readers[piece.input] = Reader(piece.input, [s.query for s in served])
+                piece.input.check_defines()
         for input in [input for input in self._readers if input.tree.entries][:1]:
             for one in served:
                 one.check_defines(input)

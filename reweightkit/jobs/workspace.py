@@ -85,7 +85,9 @@ class Workspace:
         self._targets.append((target, key, is_root))
 
     def check(self) -> None:
-        """Refuse, before any work, targets that would cost somebody a file."""
+        """Refuse, before any work, misspelt defines and targets that would cost somebody a file."""
+        for input in (input for dataset in self._datasets for input in dataset.inputs):
+            input.check_defines()
         inputs, taken = set(map(paths.identity, self._inputs)), dict[str, str]()
         for target, key, is_root in self._targets:
             name, identity = remote.redact(target), paths.identity(target)

@@ -79,6 +79,7 @@ class TrainingPart(Record):
     files: list[FileRecord]
     cut: Formula | None
     define: dict[str, Formula]
+    aliases: dict[str, Formula] = {}  # those of its trees that the model's expressions went through
 
 
 class TrainingSample(Record):

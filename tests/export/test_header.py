@@ -10,6 +10,7 @@ import pytest
 
 from export import cpp
 from models.fixtures import write
+from reweightkit.io.tree import Tree
 from reweightkit.jobs.export import run as export
 from reweightkit.models.file import dumps
 from reweightkit.models.splot import SplotModel
@@ -210,10 +211,25 @@ def test_define_in_rdataframe(models, pyroot):
         np.testing.assert_allclose(found[branch], expected[branch], 1e-9)
 
 
-def test_folds_that_cannot_be_found_again_are_left_out(models):
-    job = write.JOBS["decorrelate"]["with_control"] | {"features": ["eta", "hits + extra"]}
-    for name, extra in (("signal", 0), ("background", 1)):
-        job[name] = job[name] | {"define": {"extra": extra}}
+def test_folds_keyed_on_an_alias(models, monkeypatch):
+    monkeypatch.setattr(Tree, "aliases", {"gev": "PT / 1000", "unused": "no formula"})
+    job = write.JOBS["decorrelate"]["with_control"] | {"features": ["eta", "gev"]}
+    write.run("decorrelate", job | {"output": {"model": "m.json"}})
+    assert command("apply", "m.json", "input.root", "-o", "m.root").code == 0
+    function = export("m.json", "m.h").functions[0]
+    columns = write.awkward_sample(EVENTS)
+    source = ['#include "m.h"', cpp.PRINTING]
+    source += [cpp.declare(name, columns[name]) for name in function.arguments]
+    call = f"{function.function}({', '.join(f'{name}[i]' for name in function.arguments)})"
+    (line,) = cpp.run("\n".join([*source, f"int main() {{ PRINT({EVENTS}, ({call})) }}"]))
+    np.testing.assert_allclose(cpp.numbers(line), read_tree("m.root")["score"], 1e-8)
+
+
+@pytest.mark.parametrize("defines", [({"hits": 0}, {"hits": 1}), ({"hits": "2 * hits"}, {})])
+def test_folds_that_cannot_be_found_again_are_left_out(models, defines):
+    job = write.JOBS["decorrelate"]["with_control"] | {"features": ["eta", "hits"]}
+    for name, define in zip(("signal", "background"), defines, strict=True):
+        job[name] = job[name] | {"define": define}
     assert run_job("decorrelate", job | {"output": {"model": "m.json"}}).code == 0
     report = export("m.json", "m.h")
     assert {f.function.split("::")[-2] for f in report.functions} == {"averaged"}

@@ -128,6 +128,30 @@ def test_a_misspelt_define_of_a_model_is_refused():
     assert "model.define.X: gb.json does not use 'X'; did you mean 'x'?" in done.err
 
 
+@pytest.mark.parametrize(
+    ("define", "meant"),
+    [
+        ("{X: 1000 * w}", "x"),
+        ("{L_y: log(y / 1000)}", "ly"),  # the model's own define
+        ("{Year: year - 2000}", "year"),
+        ("{years: year - 2000}", "year"),
+        ("{X: 1000 * w, x: x}", None),
+        ("{X: 1000 * x, xy: x * y, lx: log(x), other: absent}", None),
+    ],
+)
+def test_a_misspelt_define_of_a_sample_is_refused(define, meant):
+    sample = f"{{files: mc.root, cut: year > 0, define: {define}}}"
+    done = command("apply", "gb.json", "-o", "o.root", f"--set=input={sample}")
+    assert done.code == (2 if meant else 0), done.err
+    assert not meant or f"but the job reads '{meant}'" in done.err
+
+
+def test_a_misspelt_define_is_refused_before_training():
+    job = "original: mc.root\nfeatures: x\ntarget:\n  files: data.root\n  define: {X: 2 * w}"
+    done = run_job("train-reweighter", job, "--dry-run")
+    assert "job.yaml:5: target.define.X: nothing uses 'X'" in done.err
+
+
 def test_several_models_and_their_product():
     job = {
         "model": ["gb.json", {"file": "bins.json", "branch": "second"}],
