@@ -23,7 +23,7 @@ class Outcome(Record):
     p: float
 
 
-class Binned(Outcome):
+class ChiSquared(Outcome):
     degrees_of_freedom: int
 
 
@@ -31,7 +31,7 @@ class FeatureTests(Record):
     ks: Outcome  # the largest distance between the distribution functions
     cvm: Outcome  # Cramer-von Mises' T
     mann_whitney: Outcome  # U / (n m): the chance that an original value is the larger
-    chi2: Binned
+    chi2: ChiSquared
     p_observed: float = 0.0  # the least of the four in the pooled folds, without what they cancel
     noise: float = Field(0.0, exclude=True)  # sqrt(1/n + 1/m) of the effective sizes
 
@@ -110,7 +110,7 @@ def _tests(weighting: Weighting, projection: Projection, fine: _Cells) -> Featur
             ks=Outcome(statistic=0, p=1),
             cvm=Outcome(statistic=0, p=1),
             mann_whitney=Outcome(statistic=0.5, p=1),
-            chi2=Binned(statistic=0, p=1, degrees_of_freedom=0),
+            chi2=ChiSquared(statistic=0, p=1, degrees_of_freedom=0),
         )
     null = Bridge(coarse.pooled, coarse.squares.sum(axis=0))
 
@@ -132,7 +132,7 @@ def _tests(weighting: Weighting, projection: Projection, fine: _Cells) -> Featur
     )
 
 
-def _chi_squared(fine: _Cells, size: float) -> Binned:
+def _chi_squared(fine: _Cells, size: float) -> ChiSquared:
     """Pearson's test of homogeneity, carried over to weights."""
     from scipy.special import chdtrc
 
@@ -140,7 +140,7 @@ def _chi_squared(fine: _Cells, size: float) -> Binned:
     bins = fine.merged(count, smallest=_FEWEST_IN_A_BIN / size)
     freedom = len(bins.measure) - 1
     if not freedom:
-        return Binned(statistic=0, p=1, degrees_of_freedom=0)
+        return ChiSquared(statistic=0, p=1, degrees_of_freedom=0)
     # A side's variance is what it would be with the pooled share in the bin: its typical weight
     # there, times the absolute weight that it would then have.
     typical = bins.squares.sum(axis=1, keepdims=True) / bins.absolute.sum(axis=1, keepdims=True)
@@ -152,4 +152,4 @@ def _chi_squared(fine: _Cells, size: float) -> Binned:
     free = bins.pooled / np.sqrt(variance)
     values = np.square(pulls).sum(axis=1) - (pulls * free).sum(axis=1) ** 2 / np.square(free).sum()
     statistic = max(float(values[1:].mean()), 0.0)
-    return Binned(statistic=statistic, p=chdtrc(freedom, statistic), degrees_of_freedom=freedom)
+    return ChiSquared(statistic=statistic, p=chdtrc(freedom, statistic), degrees_of_freedom=freedom)

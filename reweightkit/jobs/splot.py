@@ -149,10 +149,10 @@ def _fit_data(
                 notes=result.notes,
                 problem=result.problem,
             )
-            if sample and weights and not result.problem:
+            if sample:
                 from reweightkit.jobs.splot_guards import guard  # numba, which a fit does without
 
-                guard(job, layout, weights, sample, figures)
+                guard(job, layout, result, mine.gaps[0], sample, figures)
             if figures.problem and not report.failure:
                 report.failure = where + figures.problem
             report.categories.append(figures)

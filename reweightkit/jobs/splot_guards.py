@@ -10,10 +10,12 @@ from reweightkit.errors import FailedError
 from reweightkit.models.events import Events
 from reweightkit.report.splot import CategoryReport, FeatureDependence, SidebandClassifier
 from reweightkit.splot import dependence
+from reweightkit.splot.analysis import Result
 from reweightkit.splot.goodness import SIGNIFICANT
 from reweightkit.splot.layout import Layout
 from reweightkit.splot.settings import Cows
-from reweightkit.splot.sidebands import SidebandWeights
+from reweightkit.splot.shapes import Gaps
+from reweightkit.splot.sidebands import SidebandWeights, bent_weights
 from reweightkit.splot.weights import FitWeights, cows
 
 _MOST_EVENTS = 300_000
@@ -22,11 +24,14 @@ _SMALL_CORRELATION, _SMALL_AUC = 0.03, 0.52
 
 
 def _weightings(
-    job: SplotJob, layout: Layout, weights: FitWeights | SidebandWeights, x: Floats
+    job: SplotJob, layout: Layout, result: Result, gaps: Gaps, x: Floats
 ) -> list[tuple[Floats, Floats]]:
     """Each species' weights, beside those that allow the background, or all, more dependence."""
-    pairs: list[tuple[Floats, Floats]] = []
-    if isinstance(weights, FitWeights):
+    weights, pairs = result.weights, list[tuple[Floats, Floats]]()
+    if isinstance(weights, SidebandWeights):
+        mixture = result.fit.mixture if result.fit else None
+        pairs += [(weights(x)[0], bent_weights(weights, mixture, gaps, k, x)) for k in (1, 2)]
+    elif weights:
         order = job.method.order + 1 if isinstance(job.method, Cows) else 2
         bending, used = dict.fromkeys(job.bending(layout), order), weights(x)
         for orders in (bending, dict.fromkeys(weights.species, 2) | bending):
@@ -38,11 +43,14 @@ def _weightings(
 def guard(
     job: SplotJob,
     layout: Layout,
-    weights: FitWeights | SidebandWeights,
+    result: Result,
+    gaps: Gaps,
     events: Events,
     report: CategoryReport,
 ) -> None:
     """Add the tests to the report; the events hold the variables, then the features."""
+    if result.problem or not (weights := result.weights):
+        return
     events = events[:: 1 + len(events) // _MOST_EVENTS]
     x, features = np.split(events.x, [len(job.variable)])
     share = dependence.shares(weights, x)
@@ -52,7 +60,7 @@ def guard(
 
     trend = dependence.Trend(x, events.weight, share)
     pairs = [
-        (a * events.weight, b * events.weight) for a, b in _weightings(job, layout, weights, x)
+        (a * events.weight, b * events.weight) for a, b in _weightings(job, layout, result, gaps, x)
     ]
     pairs = [pair for pair in pairs if all(w.sum() > 5 * np.linalg.norm(w) for w in pair)]
     for name, values in zip(job.features, features, strict=True):
@@ -97,7 +105,8 @@ def _conclude(job: SplotJob, report: CategoryReport) -> None:
         report.problem = (
             f"the weights would give a wrong distribution of {names} (KS distance {worst:.3f}), "
             f"which within a species depends on {variables}: {cure} (and name the signal among "
-            "its `species`, if that is what depends), narrow the range, or do without that feature"
+            "its `species`, if that is what depends), "
+            "narrow the range or the sidebands, or do without that feature"
         )
     elif dependent and not isinstance(job.method, Cows):
         names = ", ".join(d.feature for d in dependent)

@@ -98,8 +98,11 @@ def _subtract_unaided(
 ) -> Result:
     """Sidebands of a job that names no background."""
     bands, by_width = events.without(method.between_sidebands(events.ranges[0])), Result()
-    require_events(bands, "the sidebands")
+    if events.gaps[0]:  # the cut may have taken them whole
+        require_events(bands, "the sidebands")
     _subtract(by_width, method, layout, events)
+    if not bands.count:
+        by_width.notes.append("the sidebands are empty, so nothing is subtracted")
     if not (found := simplest_curve(bands)):
         return by_width
     curve, background = found

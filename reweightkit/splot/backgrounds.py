@@ -33,7 +33,8 @@ def simplest_curve(bands: Events) -> tuple[str, Species] | None:
         values = Search(likelihood, list(range(len(layout.slots)))).run()
         return likelihood(values) + _CURVES[name][2]
 
-    if bands.total < _FEWEST_EVENTS * bands.unit or bands.lowest == bands.highest:
+    is_spread = bands.total > 0 and bands.lowest < bands.highest
+    if not is_spread or bands.total < _FEWEST_EVENTS * bands.unit:
         return None
     with np.errstate(all="ignore"):
         best = min(shapes, key=demerit)

@@ -10,7 +10,7 @@ import numpy as np
 from reweightkit.arrays import Floats
 from reweightkit.compare.classifier import ClassifierTest, Holdout
 from reweightkit.compare.learners import Trees
-from reweightkit.compare.samples import Reweighting, Side
+from reweightkit.compare.samples import Side
 from reweightkit.splot.goodness import chi2_tail
 from reweightkit.splot.sidebands import SidebandWeights
 from reweightkit.splot.weights import FitWeights
@@ -97,5 +97,4 @@ def sideband_test(
         Side(features.take(rows, axis=1), weight[rows], np.zeros(len(rows), np.uint8))
         for rows in map(np.flatnonzero, (pure & is_low, pure & ~is_low))
     )
-    as_they_are = Reweighting.without_folds(np.ones(len(low)), len(high))
-    return Holdout(low, high, Trees(), seed=0).test(as_they_are) if len(high) else None
+    return Holdout(low, high, Trees(), seed=0).test() if len(high) else None

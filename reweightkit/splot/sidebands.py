@@ -4,13 +4,14 @@ from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+from numpy.polynomial.polynomial import polyvander
 from pydantic import BeforeValidator, Field, model_validator
 
 from reweightkit.arrays import Floats, Mask
 from reweightkit.record import Record
-from reweightkit.splot.density import Mixture, Range, within
-from reweightkit.splot.formulas import Interval
-from reweightkit.splot.shapes import Gaps
+from reweightkit.splot.density import Component, Mixture, Range, within
+from reweightkit.splot.formulas import Interval, centred
+from reweightkit.splot.shapes import Gaps, outside
 
 
 def _as_several(value: Any) -> Any:
@@ -89,12 +90,32 @@ def scale_by_width(windows: Windows, gaps: Gaps) -> float:
     return length(*windows.signal) / sum(length(*band) for band in windows.sidebands)
 
 
+def _background(mixture: Mixture) -> list[Component]:
+    return [component for name, component in mixture.species.items() if name != "signal"]
+
+
 def scale_by_fit(windows: Windows, mixture: Mixture, gaps: Gaps) -> float:
-    """The background is every species but the one named `signal`; the gaps are the cut's."""
-    background = [c for name, c in mixture.species.items() if name != "signal"]
+    """The gaps are the cut's; the mixture's may hold the signal window too."""
+    background = _background(mixture)
 
     def count(window: Interval) -> float:
         return sum(c.events * c.factors[0].shares(np.array(window), gaps)[0] for c in background)
 
     in_bands = sum(map(count, windows.sidebands))
     return max(count(windows.signal) / in_bands, 0) if in_bands > 0 else 0.0
+
+
+def bent_weights(
+    windows: Windows, mixture: Mixture | None, gaps: Gaps, order: int, x: Floats
+) -> Floats:
+    """Signal weights that, like COWs, also cancel the background times any polynomial."""
+    grid = np.linspace(*windows.hull, 20_001)[None]
+    density = np.asarray(outside(grid[0], gaps), float)
+    if mixture:
+        density *= sum(c.events * c.density(grid) for c in _background(mixture))
+    in_signal, in_band = (density * region for region in windows.regions(grid))
+    powers, at_events = (polyvander(centred(v[0], windows.hull), order) for v in (grid, x))
+    overlaps = np.einsum("ki,kj,k->ij", powers, powers, in_band)
+    lever = np.linalg.pinv(overlaps) @ np.einsum("ki,k->i", powers, in_signal)
+    is_signal, is_band = windows.regions(x)
+    return np.asarray(is_signal - is_band * (at_events * lever).sum(axis=1))

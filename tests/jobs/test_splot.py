@@ -160,12 +160,27 @@ def test_a_constant_feature_is_drawn(data):
 def test_sidebands_need_no_fit(data):
     job = {key: JOB[key] for key in ("data", "variable", "output")}
     job["method"] = SIDEBANDS | {"scale": "width"}
-    done = run_job("splot", job | {"features": "drifting"}, *PLOTS)
-    assert done.code == 0 and "dependent on mass within a species: drifting" in done.out
+    assert run_job("splot", job | {"features": "x"}, *PLOTS).code == 0
     distance = np.abs(data["mass"] - 0.5)
     expected = 1.0 * (distance < 0.1) - ((distance > 0.2) & (distance < 0.3))
     assert read_tree("sw.root")["sw_signal"] == pytest.approx(expected)
-    assert plots() == {"fit", "weights", "feature_drifting"}
+    assert plots() == {"fit", "weights", "feature_x"}
+
+
+def test_a_feature_that_sidebands_would_distort(here):
+    write_tree("data.root", data := sample(100_000))
+    job = {key: JOB[key] for key in ("data", "variable", "output")}
+    job["method"] = SIDEBANDS | {"sidebands": [0.65, 1]}
+    assert run_job("splot", job).code == 0
+    weight, truth = read_tree("sw.root")["sw_signal"], data["is_signal"]
+    steps = (weight / weight.sum() - truth / truth.sum())[np.argsort(data["drifting"])]
+    done = run_job("splot", job | {"features": ["drifting", "x"]}, "--json")
+    assert done.code == 5 and "wrong distribution of drifting (" in done.err
+    bias = done.report["categories"][0]["dependence"][0]["bias"]
+    assert bias == pytest.approx(np.abs(np.cumsum(steps)).max(), rel=0.5)
+    job["method"] = SIDEBANDS | {"sidebands": [[0.33, 0.39], [0.61, 0.67]]}
+    done = run_job("splot", job | {"features": "drifting - 2 * mass"})
+    assert done.code == 0 and "dependent on mass within a species: drifting" in done.out
 
 
 VETO = "abs(mass - 0.44) > 0.04 && x > -1 && mass < 0.9"

@@ -125,6 +125,12 @@ def test_sidebands_with_a_peak_are_refused_and_tails_are_forgiven():
     assert "no simple curve" in splot(peaking, method=method).problem
 
 
+def test_empty_sidebands_subtract_nothing():
+    method = {"name": "sidebands", "signal": [0.4, 0.6], "sidebands": [0.7, 0.8]}
+    result = splot([0.5, 0.52, 0.65], method=method)
+    assert result.yields["signal"].value == 2 and "empty" in result.notes[0]
+
+
 def test_a_yield_s_error_holds_that_of_the_fitted_scale():
     method = {"name": "sidebands", "signal": [0.2, 0.5], "sidebands": [0.6, 1]}
     pulls = []
