@@ -45,7 +45,7 @@ class FailedError(ReweightkitError):
 
 def without_tokens(text: str) -> str:
     """Drop the password and the query of each URL, also where a variable stands for its server."""
-    secret = r"(?<=\w):[^\s:/@]*(?=@)|\?[\w.-]+=[^\s'\"]*"
+    secret = r"(?<=\w):[^\s:/@]*(?=@)|\?[\w.&-]+=[^\s'\"]*"
     return re.sub(r"(://|\$\{)\S+", lambda url: re.sub(secret, "", url[0]), text)
 
 

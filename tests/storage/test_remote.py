@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from reweightkit.errors import without_tokens
 from reweightkit.io import remote
 from reweightkit.io.staging import provenance_at
 from support import command, read_tree, unavailable, write_tree
@@ -129,13 +130,14 @@ def leftovers(folder):
     ("location", "shown"),
     [
         ("root://host//a.root?authz=secret&x=1", "root://host//a.root"),
+        ("root://host//a.root?&authz=secret", "root://host//a.root"),
         ("roots://me:secret@host:1094//a.root", "roots://me@host:1094//a.root"),
         ("root://host//run?/year=2018/a?.root?t=secret", "root://host//run?/year=2018/a?.root"),
         ("local?name=1.root", "local?name=1.root"),
     ],
 )
 def test_redact(location, shown):
-    assert remote.redact(location) == shown
+    assert remote.redact(location) == without_tokens(location) == shown
 
 
 def test_a_missing_client_names_the_extra(files, monkeypatch):
