@@ -1,5 +1,6 @@
 """Reading one branch or field, a range of entries at a time."""
 
+import re
 import struct
 from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
@@ -46,22 +47,20 @@ class Column(ABC):
 
 
 class Decoded(Column):
-    """Anything that uproot can interpret, or the `members` within it."""
+    """Any branch that uproot can interpret, or the `members` within it."""
 
-    def __init__(self, branch: Any, offsets: Sequence[int], members: Sequence[str] = ()) -> None:
-        super().__init__(offsets)
+    def __init__(self, branch: Any, members: Sequence[str]) -> None:
+        super().__init__(branch.entry_offsets)
         self._branch, self._members = branch, members
 
     def _fetch(self, first: int, last: int) -> Any:
         start, stop = self.offsets[first], self.offsets[last]
         # uproot 5.7 fails on unsplit objects if the range ends where a basket does.
-        beyond = isinstance(getattr(self._branch, "interpretation", None), uproot.AsStridedObjects)
+        beyond = isinstance(self._branch.interpretation, uproot.AsStridedObjects)
         values = self._branch.array(entry_start=start, entry_stop=stop + beyond, library="ak")
         return self._picked(values[: stop - start])
 
     def empty(self) -> Any:
-        if not isinstance(self._branch, uproot.TBranch):
-            return self._fetch(0, 0)
         # uproot gives an empty range of objects another type than a full one.
         form = self._branch.interpretation.awkward_form(self._branch.file)
         return self._picked(ak.Array(form.length_zero_array()))
@@ -69,8 +68,29 @@ class Decoded(Column):
     def _picked(self, values: Any) -> Any:
         for member in self._members:
             values = values[member]
-        is_plain = isinstance(values.layout, ak.contents.NumpyArray)
-        return ak.to_numpy(values) if is_plain else values
+        return _simplest(values)
+
+
+class Field(Column):
+    """Of an RNTuple."""
+
+    def __init__(self, field: Any, offsets: Sequence[int]) -> None:
+        super().__init__(offsets)
+        self._field = field
+
+    def _fetch(self, first: int, last: int) -> Any:
+        start, stop = self.offsets[first], self.offsets[last]
+        values = self._field.array(entry_start=start, entry_stop=stop, library="ak")
+        if re.search(r"\bchar\b", self._field.typename):  # signed, as in a TTree; not so in uproot
+            values = ak.values_astype(values, np.int8)
+        return _simplest(values)
+
+    def empty(self) -> Any:
+        return self._fetch(0, 0)
+
+
+def _simplest(values: Any) -> Any:
+    return ak.to_numpy(values) if isinstance(values.layout, ak.contents.NumpyArray) else values
 
 
 class Flat(Column):

@@ -9,7 +9,7 @@ import uproot
 
 from reweightkit.errors import InputError, JobError, suggest
 from reweightkit.io import remote
-from reweightkit.io.columns import Column, Decoded, Flat
+from reweightkit.io.columns import Column, Decoded, Field, Flat
 from reweightkit.io.provenance import Provenance
 from reweightkit.io.rootfile import decoding, open_root
 
@@ -129,13 +129,11 @@ class Tree:
         with decoding(f"the branch {name} of {self.label}"):
             if self.is_rntuple:
                 starts = [cluster.num_first_entry for cluster in self._object.cluster_summaries]
-                return Decoded(branch, [*starts, self.entries])
+                return Field(branch, [*starts, self.entries])
             if isinstance(branch.interpretation, uproot.AsGrouped):
                 inner = ", ".join(list(branch.keys(full_paths=False))[:5])
                 raise JobError(f"'{name}' is an object, not a number; use its members ({inner})")
-            if Flat.suits(branch):
-                return Flat(branch)
-            return Decoded(branch, branch.entry_offsets, members)
+            return Flat(branch) if Flat.suits(branch) else Decoded(branch, members)
 
     def close(self, *, forget: bool = False) -> None:
         """Free the file's handle and, with `forget`, the tree's description, until the next use."""

@@ -14,6 +14,7 @@ import uproot
 
 from reweightkit.errors import InputError, JobError
 from reweightkit.io.splice import check_extendable, extend_copy
+from reweightkit.io.tree import Tree
 from support import write_tree
 
 HERE = Path(__file__).parent
@@ -246,3 +247,9 @@ def test_a_name_in_use_is_refused(inputs, stem, tree, name):
     message = f"already has .* '{name}'.*mode: friend"
     with uproot.open(inputs / f"{stem}.root") as file, pytest.raises(JobError, match=message):
         check_extendable(file, tree, ["rw", name])
+
+
+def test_a_char_is_signed_in_an_rntuple_too(inputs):
+    tree = Tree(str(inputs / "chars.root"), None)
+    values = [tree.column(name).read(0, 1).tolist() for name in ("charge", "charges", "hits")]
+    assert values == [[-1], [[-1, -2]], [200]]

@@ -113,6 +113,13 @@ void write_inputs() {
     tree->GetUserInfo()->Add(new TLegendEntry(shared, "label"));
     tree->Write();
   }
+  {
+    auto model = ROOT::RNTupleModel::Create();
+    *model->MakeField<char>("charge") = -1;
+    *model->MakeField<std::vector<char>>("charges") = {-1, -2};
+    *model->MakeField<unsigned char>("hits") = 200;
+    ROOT::RNTupleWriter::Recreate(std::move(model), "events", "chars.root")->Fill();
+  }
   ntuple("clusters.root", 550);
   ntuple("late_field.root", 550, 0);
   ntuple("later_field.root", 550, 250);
