@@ -12,6 +12,7 @@ import uproot
 from reweightkit.arrays import Array
 from reweightkit.errors import InputError
 from reweightkit.io import remote
+from reweightkit.io.codec import DATA_CODEC
 from reweightkit.io.provenance import KEY, Provenance
 from reweightkit.io.rootfile import open_root
 from reweightkit.io.tree import Tree
@@ -46,19 +47,29 @@ def write_friend(
     path: Path, like: Tree, types: Types, chunks: Iterable[Columns], provenance: Provenance
 ) -> None:
     """Write a tree with the name and the format of `like`."""
-    # Weights hardly compress, so the codec is the fastest one that has a checksum.
-    with path.open("w+b") as sink, uproot.recreate(sink, compression=uproot.LZ4(1)) as file:
-        if like.is_rntuple:
-            empty = {name: np.empty(0, dtype) for name, dtype in types.items()}
-            form = ak.Array({k: ak.from_numpy(v, regulararray=True) for k, v in empty.items()})
-            tree = file.mkrntuple(like.name, form.layout.form)
-        else:
-            tree = file.mktree(like.name, dict(types))
+    if like.is_rntuple:
+        _write_rntuple(path, like.name, types, chunks, provenance)
+        return
+    with path.open("w+b") as sink, uproot.recreate(sink, compression=DATA_CODEC) as file:
+        tree = file.mktree(like.name, dict(types))
         for basket in _baskets(chunks):
-            if like.is_rntuple:
-                basket = {k: ak.from_numpy(v, regulararray=True) for k, v in basket.items()}
             tree.extend(basket)
         file[KEY] = provenance.model_dump_json()
+
+
+def _write_rntuple(
+    path: Path, name: str, types: Types, chunks: Iterable[Columns], provenance: Provenance
+) -> None:
+    """uproot's pages have no checksums, on which `hadd` aborts; so it only lays out clusters."""
+    from reweightkit.io.splice import extend_copy
+
+    entries = sum(span.stop - span.start for span in provenance.inputs)
+    step = _BASKET_BYTES // sum(dtype.itemsize for dtype in types.values())
+    with path.open("w+b") as sink, uproot.recreate(sink) as file:
+        ntuple = file.mkrntuple(name, ak.forms.RecordForm([], []))
+        for start in range(0, entries, step):
+            ntuple.extend(ak.Array(ak.contents.RecordArray([], [], min(step, entries - start))))
+    extend_copy(path, name, types, chunks, {KEY: provenance.model_dump_json()})
 
 
 def write_copy(
@@ -74,4 +85,4 @@ def write_copy(
     with open_root(str(path)) as copy:
         if str(copy.file.uuid) != like.uuid:  # the rows would come from another file
             raise InputError(f"{remote.redact(like.location)} changed while it was in use")
-    extend_copy(path, like.name, types, _baskets(chunks), {KEY: provenance.model_dump_json()})
+    extend_copy(path, like.name, types, chunks, {KEY: provenance.model_dump_json()})

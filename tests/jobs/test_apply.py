@@ -14,7 +14,7 @@ import uproot
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from reweightkit.io import reader
+from reweightkit.io import reader, writer
 from reweightkit.jobs.delivery import Delivery
 from reweightkit.reweight.grid import Grid
 from support import command, read_tree, run_job, write_tree
@@ -406,7 +406,7 @@ print(json.dumps([*sums, ROOT.RDataFrame("events", "ntuple.root").Sum("rw").GetV
 """
 
 
-def test_root_reads_and_merges_the_output(pyroot, root_bin):
+def test_root_reads_and_merges_the_output(pyroot, root_bin, monkeypatch):
     whole = apply(model="bins.json")
     for i in range(3):
         apply(f"--shard={i}/3", model="bins.json", output="s{shard}.root")
@@ -418,7 +418,11 @@ def test_root_reads_and_merges_the_output(pyroot, root_bin):
 
     with uproot.recreate("n.root") as file:
         file.mkrntuple("events", sample(1))
-    apply(model="bins.json", files=["n.root"], output="ntuple.root")
+    monkeypatch.setattr(writer, "_BASKET_BYTES", 20_000)  # several clusters
+    for i in range(2):
+        apply(f"--shard={i}/2", model="bins.json", files=["n.root"], output="n{shard}.root")
+    merge = [root_bin / "hadd", "ntuple.root", "n0.root", "n1.root"]
+    subprocess.run(merge, check=True, capture_output=True)
     expected = [sample(1)["x"] @ whole["rw"], whole["rw_replicas"][:, 1].sum(), whole["rw"].sum()]
     assert json.loads(pyroot(ROOT_SCRIPT)) == pytest.approx(expected)
 

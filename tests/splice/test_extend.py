@@ -8,8 +8,9 @@ import pytest
 import uproot
 
 from reweightkit.errors import InputError, JobError, StorageError
+from reweightkit.io.codec import DATA_CODEC
 from reweightkit.io.rootfile import open_root
-from reweightkit.io.splice import check_extendable, encoding, extend_copy
+from reweightkit.io.splice import check_extendable, extend_copy
 from support import read_tree, write_tree
 
 TYPES = {"rw": np.dtype("f8"), "rw_status": np.dtype("i4"), "rw_replicas": np.dtype(("f8", (50,)))}
@@ -85,7 +86,7 @@ def test_the_rows_must_match_the_entries(make, rows, message):
 
 def test_values_that_were_stored_wrongly_are_noticed(make, monkeypatch):
     def garble(data, codec):
-        return data[:-1] + bytes([data[-1] ^ 1]) if codec is encoding.DATA_CODEC else data
+        return data[:-1] + bytes([data[-1] ^ 1]) if codec is DATA_CODEC else data
 
     monkeypatch.setattr(uproot.compression, "compress", garble)
     with pytest.raises(StorageError, match="hold other values"):

@@ -7,9 +7,9 @@ import numpy as np
 import uproot
 
 from reweightkit.arrays import Array
+from reweightkit.io.codec import DATA_CODEC
 from reweightkit.io.splice.container import Appender, Key
 from reweightkit.io.splice.encoding import (
-    DATA_CODEC,
     named,
     object_array,
     pointer,

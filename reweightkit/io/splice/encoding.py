@@ -15,8 +15,7 @@ MAP_OFFSET = 2  # a reference is a position, counted from the start of the key, 
 TOBJECT = struct.pack(">HII", 1, 0, 0x03000000)
 _IS_REFERENCED = 0x10
 
-# Weights hardly shrink, so data gets the fastest codec that has a checksum.
-DATA_CODEC, METADATA_CODEC = uproot.LZ4(1), uproot.ZLIB(1)
+METADATA_CODEC = uproot.ZLIB(1)
 
 
 class UnsafeError(InputError):

@@ -12,9 +12,9 @@ import numpy as np
 from xxhash import xxh3_64_intdigest as checksum
 
 from reweightkit.arrays import Array
+from reweightkit.io.codec import DATA_CODEC
 from reweightkit.io.splice.container import WIDE, Appender, Container, Key, read_bytes
 from reweightkit.io.splice.encoding import (
-    DATA_CODEC,
     METADATA_CODEC,
     Reader,
     UnsafeError,
