@@ -154,7 +154,9 @@ def main() -> None:
     # Our own threads do the work. BLAS would start one for each core of a shared node.
     os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
     # Imports and tree descriptions make many objects and little garbage.
-    gc.set_threshold(200_000)
+    gc.set_threshold(500_000)
+    # glibc maps arrays afresh, a page fault for each 4 kB, until it has seen a larger one freed.
+    bytes(30 << 20)
     try:
         code = run()
     except SystemExit as stop:

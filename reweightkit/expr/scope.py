@@ -1,12 +1,12 @@
 """Evaluate expressions on one chunk of events."""
 
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, assert_never
 
 import numpy as np
 
-from reweightkit.arrays import Array, Floats, Mask
+from reweightkit.arrays import Array, Floats, Ints, Mask
 from reweightkit.errors import JobError
 from reweightkit.expr import lists, operators
 from reweightkit.expr.functions import CONSTANTS, FUNCTIONS
@@ -37,6 +37,16 @@ class Scope:
         """A float64 for each event, NaN where missing. It may be shared: do not write to it."""
         with np.errstate(all="ignore"):
             return self._per_event(self._result(text).floats)
+
+    def matrix(self, texts: Sequence[str], rows: slice | Ints, count: int) -> Floats:
+        """`numbers` of each text at `count` rows; a plain branch is converted straight into it."""
+        matrix = np.empty((len(texts), count))
+        with np.errstate(all="ignore"):
+            for text, out in zip(texts, matrix, strict=True):
+                value = self._result(text)
+                data = value.data if value.gaps is None else value.floats
+                out[:] = data[rows] if data.ndim else data
+        return matrix
 
     def mask(self, text: str) -> Mask:
         """Which events pass a cut: those whose value is neither zero nor missing."""

@@ -159,6 +159,10 @@ class Chunk:
     entries: int
     columns: Mapping[str, Any]
 
+    def __getitem__(self, rows: slice) -> "Chunk":
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        return Chunk(self.input, self.start + rows.start, rows.stop - rows.start, columns)
+
     def scope(self, query: Query) -> Scope:
         return Scope(self.columns, query.defines(self.input), self.entries, self.start)
 
@@ -188,16 +192,12 @@ class Chunk:
         passed = self.passed & scope.mask(query.cut) if query.cut else self.passed
         rows = slice(None) if passed.all() else np.flatnonzero(passed)
         weight = self.weight[rows]
-
-        def matrix(texts: Sequence[str]) -> Floats:
-            values = np.empty((len(texts), len(weight)))
-            for text, out in zip(texts, values, strict=True):
-                out[:] = scope.numbers(text)[rows]
-            return values
-
+        x, category = (
+            scope.matrix(texts, rows, len(weight)) for texts in (query.features, query.categories)
+        )
         key = self._keys(query, query.key, scope)[rows] if query.key else None
         key = np.zeros(len(weight), np.uint64) if key is None else key
-        return passed, Events(matrix(query.features), weight, key, matrix(query.categories))
+        return passed, Events(x, weight, key, category)
 
     def _keys(self, query: Query, rule: KeyRule, scope: Scope) -> Keys:
         from reweightkit.stats.keys import hash_columns  # numba, which many models do without

@@ -16,13 +16,14 @@ from reweightkit.io import paths, remote
 from reweightkit.io.dataset import Dataset, Input, record_of
 from reweightkit.io.guards import weights_in_use
 from reweightkit.io.provenance import Provenance, Span
-from reweightkit.io.reader import Reader
+from reweightkit.io.reader import Chunk, Reader
 from reweightkit.io.staging import exists, provenance_at
 from reweightkit.io.writer import write_copy, write_friend
 from reweightkit.jobs.serving import Served, Tally
 from reweightkit.jobs.workspace import Workspace
 from reweightkit.models.base import Model
 from reweightkit.report.branches import ModelSummary
+from reweightkit.threads import blocks, parallel_map
 
 _KEY = "output.file"
 
@@ -147,17 +148,12 @@ class Delivery:
 
         def rows(pieces: Sequence[Piece]) -> Iterator[dict[str, Array]]:
             for piece in pieces:
-                for chunk in self._readers[piece.input].chunks(
-                    piece.start, piece.stop, width=width
-                ):
-                    columns: dict[str, Array] = {}
-                    for one, tally in zip(served, tallies, strict=True):
-                        columns |= one.columns(chunk, self._weighted)
-                        tally.add(columns)
-                    if self._output.product:
-                        factors = (columns[name] for s in served for name in s.named("correction"))
-                        columns[self._output.product] = math.prod(factors, start=chunk.weight)
-                    yield columns
+                reader = self._readers[piece.input]
+                for chunk in reader.chunks(piece.start, piece.stop, width=width):
+                    for columns in self._evaluate(chunk, served):
+                        for tally in tallies:
+                            tally.add(columns)
+                        yield columns
                     advance(chunk.entries)
 
         with progress.task("writing branches", self.entries) as advance:
@@ -174,6 +170,23 @@ class Delivery:
                     self._check_shard(target)  # again, as shards run side by side
                     self._work.staging.commit()
         return [tally.summary() for tally in tallies]
+
+    def _evaluate(self, chunk: Chunk, served: Sequence[Served]) -> list[dict[str, Array]]:
+        """A thread takes a block from branches to weights, so that it stays in its cache."""
+
+        def columns_of(block: Chunk) -> dict[str, Array]:
+            columns: dict[str, Array] = {}
+            for one in served:
+                columns |= one.columns(block, self._weighted)
+            if self._output.product:
+                factors = (columns[name] for s in served for name in s.named("correction"))
+                columns[self._output.product] = math.prod(factors, start=block.weight)
+            return columns
+
+        categories = max(len(one.model.category_values) for one in served)
+        if categories > 1:  # each would get few of a block's events; a model sorts them itself
+            return [columns_of(chunk)]
+        return parallel_map(columns_of, [chunk[rows] for rows in blocks(chunk.entries)])
 
     def _provenance(self, target: str, served: Sequence[Served], job: dict[str, Any]) -> Provenance:
         inputs = [piece.input for piece in self.targets[target]]
