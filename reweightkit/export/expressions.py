@@ -11,7 +11,7 @@ import numpy as np
 
 from reweightkit.errors import InputError
 from reweightkit.export.text import word
-from reweightkit.expr import CONSTANTS, names_behind, operators, parse
+from reweightkit.expr import CONSTANTS, branches_needed, operators, parse
 from reweightkit.expr.functions import FUNCTIONS
 from reweightkit.expr.names import uses
 from reweightkit.expr.tree import Call, Chain, Choice, Index, Name, Node, Number, Unary
@@ -54,10 +54,6 @@ _FUNCTIONS = {
 ENTRY, ENTRIES = "entry_in_file", "entries_in_file"
 
 
-def branches(texts: Iterable[str], defines: Mapping[str, str]) -> list[str]:
-    return [name for name in names_behind(texts, defines) if name not in CONSTANTS]
-
-
 def real(number: float) -> str:
     return repr(number).replace("inf", "infinity").replace("nan", "missing")
 
@@ -82,7 +78,8 @@ class Body:
         self.lines: list[str] = []
         self.counters: list[str] = []  # ENTRY and ENTRIES, where they are needed
         self.parameters = {
-            name: word(f"in{k} {name[:60]}") for k, name in enumerate(branches(texts, defines))
+            name: word(f"in{k} {name[:60]}")
+            for k, name in enumerate(branches_needed(texts, defines))
         }
 
     def number(self, text: str) -> str:
@@ -127,7 +124,7 @@ class Body:
             case Name(name) if name in self._defined:
                 return self._defined[name]
             case Name(name):
-                return constant(CONSTANTS[name]) if name in CONSTANTS else self.branch(name)
+                return self.branch(name) if name in self.parameters else constant(CONSTANTS[name])
             case Unary(symbol, operand):
                 function = f"each<{_UNARY[symbol]}>"
                 return self._call(operators.UNARY[symbol], function, translate(operand))

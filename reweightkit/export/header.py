@@ -9,7 +9,6 @@ from reweightkit.export.expressions import ENTRIES, ENTRY
 from reweightkit.export.interface import Variant, fold_defines
 from reweightkit.export.tables import Tables
 from reweightkit.export.text import quoted, word
-from reweightkit.expr import CONSTANTS, names_behind
 from reweightkit.models.base import Model, Status
 from reweightkit.models.splot import SplotModel
 
@@ -63,9 +62,6 @@ class Header:
             yield f"{ENTRY} counts from 0 in each file, as `rdfentry_` need not."
         if ENTRIES in counters:
             yield f"{ENTRIES} is the number of entries of the tree in that file."
-        texts = [*model.features, *model.categories, *filter(None, [model.cut])]
-        for name in sorted(CONSTANTS.keys() & names_behind(texts, self._define)):
-            yield f"`{name}` is taken as the constant, even if your tree has a branch of that name."
 
     def text(self) -> str:
         # The checksum keeps two models of one name apart, in one source file and in the linker.

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from reweightkit.export.expressions import ENTRIES, ENTRY, Body, branches, real
+from reweightkit.export.expressions import ENTRIES, ENTRY, Body, real
 from reweightkit.export.text import quoted
-from reweightkit.expr import defines_behind
+from reweightkit.expr import branches_needed, defines_behind
 from reweightkit.models.base import Model
 from reweightkit.models.reweighter import ReweighterModel
 from reweightkit.models.score import ScoreModel
@@ -91,7 +91,7 @@ class Variant:
         body, rule = self._body, model.key
         if rule.event_id:
             return [f"add_id({body.number(text)})" for text in rule.event_id]
-        names = branches(rule.values_behind, self._define)
+        names = branches_needed(rule.values_behind, self._define)
         steps = [f"add_branch({body.branch(name)})" for name in names]
         return steps + [f"add_id({body.counter(c)})" for c in (ENTRY, ENTRIES) if rule.with_entry]
 

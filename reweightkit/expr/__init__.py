@@ -1,7 +1,7 @@
 """The language of cuts, weights and features: a closed grammar, evaluated without `eval`."""
 
 from reweightkit.expr.functions import CONSTANTS
-from reweightkit.expr.names import branches_behind, defines_behind, names_behind
+from reweightkit.expr.names import branches_behind, branches_needed, defines_behind, names_behind
 from reweightkit.expr.parser import Expression, Formula, parse
 from reweightkit.expr.scope import Scope
 
@@ -11,6 +11,7 @@ __all__ = [
     "Formula",
     "Scope",
     "branches_behind",
+    "branches_needed",
     "defines_behind",
     "names_behind",
     "parse",

@@ -53,7 +53,7 @@ def branches_behind(
             continue
         if name in available:
             branches[name] = None
-        elif name not in CONSTANTS:
+        elif name not in CONSTANTS or name in defines:
             raise no_branch(name, text, available, defines)
     return list(branches)
 
@@ -61,6 +61,11 @@ def branches_behind(
 def names_behind(texts: Iterable[str], defines: Mapping[str, str]) -> list[str]:
     """The names that are left to a file; those in CONSTANTS need not be in it."""
     return list(dict.fromkeys(use.name for use in uses(texts, defines) if not use.is_define))
+
+
+def branches_needed(texts: Iterable[str], defines: Mapping[str, str]) -> list[str]:
+    """The names that a file must hold. Within its own define, `pi` is a branch."""
+    return [n for n in names_behind(texts, defines) if n not in CONSTANTS or n in defines]
 
 
 def defines_behind(texts: Iterable[str], defines: Mapping[str, str]) -> list[str]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from reweightkit.arrays import Floats, Mask
 from reweightkit.errors import JobError
-from reweightkit.expr import CONSTANTS, names_behind
+from reweightkit.expr import branches_needed
 from reweightkit.expr.conditions import conditions
 from reweightkit.io.dataset import Input
 from reweightkit.io.provenance import ServedModel
@@ -19,7 +19,7 @@ from reweightkit.io.reader import SAMPLE_ALONE, Chunk, Query
 
 
 def branches_of(text: str, defines: Mapping[str, str]) -> set[str]:
-    return set(names_behind([text], defines)) - CONSTANTS.keys()
+    return set(branches_needed([text], defines))
 
 
 def weights_in_use(input: Input, weight: str | None = None) -> list[ServedModel]:

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from reweightkit import progress
 from reweightkit.errors import InputError, JobError
-from reweightkit.expr import CONSTANTS, defines_behind, names_behind
+from reweightkit.expr import CONSTANTS, branches_needed, defines_behind, names_behind
 from reweightkit.io.dataset import Dataset, Input, record_of
 from reweightkit.io.guards import WeightGuard
 from reweightkit.io.key_choice import choose_key
@@ -94,15 +94,22 @@ class SampleStream:
     def defines(self, *more: str) -> dict[str, str]:
         """The defines behind the query and `more` that mean the same for any sample of this kind.
 
-        A constant, or one that differs between parts, describes these files alone.
+        A constant, or one that differs between parts, describes these files alone. Whether `pi`
+        was a branch or the number is settled here too, so that no later file can change it.
         """
         first, *others = (part.define for part in self.dataset.parts)
         texts = [*self.query.texts(self.dataset.inputs[0]), *more]
-        return {
+        read = {name for reader in self._readers for name in reader.names}
+        settled = {
+            name: name if name in read else f"np.{name}"
+            for name in names_behind(texts, {**self.query.define, **first})
+            if name in CONSTANTS and not any(name in define for define in (first, *others))
+        }
+        return settled | {
             name: first[name]
             for name in defines_behind(texts, first)
             if all(other.get(name) == first[name] for other in others)
-            and any(raw not in CONSTANTS for raw in names_behind([f"`{name}`"], first))
+            and branches_needed([f"`{name}`"], settled | first)
         }
 
 

@@ -121,6 +121,19 @@ def test_the_models_defines_hold_unless_overridden():
     )
 
 
+def test_a_model_remembers_whether_pi_is_a_branch():
+    write_tree("pion.root", sample(1) | {"pi": sample(1)["w"]})
+    for name, file in (("number", "mc.root"), ("branch", "pion.root")):
+        job = {"original": file, "target": {"files": file, "weight": "y"}, "method": "bins"}
+        job |= {"features": "y * pi", "output": {"model": f"{name}.json"}}
+        assert run_job("train-reweighter", job).code == 0
+    plain, beside = (apply(model="number.json", files=[f]) for f in ("mc.root", "pion.root"))
+    np.testing.assert_array_equal(plain["rw"], beside["rw"])
+    assert "no branch 'pi'" in command("apply", "branch.json", "mc.root", "-o", "o.root").err
+    assert "get_weight(y, pi)" in command("export", "branch.json", "-o", "b.h").out
+    assert "get_weight(y)" in command("export", "number.json", "-o", "n.h").out
+
+
 def test_a_misspelt_define_of_a_model_is_refused():
     apply("--set=model.define={x: 2 * u, u: w}")
     done = command("apply", "gb.json", "mc.root", "-o", "o.root", "--set=model.define.X=2 * x")
