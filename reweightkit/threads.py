@@ -12,6 +12,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 BLOCK = 32_768  # events that one thread takes at a time, few enough to stay in its cache
+_SIDE_BY_SIDE = 300 * 2**20  # bytes for each fold
 
 _chosen: int | None = None
 _worker = threading.local()
@@ -58,6 +59,13 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> l
     if count == 1 or len(work) < 2:
         return [function(item) for item in work]
     return list(_pool(count).map(function, work))
+
+
+def fold_map(
+    function: Callable[[Item], Result], folds: Iterable[Item], bytes_each: int
+) -> list[Result]:
+    """Fit folds side by side, or in turn where their copies of the events would cost too much."""
+    return list((parallel_map if bytes_each < _SIDE_BY_SIDE else map)(function, folds))
 
 
 def shared_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

@@ -1,32 +1,51 @@
-"""Gradient-boosted trees for any loss, and a classifier of two samples built on them."""
+"""Gradient boosting for any loss: single cuts first, then deeper trees."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import cycle, islice
+from typing import Self
 
 import numpy as np
 from pydantic import Field
 
 from reweightkit.arrays import Floats
 from reweightkit.record import Record
+from reweightkit.trees.additive import add_table, as_trees, boost_cuts
 from reweightkit.trees.binning import Binned, Binning
 from reweightkit.trees.forest import MAX_DEPTH, Forest
-from reweightkit.trees.grower import Grower, Limits, Pull
-from reweightkit.trees.kernels import CURVATURE, GRADIENT, add_leaves
+from reweightkit.trees.grower import Grower, Grown, Limits, Pull
+from reweightkit.trees.kernels import CODES, GRADIENT, add_leaves
 from reweightkit.trees.losses import Logistic, Loss
+from reweightkit.trees.scout import Scout
 from reweightkit.trees.tree import Tree, to_forest
 
-_LONGEST_STEP = 2.0  # before the learning rate: where the curvature fades, Newton overshoots
 _LEAST_GAIN = 2e-5  # of the held-out loss: millions of events would bear out gains of no use
+_IDLE_ROUNDS = 3  # of single cuts, after which they end
+_MOST_CUTS = 200  # in a round
+# Steps grow as the cube root of the events from so many, as the number of trees would otherwise.
+_MANY_EVENTS, _FASTEST = 50_000, 0.25
+
+Batch = Sequence[Loss]  # one for each sample
 
 
 class Boosting(Record):
     """How trees are grown and when to stop."""
 
-    n_estimators: int = Field(500, ge=1, le=100_000, description="The most trees to grow.")
-    learning_rate: float = Field(0.15, gt=0, le=1, description="The share of each step taken.")
+    n_estimators: int = Field(
+        500, ge=1, le=100_000, description="The most trees to grow, and rounds of single cuts."
+    )
+    learning_rate: float = Field(
+        0.15,
+        gt=0,
+        le=1,
+        description="The share of each step taken; if not given, more in large samples.",
+    )
     max_depth: int = Field(3, ge=1, le=MAX_DEPTH, description="The depth of a tree.")
     min_samples_leaf: float = Field(
-        100, ge=1, description="The fewest effective entries in a leaf, of all samples together."
+        100,
+        ge=1,
+        description="The fewest effective entries in a leaf; if not given, at most a tenth of all.",
     )
     l2_regularization: float = Field(
         5, ge=0, description="Added to a leaf's curvature, in units of the mean absolute weight."
@@ -38,68 +57,75 @@ class Boosting(Record):
         20,
         ge=1,
         le=100_000,
-        description="Stop when this many trees gain next to nothing on held-out events.",
+        description="Stop when this many trees gain next to nothing on held-out events; "
+        "if not given, fewer in large samples.",
     )
+    stumps_first: bool = Field(True, description="Boost single cuts before the deeper trees.")
+
+    def suited_to(self, events: float, rarer: float) -> Self:
+        """With defaults for so many effective events, in all and in the rarer class.
+
+        A few hundred events need small leaves to be split at all, and many bear longer steps.
+        """
+        given, suited = self.model_fields_set, {}
+        if "min_samples_leaf" not in given:
+            suited["min_samples_leaf"] = min(self.min_samples_leaf, max(events / 10, 1))
+        if "learning_rate" not in given:
+            haste = max(min(math.cbrt(rarer / _MANY_EVENTS), _FASTEST / self.learning_rate), 1)
+            suited["learning_rate"] = self.learning_rate * haste
+            if "patience" not in given:
+                suited["patience"] = round(self.patience / haste)
+        return self.model_copy(update=suited)
 
 
 @dataclass(frozen=True)
 class Boosted:
     forest: Forest
     gains: Floats  # how much each feature lowered the training loss, on an arbitrary scale
-    held_out_scores: list[Floats]  # the forest's score for the events of each held-out loss
+    lengths: tuple[int, int]  # the rounds of single cuts, and the deeper trees
 
 
 def boost(
     binning: Binning,
-    losses: Sequence[Loss],
+    batches: Sequence[Batch],
     settings: Boosting,
     *,
-    held_out: Sequence[Loss] = (),
+    held_out: Batch = (),
+    lengths: tuple[int, int] | None = None,
     offset: float = 0.0,
     floors: Sequence[float] | None = None,
     seed: int = 0,
 ) -> Boosted:
-    """Minimise the sum of `losses`, each on a sample of its own, by damped Newton steps.
+    """Minimise the sum of the losses by damped Newton steps, from scores of `offset`.
 
-    Scores start at `offset`. With `held_out` losses, the forest is cut back to where their sum
-    was least, which may be before the first tree. `floors` are the fewest effective entries that
-    each sample must have in every leaf. The result is the same at any number of threads.
+    The batches are random parts of the events. Single cuts are fitted to all, and each deeper tree
+    to the next in turn. With `held_out` losses, each stage is cut back to where their sum was
+    least, which may be its start; without, the stages have the given `lengths`. `floors` are the
+    fewest effective entries that each sample must have in every leaf.
     """
-    weights = [np.ascontiguousarray(loss.events.weight, np.float64) for loss in losses]
-    scale = sum(map(len, weights)) / sum(float(np.abs(weight).sum()) for weight in weights)
     limits = Limits(
         settings.max_depth,
         settings.min_samples_leaf,
-        floors or [0.0] * len(losses),
+        floors or [0.0] * len(batches[0]),
         settings.l2_regularization,
         settings.subsample,
     )
-    grower = Grower(binning, [loss.events.codes for loss in losses], limits, seed)
-    scores = [np.full(len(weight), float(offset)) for weight in weights]
-    judge = _Judge(held_out, offset)
-    trees, values, gains = [], [], [grower.gains.copy()]
+    grower = Grower(binning, limits, seed)
+    descent = _Descent(grower, batches, held_out, offset)
+    most = lengths or (settings.n_estimators * settings.stumps_first, settings.n_estimators)
+    rate = settings.learning_rate
+    rounds = descent.follow(islice(descent.cuts(rate), most[0]), _IDLE_ROUNDS)
+    gains = sum((step.gains for step in rounds), np.zeros(len(binning.edges)))
+    grow = Scout(grower, gains).grow if settings.stumps_first else grower.grow
+    deep = descent.follow(islice(descent.trees(rate, grow), most[1]), settings.patience)
 
-    for _ in range(settings.n_estimators):
-        tree, sums = grower.grow(
-            [
-                Pull(*loss.derivatives(score), weight, scale)
-                for loss, score, weight in zip(losses, scores, weights, strict=True)
-            ]
-        )
-        value = settings.learning_rate * _newton_steps(sums, limits.damping)
-        for sample, score in enumerate(scores):
-            grower.update(add_leaves, score, sample, value)
-        trees.append(tree)
-        values.append(value)
-        gains.append(grower.gains.copy())
-        judge.add(tree, value)
-        if judge.idle >= settings.patience:
-            break
-
-    kept = judge.best_count
-    forest = to_forest(binning, trees[:kept], values[:kept], offset)
-    held_out_scores = [binning.evaluate(forest.predict, loss.events.codes) for loss in held_out]
-    return Boosted(forest, gains[kept], held_out_scores)
+    table = sum((step.value for step in rounds), np.zeros((len(binning.edges), CODES)))
+    trees, values, level = as_trees(binning, table)
+    trees += [step.tree for step in deep if step.tree]
+    values += [step.value for step in deep]
+    gains = sum((step.gains for step in deep), gains)
+    forest = to_forest(binning, trees, values, offset + level)
+    return Boosted(forest, gains, (len(rounds), len(deep)))
 
 
 def classify(
@@ -109,56 +135,118 @@ def classify(
     settings: Boosting,
     *,
     held_out: tuple[Binned, Binned] | None = None,
-    floors: tuple[float, float] = (0.0, 0.0),
     seed: int = 0,
 ) -> Boosted:
     """Learn ln(density of `positive` / density of `negative`); weights may be signed in both.
 
     Each sample needs a positive total weight, on any scale. `held_out` is (negative, positive).
     """
-    return boost(
-        binning,
-        balanced(negative, positive),
-        settings,
-        held_out=balanced(*held_out) if held_out else (),
-        floors=floors,
-        seed=seed,
-    )
+    judges = balanced(*held_out) if held_out else ()
+    return boost(binning, [balanced(negative, positive)], settings, held_out=judges, seed=seed)
 
 
-def balanced(negative: Binned, positive: Binned) -> list[Loss]:
+def balanced(negative: Binned, positive: Binned) -> Batch:
     """The logistic losses of two samples, with the second scaled to the first's total weight."""
-    scale = float(negative.weight.sum() / positive.weight.sum())
-    return [Logistic(negative, False), Logistic(positive, True, scale)]
+    weight = positive.weight * (negative.weight.sum() / positive.weight.sum())
+    return [Logistic(negative, False), Logistic(Binned(positive.codes, weight), True)]
 
 
-def _newton_steps(sums: Floats, damping: float) -> Floats:
-    total = sums.sum(axis=1)
-    steps = -total[:, GRADIENT] / (total[:, CURVATURE] + damping + 1e-9)
-    return np.asarray(np.clip(steps, -_LONGEST_STEP, _LONGEST_STEP))
+@dataclass(frozen=True)
+class _Step:
+    tree: Tree | None
+    value: Floats  # of each node; without a tree, of each feature and code
+    gains: Floats
 
 
-class _Judge:
-    """Follows the held-out loss, and knows after how many trees it was least."""
+class _Scored:
+    """A loss, with its events' scores so far."""
 
-    def __init__(self, losses: Sequence[Loss], offset: float) -> None:
-        self._losses = losses
-        self._codes = [np.ascontiguousarray(loss.events.codes) for loss in losses]
-        self._scores = [np.full(len(loss.events), float(offset)) for loss in losses]
-        self._count = self.best_count = self.idle = 0
-        self._best = self._mark = self._total()
+    def __init__(self, loss: Loss, offset: float) -> None:
+        self.loss, self.score = loss, np.full(len(loss.events), float(offset))
+        self.codes = np.ascontiguousarray(loss.events.codes)
+        self.weight = np.ascontiguousarray(loss.events.weight, np.float64)
 
-    def add(self, tree: Tree, value: Floats) -> None:
-        for score, codes in zip(self._scores, self._codes, strict=True):
-            tree.update(add_leaves, score, codes, value)
-        self._count += 1
-        total = self._total()
-        if total < self._best or not self._losses:
-            self._best, self.best_count = total, self._count
-        self.idle += 1
-        if total < self._mark - _LEAST_GAIN * abs(self._mark) or not self._losses:
-            self._mark, self.idle = total, 0
+    def pull(self, scale: float) -> Pull:
+        return Pull(self.codes, *self.loss.derivatives(self.score), self.weight, scale)
 
-    def _total(self) -> float:
-        pairs = zip(self._losses, self._scores, strict=True)
-        return sum(loss.value(score) for loss, score in pairs)
+    def add(self, tree: Tree | None, value: Floats) -> None:
+        if tree:
+            tree.update(add_leaves, self.score, self.codes, value)
+        else:
+            add_table(self.score, self.codes, value)
+
+
+class _Descent:
+    """The scores of all events, and the steps that lower their loss."""
+
+    def __init__(
+        self, grower: Grower, batches: Sequence[Batch], held_out: Batch, offset: float
+    ) -> None:
+        self._grower = grower
+        self._batches = [[_Scored(loss, offset) for loss in batch] for batch in batches]
+        self._judges = [_Scored(loss, offset) for loss in held_out]
+        trained = [one for batch in self._batches for one in batch]
+        self._all = trained + self._judges
+        size = sum(float(np.abs(one.weight).sum()) for one in trained)
+        self._scale = sum(len(one.weight) for one in trained) / size
+
+    def follow(self, steps: Iterator[_Step], patience: int) -> list[_Step]:
+        """Take steps until so many have gained next to nothing, and go back to the best."""
+        taken, losses, gained_at = [], [self._held_out_loss()], 0
+        for step in steps:
+            self._add(step.tree, step.value)
+            taken.append(step)
+            losses.append(self._held_out_loss())
+            if losses[-1] < losses[gained_at] - _LEAST_GAIN * abs(losses[gained_at]):
+                gained_at = len(taken)
+            if self._judges and len(taken) - gained_at >= patience:
+                break
+        best = int(np.nanargmin(losses)) if self._judges else len(taken)
+        if tables := [step.value for step in taken[best:] if not step.tree]:
+            self._add(None, -np.sum(tables, axis=0))  # nothing follows trees, so those may stay
+        return taken[:best]
+
+    def cuts(self, rate: float) -> Iterator[_Step]:
+        """Rounds of ever more single cuts, each round from one pass over the events.
+
+        They are chosen as if the features were independent. Where they are not, cuts on several
+        mend the same thing, so a round is scaled back to the least of the loss along it.
+        """
+        taken = 0
+        while True:
+            histogram = np.zeros(1)
+            for batch in self._batches:
+                pulls = [one.pull(self._scale) for one in batch]
+                histogram = histogram + self._grower.root(pulls)
+            gradient = histogram[..., GRADIENT].sum(axis=(0, 1))
+            count = min(3 + taken // 4, _MOST_CUTS)
+            table, gains = boost_cuts(self._grower, histogram, count, rate)
+            curvature = len(self._batches) * sum(_curvature(pull, table) for pull in pulls)
+            if not curvature > 0:
+                return
+            share = np.clip(-(gradient * table).sum() / curvature, 0, 1)
+            taken += count
+            yield _Step(None, share * table, share * gains)
+
+    def trees(self, rate: float, grow: Callable[[Sequence[Pull]], Grown]) -> Iterator[_Step]:
+        for batch in cycle(self._batches):
+            pulls = [one.pull(self._scale) for one in batch]
+            grown = grow(pulls)
+            gains = len(self._batches) * grown.by_feature(len(batch[0].codes))
+            yield _Step(grown.tree, rate * self._grower.newton_steps(grown.sums), gains)
+
+    def _add(self, tree: Tree | None, value: Floats) -> None:
+        for one in self._all:
+            one.add(tree, value)
+
+    def _held_out_loss(self) -> float:
+        return sum(one.loss.value(one.score) for one in self._judges)
+
+
+def _curvature(pull: Pull, table: Floats) -> float:
+    """The loss's second derivative along the table."""
+    step = np.zeros(len(pull.weight))
+    add_table(step, pull.codes, table)
+    step *= step
+    step *= pull.curvature
+    return pull.scale * float(np.abs(step, out=step).sum())

@@ -1,7 +1,5 @@
 """Turning held-out scores into probabilities."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from reweightkit.arrays import Floats
@@ -12,24 +10,19 @@ _SLOPES = 0.1, 3.0  # signed weights can ask for any slope at all
 _TRUST = 4.0  # the precision of the prior belief that the slope is 1
 
 
-@dataclass(frozen=True)
-class Calibration:
-    slope: float = 1.0
-    offset: float = 0.0
+def recalibrate(
+    score: Floats, signal: Floats, background: Floats, fixed_slope: float | None = None
+) -> tuple[float, float]:
+    """The slope, unless it is fixed, and the offset of log odds that are linear in the score.
 
-    def __call__(self, score: Floats) -> Floats:
-        return sigmoid(self.slope * score + self.offset)
-
-
-def recalibrate(score: Floats, signal: Floats, background: Floats) -> Calibration:
-    """The sigmoid(slope * score + offset) that has the signal's total weight and mean score.
-
+    Their probabilities have the signal's total weight and its mean score.
     For labels this is Platt's scaling. Both conditions are linear in the weights, so they hold
     for a subtraction too, and they need no model of the fitted variable.
     """
     unit = np.abs(signal + background).mean()
     centre = float(score.mean())
-    slope, level = 1.0, float(np.log(signal.sum() / background.sum()))  # the log odds at `centre`
+    slope, limits = fixed_slope or 1.0, (fixed_slope, fixed_slope) if fixed_slope else _SLOPES
+    level = slope * centre  # the log odds at `centre`
 
     def sums(rows: slice) -> Floats:
         x, weight = score[rows] - centre, (signal[rows] + background[rows]) / unit
@@ -42,9 +35,9 @@ def recalibrate(score: Floats, signal: Floats, background: Floats) -> Calibratio
         g0, g1, h00, h01, h11 = np.sum([sums(rows) for rows in blocks(len(score))], axis=0)
         g1, h00, h11 = g1 + _TRUST * (slope - 1), h00 + 1e-9, h11 + _TRUST
         step = np.clip((h01 * g0 - h00 * g1) / (h00 * h11 - h01**2), -0.25, 0.25)
-        step = np.clip(slope + step, *_SLOPES) - slope
+        step = np.clip(slope + step, *limits) - slope
         shift = np.clip(-(g0 + h01 * step) / h00, -1, 1)
         slope, level = float(slope + step), float(level + shift)
-        if max(abs(step), abs(shift)) < 1e-7:
+        if max(abs(step), abs(shift)) < 1e-4:
             break
-    return Calibration(slope, level - slope * centre)
+    return slope, level - slope * centre

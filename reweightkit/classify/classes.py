@@ -7,6 +7,7 @@ import numpy as np
 from reweightkit.arrays import Bytes, Floats, Ints
 from reweightkit.stats.weighted import effective_size
 from reweightkit.trees.binning import Binned, Binning
+from reweightkit.trees.forest import Forest
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Classes:
     signal: Floats
     background: Floats
     fold: Bytes
+    lot: Bytes  # a second, finer deal: see `stopping`
     folds: int
     labelled: bool
 
@@ -31,6 +33,7 @@ class Classes:
             signal=self.signal[rows],
             background=self.background[rows],
             fold=self.fold[rows],
+            lot=self.lot[rows],
         )
 
     @property
@@ -41,6 +44,9 @@ class Classes:
     def log_odds(self) -> float:
         """Of the classes' total weights."""
         return float(np.log(self.signal.sum() / self.background.sum()))
+
+    def predict(self, forest: Forest, rows: Ints) -> Floats:
+        return self.binning.evaluate(forest.predict, self.codes.take(rows, axis=1))
 
     def weighted(self, signal: Floats | float, background: Floats | float) -> "Classes":
         """With each class's weights multiplied."""

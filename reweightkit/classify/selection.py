@@ -1,27 +1,20 @@
 """Signal against background as a probability, from labels or from the weights of a subtraction."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 from pydantic import Field
 
-from reweightkit.arrays import Floats, Ints
+from reweightkit.arrays import Floats
 from reweightkit.classify import folds
-from reweightkit.classify.calibration import Calibration, recalibrate
+from reweightkit.classify.boosted import Boosting
 from reweightkit.classify.classes import Classes
 from reweightkit.errors import JobError
 from reweightkit.trees.forest import MAX_DEPTH
-from reweightkit.trees.losses import Loss
 
 
-@dataclass(frozen=True)
-class Selection:
-    fit: folds.CrossFit
-    calibration: Calibration
-
-
-class Scheme(folds.Trees):
+class Scheme(Boosting):
     """How the events' weights become a loss."""
 
     name: Literal["auto", "bounded", "twice", "three-regions"] = Field(
@@ -32,21 +25,13 @@ class Scheme(folds.Trees):
     )
     max_depth: int = Field(4, ge=1, le=MAX_DEPTH, description="The depth of a tree.")
 
-    def fit(self, events: Classes, variables: Floats, seed: int) -> Selection:
-        """`variables` are the fitted ones, (variables, events); only three regions need them."""
+    def fit(self, events: Classes, variables: Floats, seed: int) -> folds.CrossFit:
+        """Calibrated log odds. Only three regions need the fitted (variables, events)."""
         scaled = events.by_size()
         taught = three_regions(events, variables) if self.name == "three-regions" else scaled
-        is_bounded = self.name == "bounded" or (self.name == "auto" and not events.labelled)
-
-        def losses(trained: Ints, held: Ints) -> tuple[Loss, Loss]:
-            loss = (folds.bounded if is_bounded else folds.cross_entropy)(taught[trained])
-            return loss, folds.safe_loss(taught[held])
-
-        fit = folds.cross_fit(taught, self, seed, losses)
-        found = recalibrate(fit.score, scaled.signal, scaled.background)
-        return Selection(
-            fit, replace(found, offset=found.offset + events.log_odds - scaled.log_odds)
-        )
+        loss = {"auto": None, "bounded": folds.bounded}.get(self.name, folds.cross_entropy)
+        fit = folds.cross_fit(taught, self, seed, folds.plain(taught, loss), calibrated_on=scaled)
+        return fit.shifted(events.log_odds - scaled.log_odds)
 
 
 def three_regions(events: Classes, variables: Floats) -> Classes:

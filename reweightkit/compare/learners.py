@@ -44,6 +44,7 @@ class Trees(Learner):
             **self.model_dump(exclude={"name"}),
             min_samples_leaf=float(np.clip((len(original) + len(target)) / 200, 20, 200)),
             patience=12,
+            stumps_first=False,
         )
         products = Products.that_differ(*parts[:2])
         binning = products.extend_binning(binning)

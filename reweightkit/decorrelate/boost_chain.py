@@ -13,7 +13,7 @@ from pydantic import Field
 
 from reweightkit.arrays import Floats, Mask
 from reweightkit.classify.classes import Classes
-from reweightkit.classify.folds import grow, usual_losses
+from reweightkit.classify.folds import grow
 from reweightkit.decorrelate.cells import points
 from reweightkit.decorrelate.method import Learned, Method, Problem
 from reweightkit.trees.forest import Forest
@@ -85,7 +85,8 @@ class BoostChain(Method):
         # With one side empty the target is the label, and the factors would turn the score round.
         is_split = above.any() and not above.all()
         taught = replace(events, signal=target, background=rest)
-        network = self._network(taught, seed) if is_split else None
+        grown = grow(taught, np.ones(len(events), np.bool_), self, seed) if is_split else None
+        network = grown.boosted.forest if grown else None
         score = events.binning.evaluate(network.predict, events.codes) if network else 0.0 * above
         own = _wrong(score, above)
         factors, halves = own.copy(), []
@@ -94,10 +95,3 @@ class BoostChain(Method):
             halves.append(half)
             factors[:, rows] *= below
         return _Node(axis, median, network, halves), factors
-
-    def _network(self, events: Classes, seed: int) -> Forest | None:
-        """Stopped early on the first fold."""
-        parts = events[np.flatnonzero(events.fold)], events[np.flatnonzero(events.fold == 0)]
-        if not all(min(part.signal.sum(), part.background.sum()) > 0 for part in parts):
-            return None
-        return grow(events.binning, *usual_losses(*parts), self, events.log_odds, seed)[0]

@@ -1,5 +1,6 @@
 """Boosting with a penalty on sculpting, so that the score needs no control when it is applied."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar, Literal
 
@@ -14,7 +15,7 @@ from reweightkit.decorrelate.losses import Flatness
 from reweightkit.decorrelate.method import Learned, Method, Problem
 from reweightkit.stats.weighted import effective_size
 from reweightkit.trees.forest import MAX_DEPTH
-from reweightkit.trees.losses import Loss
+from reweightkit.trees.losses import Loss, sigmoid
 
 
 class FlatnessLoss(Method):
@@ -44,11 +45,12 @@ class FlatnessLoss(Method):
             problem.control, flat, self.bins**controls if self.bins else usual
         )
 
-        def losses(trained: Ints, held: Ints) -> tuple[Loss, None]:
-            loss = safe_loss(events[trained])
-            return Flatness(loss, cells[trained], flat[trained], self.strength), None
+        def losses(batches: Sequence[Ints], held: Ints) -> tuple[list[Loss], None]:
+            loss = safe_loss(events)
+            parts = ((loss(events[rows]), cells[rows], flat[rows]) for rows in batches)
+            return [Flatness(*part, self.strength) for part in parts], None
 
-        return Learned.of(cross_fit(events, self, problem.seed, losses), events)
+        return Learned.of(cross_fit(events, self, problem.seed, losses, stops_early=False), events)
 
 
 def _never_negative(flat: Floats, problem: Problem) -> Floats:
@@ -68,5 +70,5 @@ def _never_negative(flat: Floats, problem: Problem) -> Floats:
     )
     found = Scheme().fit(signs.extended(problem.control)[rows], problem.control[:0], problem.seed)
     smooth = np.abs(flat)
-    smooth[rows] *= np.maximum(2 * found.calibration(found.fit.score) - 1, 0)
+    smooth[rows] *= np.maximum(2 * sigmoid(found.score) - 1, 0)
     return smooth

@@ -2,17 +2,18 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import Field
 
 from reweightkit.arrays import Floats
-from reweightkit.classify.calibration import Calibration
+from reweightkit.classify.boosted import Boosting
 from reweightkit.classify.classes import Classes
-from reweightkit.classify.folds import CrossFit, Trees, cross_fit
+from reweightkit.classify.folds import CrossFit, cross_fit
 from reweightkit.decorrelate.quantile_map import QuantileMap
 from reweightkit.trees.forest import Forest
+from reweightkit.trees.losses import sigmoid
 
 Class = Literal["background", "signal"]
 
@@ -36,29 +37,28 @@ class Problem:
 
 @dataclass(frozen=True)
 class Learned:
-    """A score for each fold: its forest, then either its map or the calibration."""
+    """A score for each fold: its forest, then either its map or the sigmoid."""
 
     inputs: list[int]  # among the features, which the controls follow
     forests: Sequence[Forest | None]  # None where the first input is a score already
     score: Floats  # of each event, out of fold
-    calibration: Calibration = field(default_factory=Calibration)
     maps: Sequence[QuantileMap | None] = ()  # on the last inputs
     weights: TrainingWeights | None = None
 
     @classmethod
     def of(cls, fit: CrossFit, events: Classes) -> "Learned":
         """The probability for classes of equal weight, from all the features of `events`."""
-        calibration = Calibration(offset=-events.log_odds)
-        return cls(list(range(len(events.codes))), fit.forests, calibration(fit.score), calibration)
+        fit = fit.shifted(-events.log_odds)
+        return cls(list(range(len(events.codes))), fit.forests, sigmoid(fit.score))
 
 
-class Method(Trees):
+class Method(Boosting):
     learning_rate: float = Field(0.3, gt=0, le=1, description="The share of each step taken.")
     patience: int = Field(
         14,
         ge=1,
         le=100_000,
-        description="Stop when this many trees gain nothing on held-out events.",
+        description="Stop when this many trees gain next to nothing on held-out events.",
     )
 
     @abstractmethod

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from reweightkit.arrays import Floats, Ints
-from reweightkit.classify.folds import check_folds, cross_fit, joined, usual_losses
+from reweightkit.classify.folds import check_folds, cross_fit, plain
 from reweightkit.decorrelate.cells import Cells
 from reweightkit.decorrelate.losses import Conditional
 from reweightkit.decorrelate.method import Learned, Method, Problem
@@ -32,20 +32,20 @@ class Quantile(Method):
         cells = Cells.of_equal_weight(problem.control, both, np.clip(size**0.5 / 4, 2, 200))
         del both
 
-        def losses(trained: Ints, held: Ints) -> tuple[Loss, Loss]:
-            offsets = np.zeros(cells.count)
-            loss, judge = usual_losses(events[trained], events[held])
-            conditional = Conditional(loss, cells[trained], offsets)
-            conditional.settle(events.log_odds)
-            return conditional, Conditional(judge, cells[held], offsets)
+        def losses(batches: Sequence[Ints], held: Ints) -> tuple[list[Loss], Loss | None]:
+            offsets, (inner, judge) = np.zeros(cells.count), plain(events)(batches, held)
+            pairs = zip(inner, batches, strict=True)
+            trained = [Conditional(loss, cells[rows], offsets) for loss, rows in pairs]
+            trained[0].settle(events.log_odds)
+            return [*trained], judge and Conditional(judge, cells[held], offsets)
 
         fit = cross_fit(events, self, problem.seed, losses)
         score, forests, flat = fit.score, fit.forests, problem.sides(events)[0] != 0
         for k in range(events.folds):
             held = events.fold == k
             if has_ties(score[held & flat]):
-                forests[k] = joined(forests[k], ramps(events, np.flatnonzero(~held)))
-                score[held] = events.binning.evaluate(forests[k].predict, events.codes[:, held])
+                forests[k] = forests[k].plus(ramps(events, np.flatnonzero(~held)))
+                score[held] = events.predict(forests[k], np.flatnonzero(held))
         return _mapped(problem, score, forests)
 
 

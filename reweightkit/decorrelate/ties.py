@@ -7,8 +7,10 @@ import numpy as np
 
 from reweightkit.arrays import Floats, Ints
 from reweightkit.classify.classes import Classes
+from reweightkit.trees.additive import as_trees
 from reweightkit.trees.forest import Forest
-from reweightkit.trees.tree import Tree, to_forest
+from reweightkit.trees.kernels import CODES
+from reweightkit.trees.tree import to_forest
 
 _LOOKED_AT = 50_000
 _RAMPS = 3
@@ -30,17 +32,7 @@ def ramps(events: Classes, rows: Ints) -> Forest:
     slopes = np.array([(contrast * codes).sum() for codes in seen.codes]) / (steps + 1)
     chosen = np.lexsort((-np.abs(slopes), steps < _FINE))[:_RAMPS]
     scale = _HEIGHT / (np.abs(slopes[chosen]).max() or 1.0)
-    trees, places = zip(*(_staircase(j, steps[j]) for j in chosen), strict=True)
-    values = [scale * slopes[j] * place for j, place in zip(chosen, places, strict=True)]
-    return to_forest(events.binning, trees, values)
-
-
-def _staircase(feature: int, steps: int) -> tuple[Tree, Floats]:
-    """A tree with a leaf for each bin, and each node's place between -1/2 and 1/2."""
-    spans, splits = [(0, steps + 1)], []
-    for node, (low, high) in enumerate(spans):  # which grows as it goes, so breadth first
-        if high - low > 1:
-            middle = (low + high) // 2
-            splits.append((node, feature, middle, 0, len(spans)))
-            spans += [(low, middle), (middle, high)]
-    return Tree(np.array(splits, np.int64).reshape(-1, 5)), np.mean(spans, 1) / (steps + 1) - 0.5
+    table = np.zeros((len(edges), CODES))
+    for j in chosen:
+        table[j, : steps[j] + 1] = scale * slopes[j] * np.linspace(-0.5, 0.5, steps[j] + 1)
+    return to_forest(events.binning, *as_trees(events.binning, table))

@@ -1,5 +1,6 @@
 """`train-classifier`: learn the probability that an event is signal."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,6 @@ from reweightkit.arrays import Floats, Ints
 from reweightkit.classify import performance
 from reweightkit.classify.classes import Classes
 from reweightkit.classify.performance import Scored
-from reweightkit.classify.selection import Selection
 from reweightkit.config.train_classifier import TrainClassifierJob
 from reweightkit.jobs.revealing import MassTests
 from reweightkit.jobs.scored_sample import plan_delivery
@@ -18,6 +18,8 @@ from reweightkit.models.score import ScoreFold, ScoreModel
 from reweightkit.report.base import Report
 from reweightkit.report.classifier import ClassifierReport, Importance
 from reweightkit.stats.roc import roc
+from reweightkit.trees.forest import Forest
+from reweightkit.trees.losses import sigmoid
 
 
 def run(job: TrainClassifierJob, options: RunOptions) -> Report:
@@ -30,22 +32,18 @@ def run(job: TrainClassifierJob, options: RunOptions) -> Report:
     with_variables = work.wants_plots or job.method.name == "three-regions"
     loaded = source.load(job.folds, with_variables=with_variables)
     events, features = loaded.events, source.rows.features
-    selection = job.method.fit(events, loaded.exact, job.seed)
-    fit, calibration = selection.fit, selection.calibration
+    fit = job.method.fit(events, loaded.exact, job.seed)
     model = ScoreModel(
         branch=job.output.branch or "score",
         settings={"method": job.method.model_dump(mode="json")},
         domain=loaded.domain_of(features),
-        folds=[
-            ScoreFold(predictor=forest, slope=calibration.slope, offset=calibration.offset)
-            for forest in fit.forests
-        ],
+        folds=[ScoreFold(predictor=forest) for forest in fit.forests],
         **source.model_fields(features),
     )
 
-    scored = Scored(calibration(fit.score), events.signal, events.background)
+    scored = Scored(sigmoid(fit.score), events.signal, events.background)
     held_out, rows = scored.thinned()
-    trained_on = replace(held_out, score=_as_trained_on(selection, events, rows))
+    trained_on = replace(held_out, score=_as_trained_on(fit.forests, events, rows))
     curve, seen = (roc(s.score, s.signal, s.background) for s in (held_out, trained_on))
     bins = performance.calibration_bins(held_out)
     under_peak = performance.share_under_peak(scored)
@@ -93,10 +91,10 @@ def run(job: TrainClassifierJob, options: RunOptions) -> Report:
         return work.finish(report)
 
 
-def _as_trained_on(selection: Selection, events: Classes, rows: Ints) -> Floats:
+def _as_trained_on(forests: Sequence[Forest], events: Classes, rows: Ints) -> Floats:
     """Scores by the next fold's forest, which saw these events."""
-    score, forests = np.empty(len(rows)), selection.fit.forests
+    score = np.empty(len(rows))
     for k, forest in enumerate(forests):
         mine = np.flatnonzero(events.fold[rows] == (k - 1) % len(forests))
-        score[mine] = events.binning.evaluate(forest.predict, events.codes.take(rows[mine], axis=1))
-    return selection.calibration(score)
+        score[mine] = events.predict(forest, rows[mine])
+    return sigmoid(score)

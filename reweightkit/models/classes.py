@@ -7,6 +7,7 @@ import numpy as np
 
 from reweightkit.arrays import Floats
 from reweightkit.classify.classes import Classes
+from reweightkit.classify.stopping import LOTS
 from reweightkit.errors import InputError
 from reweightkit.models.domain import Domain
 from reweightkit.models.events import Events, Stream
@@ -40,7 +41,7 @@ def load(
     binning = Binning.from_sample(subsample.x[:features])
 
     n = sum(found.events for found in surveys)
-    codes, fold = np.empty((features, n), np.uint8), np.empty(n, np.uint8)
+    codes, (fold, lot) = np.empty((features, n), np.uint8), np.empty((2, n), np.uint8)
     signal, background, values = np.empty(n), np.empty(n), np.empty((len(exact), n))
     rows = slice(0, 0)
     for chunk in (chunk for stream in streams.values() for chunk in stream):
@@ -52,10 +53,10 @@ def load(
             chunk.weight * chunk.x[-1],
             chunk.weight * (1 - chunk.x[-1]),
         )
-        fold[rows] = fold_of(chunk.key, folds, seed)
+        fold[rows], lot[rows] = fold_of(chunk.key, folds, seed), fold_of(chunk.key, LOTS, ~seed)
     if rows.stop != n:
         raise InputError("the input changed while it was being read")
 
     labelled = not np.logical_and(signal, background).any()
-    events = Classes(binning, codes, signal, background, fold, folds, labelled)
+    events = Classes(binning, codes, signal, background, fold, lot, folds, labelled)
     return Loaded(events, values, surveys[0].domain | surveys[-1].domain, subsample)

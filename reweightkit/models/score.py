@@ -37,7 +37,7 @@ class ScoreFold(Record):
     def all_of(cls, learned: "Learned") -> list["ScoreFold"]:
         maps = learned.maps or [None] * len(learned.forests)
         return [
-            cls(predictor=forest, quantiles=quantiles, **vars(learned.calibration))
+            cls(predictor=forest, quantiles=quantiles)
             for forest, quantiles in zip(learned.forests, maps, strict=True)
         ]
 

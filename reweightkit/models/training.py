@@ -18,12 +18,11 @@ from reweightkit.record import Record
 from reweightkit.reweight.cap import choose_cap
 from reweightkit.reweight.method import Fit, Method, Pair
 from reweightkit.stats.keys import bootstrap_counts
-from reweightkit.threads import blocks, parallel_map
+from reweightkit.threads import blocks, fold_map, parallel_map
 from reweightkit.trees.binning import Binned, Binning
 
 SIDES = ("original", "target")
-# Below this many feature values, folds are fitted side by side; above, their copies cost too much.
-_SIDE_BY_SIDE = 100_000_000
+_FIT_BYTES = 24  # that a fit holds for each event, beside its codes
 
 
 class Options(Record):
@@ -234,9 +233,12 @@ def _fit_folds(
         return _Learned(result, replicas)
 
     tasks = [(category, k) for category in pairs for k in range(plan.options.folds)]
-    largest = max(sum(sample.binned.codes.size for sample in pair) for pair in pairs.values())
+    largest = max(
+        sum(sample.binned.codes.size + _FIT_BYTES * len(sample.binned) for sample in pair)
+        for pair in pairs.values()
+    )
     with progress.task("fitting", len(tasks)) as advance:
-        results = parallel_map(fit, tasks) if largest < _SIDE_BY_SIDE else list(map(fit, tasks))
+        results = fold_map(fit, tasks, largest)
     return {
         c: results[i * plan.options.folds : (i + 1) * plan.options.folds]
         for i, c in enumerate(pairs)

@@ -3,18 +3,20 @@
 Every learner predicts the log odds, at equal total weights of the two samples.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Literal, cast
 
 import numpy as np
 from pydantic import Field
 
-from reweightkit.arrays import Bytes, Floats, Mask
-from reweightkit.classify.boosted import Boosted, Boosting, classify
+from reweightkit.arrays import Bytes, Floats
+from reweightkit.classify.boosted import Batch, Boosting, balanced
 from reweightkit.classify.inputs import Inputs
 from reweightkit.classify.logistic import Basis, LogisticProblem, calibrate
 from reweightkit.classify.mlp import Perceptron, train_mlp
 from reweightkit.classify.network import Layer, Network
+from reweightkit.classify.stopping import LOTS, Lesson, Tally, learn, within
 from reweightkit.errors import InputError
 from reweightkit.record import ByName, LinearPredictor, Record
 from reweightkit.reweight.leaves import ORIGINAL_SHARE, by_feature, refit_leaves
@@ -25,9 +27,9 @@ from reweightkit.trees.forest import Forest
 Counts = Iterable[tuple[Bytes, Bytes]]
 Samples = tuple[Binned, Binned]
 
-_REHEARSALS = 3
-_PLENTY, _PARTS_OF_PLENTY = 200_000, 8  # so many events can spare a part, at a third of the cost
-_MLP_PARTS = 5  # one of them judges when to stop
+_TOO_FEW = "a sample has too few effective events to hold some out"
+_MOST_FOR_TREES = 4_000_000  # events of each sample, which bounds the memory
+_MLP_JUDGES = LOTS // 5  # the lots that say when to stop
 _MOST_FOR_LAYERS = 2_000_000  # events of each sample; the output layer is fitted on all
 _MOST_JUDGES = 100_000
 # Gaussian priors on the output's coefficients, as 1 / variance. A trained network's coefficients
@@ -41,38 +43,33 @@ class Trees(Boosting):
     name: Literal["trees"] = "trees"
 
     def fit(self, pair: Pair, seed: int) -> Fit:
-        if min(len(pair.original), len(pair.target)) >= _PLENTY:
-            held = [part == 0 for part in _parts(pair, _PARTS_OF_PLENTY, seed)]
-            train, judges = _select(pair, [~rows for rows in held]), _select(pair, held)
-            boosted = self._boost(pair, train, judges, seed)
-            offset, slope = calibrate(boosted.held_out_scores, [side.weight for side in judges])
-        else:
-            count, offset, slope = self._rehearse(pair, seed)
-            final = self.model_copy(update={"n_estimators": count})
-            boosted = final._boost(pair, (pair.original, pair.target), None, seed)
+        lots = _lots(pair, seed)
+
+        def losses(batches: Sequence[range], held: range) -> tuple[list[Batch], Batch]:
+            parts = (_select(pair, lots, own, _MOST_FOR_TREES / len(batches)) for own in batches)
+            judges = balanced(*_select(pair, lots, held, _MOST_FOR_TREES / 8)) if held else ()
+            return [balanced(*part) for part in parts], judges
+
+        samples = pair.original, pair.target
+        classes = [Tally.of(lot, sample.weight) for lot, sample in zip(lots, samples, strict=True)]
+        floors = (ORIGINAL_SHARE * self.min_samples_leaf, 0.0)
+        events = min(max(map(len, samples)), _MOST_FOR_TREES)
+        lesson = Lesson(pair.binning, losses, classes, events, floors=floors)
+        if not (found := learn(lesson, self, seed)):
+            raise InputError(_TOO_FEW)
+        boosted, unseen = found.boosted, found.unseen
+        parts = [(forest, _select(pair, lots, own, _MOST_FOR_TREES / 4)) for own, forest in unseen]
+        scores = [
+            np.concatenate([pair.binning.evaluate(f.predict, part[s].codes) for f, part in parts])
+            for s in (0, 1)
+        ]
+        offset, slope = calibrate(
+            scores, [np.concatenate([part[s].weight for _, part in parts]) for s in (0, 1)]
+        )
         return Fit(boosted.forest.rescaled(slope, offset), by_feature(boosted.gains))
 
     def refit(self, predictor: LinearPredictor, pair: Pair, counts: Counts) -> Floats:
         return refit_leaves(cast(Forest, predictor), pair, counts, self.learning_rate)
-
-    def _rehearse(self, pair: Pair, seed: int) -> tuple[int, float, float]:
-        """The best number of trees, and the offset and slope that calibrate them."""
-        parts = _parts(pair, _REHEARSALS, seed)
-        scores, counts = [np.empty(len(part)) for part in parts], []
-        for k in range(_REHEARSALS):
-            held = [part == k for part in parts]
-            train, judges = _select(pair, [~rows for rows in held]), _select(pair, held)
-            boosted = self._boost(pair, train, judges, seed)
-            counts.append(len(boosted.forest.roots))
-            for score, rows, values in zip(scores, held, boosted.held_out_scores, strict=True):
-                score[rows] = values
-        return round(np.mean(counts)), *calibrate(
-            scores, [pair.original.weight, pair.target.weight]
-        )
-
-    def _boost(self, pair: Pair, train: Samples, held_out: Samples | None, seed: int) -> Boosted:
-        floors = (ORIGINAL_SHARE * self.min_samples_leaf, 0.0)
-        return classify(pair.binning, *train, self, held_out=held_out, floors=floors, seed=seed)
 
 
 class Logistic(Record):
@@ -97,9 +94,15 @@ class MLP(Perceptron):
         inputs = Inputs.suited_to(pair.binning, (pair.original, pair.target), by_rank=True)
         if not inputs.entries:  # every feature is constant
             return Logistic().fit(pair, seed)
-        parts = _parts(pair, _MLP_PARTS, seed)
-        train = _select(pair, [_thinned(part != 0, _MOST_FOR_LAYERS, seed + 1) for part in parts])
-        judges = _select(pair, [_thinned(part == 0, _MOST_JUDGES, seed + 1) for part in parts])
+        lots = _lots(pair, seed)
+        for start in range(0, LOTS, _MLP_JUDGES):  # negative weights can outweigh a small part
+            held, rest = range(start, start + _MLP_JUDGES), range(start + _MLP_JUDGES, start + LOTS)
+            train = _select(pair, lots, rest, _MOST_FOR_LAYERS)
+            judges = _select(pair, lots, held, _MOST_JUDGES)
+            if all(part.weight.sum() > 0 for part in (*train, *judges)):
+                break
+        else:
+            raise InputError(_TOO_FEW)
         layers, output = train_mlp(inputs, train, judges, self, seed)
         return _fit_output(pair, inputs, layers, np.insert(output, 1, [0.0] * len(inputs.entries)))
 
@@ -122,30 +125,23 @@ class Classifier(Method):
         return self.learner.refit(predictor, pair, counts)
 
 
-def _parts(pair: Pair, count: int, seed: int) -> list[Bytes]:
-    """Deal each sample's events into random parts of equal size and positive total weight."""
-    random = np.random.default_rng(seed)
-
-    def deal(sample: Binned, side: str) -> Bytes:
-        part = np.resize(np.arange(count, dtype=np.uint8), len(sample))
-        for _ in range(20):  # in a small sample, negative weights can outweigh a part
-            random.shuffle(part)
-            if all(sample.weight[part == k].sum() > 0 for k in range(count)):
-                return part
-        raise InputError(f"the {side} has too few effective events to hold some out")
-
-    return [deal(pair.original, "original"), deal(pair.target, "target")]
+def _lots(pair: Pair, seed: int) -> list[Bytes]:
+    """Deal each sample's events into lots. Where neighbours may be one event, they go in runs."""
+    random, lots = np.random.default_rng(seed), []
+    for sample, effects in zip((pair.original, pair.target), pair.design_effects, strict=True):
+        run = 1 if effects is None else int(np.clip(len(sample) // 1000, 1, 64))
+        runs = random.integers(0, LOTS, -(-len(sample) // run), np.uint8)
+        lots.append(runs.repeat(run)[: len(sample)])
+    return lots
 
 
-def _select(pair: Pair, rows: Sequence[Mask]) -> Samples:
-    return pair.original.select(rows[0]), pair.target.select(rows[1])
+def _select(pair: Pair, lots: Sequence[Bytes], chosen: range, most: float = np.inf) -> Samples:
+    """The events in these lots; of a sample that has more than `most` there, in the first few."""
 
+    def part(sample: Binned, lot: Bytes) -> Binned:
+        return sample.select(within(lot, chosen[: math.ceil(min(most / len(lot), 1) * LOTS)]))
 
-def _thinned(rows: Mask, most: int, seed: int) -> Mask:
-    chosen = np.count_nonzero(rows)
-    if chosen <= most:
-        return rows
-    return rows & (np.random.default_rng(seed).random(len(rows), np.float32) < most / chosen)
+    return part(pair.original, lots[0]), part(pair.target, lots[1])
 
 
 def _output_problem(network: Network, inputs: Inputs, pair: Pair, prior: float) -> LogisticProblem:

@@ -42,18 +42,19 @@ class GB(Method):
         codes = [np.ascontiguousarray(sample.codes) for sample in (pair.original, pair.target)]
         floors = (ORIGINAL_SHARE * self.min_samples_leaf, 0.0)
         limits = Limits(self.max_depth, self.min_samples_leaf, floors, subsample=self.subsample)
-        grower = Grower(pair.binning, codes, limits, seed)
+        grower = Grower(pair.binning, limits, seed)
 
         # Both samples are held at this total, so that an average event weighs 1.
         total = (len(pair.original) + len(pair.target)) / 2
         weight = pair.original.weight * (total / pair.original.weight.sum())
         goal = np.ascontiguousarray(pair.target.weight, np.float64)
-        target = Pull(goal, goal, goal, float(total / goal.sum()))
+        target = Pull(codes[1], goal, goal, goal, float(total / goal.sum()))
 
-        trees, values, differ = [], [], False
+        trees, values, gains, differ = [], [], np.zeros(len(codes[0])), False
         for _ in range(self.n_estimators):
             # With these pulls the grower's gain is (W_target - W_original)^2 / sum |w|.
-            tree, sums = grower.grow([Pull(weight, weight, weight, sign=-1.0), target])
+            grown = grower.grow([Pull(codes[0], weight, weight, weight, sign=-1.0), target])
+            tree, sums, gains = grown.tree, grown.sums, gains + grown.by_feature(len(gains))
             have, want = sums[..., WEIGHT].T
             sigmas = np.abs(want - have) / np.sqrt(sums[..., SQUARES].sum(axis=1).clip(1e-9))
             differ = differ or sigmas.max() > _CHANCE
@@ -68,7 +69,7 @@ class GB(Method):
             trees.append(tree)
             values.append(value)
 
-        return Fit(to_forest(pair.binning, trees, values), by_feature(grower.gains))
+        return Fit(to_forest(pair.binning, trees, values), by_feature(gains))
 
     def refit(
         self, predictor: LinearPredictor, pair: Pair, counts: Iterable[tuple[Bytes, Bytes]]

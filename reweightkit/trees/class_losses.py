@@ -1,60 +1,36 @@
-"""Losses for events that have a weight in each class, s and b: `events.weight` is their sum."""
+"""Losses for events that have a weight in each class, s and b: `events.weight` is their sum.
 
-from abc import abstractmethod
+The kernels are given the odds in `first`, and leave the first derivatives there.
+"""
 
 import numpy as np
 
 from reweightkit.arrays import Floats
-from reweightkit.threads import blocks, parallel_map
+from reweightkit.jit import jit
 from reweightkit.trees.binning import Binned
-from reweightkit.trees.losses import Loss, sigmoid, softplus
+from reweightkit.trees.losses import Separable, odds, softplus
 
 
-class _ClassLoss(Loss):
-    def __init__(self, events: Binned, signal: Floats) -> None:
-        super().__init__(events)
-        self._signal = signal
-
-    @abstractmethod
-    def _terms(self, score: Floats, weight: Floats, signal: Floats) -> Floats: ...
-
-    @abstractmethod
-    def _slopes(self, p: Floats, weight: Floats, signal: Floats) -> tuple[Floats, Floats]: ...
-
-    def value(self, score: Floats) -> float:
-        def block(rows: slice) -> float:
-            return float(
-                self._terms(score[rows], self.events.weight[rows], self._signal[rows]).sum()
-            )
-
-        return sum(parallel_map(block, blocks(len(score))))
-
-    def derivatives(self, score: Floats) -> tuple[Floats, Floats]:
-        first, second = np.empty(len(score)), np.empty(len(score))
-
-        def block(rows: slice) -> None:
-            p, weight = sigmoid(score[rows]), self.events.weight[rows]
-            first[rows], second[rows] = self._slopes(p, weight, self._signal[rows])
-
-        parallel_map(block, blocks(len(score)))
-        return first, second
-
-
-class CrossEntropy(_ClassLoss):
+class CrossEntropy(Separable):
     """-s ln p - b ln(1 - p), with p = sigmoid(score): each event twice, once in each class.
 
     It has no floor where either class's weights add up to less than nothing.
     """
 
-    def _terms(self, score: Floats, weight: Floats, signal: Floats) -> Floats:
-        return weight * softplus(score) - signal * score
+    def __init__(self, events: Binned, signal: Floats) -> None:
+        super().__init__(events)
+        self._signal = signal
 
-    def _slopes(self, p: Floats, weight: Floats, signal: Floats) -> tuple[Floats, Floats]:
-        expected = weight * p
-        return expected - signal, expected * (1 - p)
+    def _value(self, rows: slice, score: Floats) -> float:
+        return float(
+            (self.events.weight[rows] * softplus(score) - self._signal[rows] * score).sum()
+        )
+
+    def _slopes(self, rows: slice, score: Floats, first: Floats, second: Floats) -> None:
+        _cross_entropy(odds(score, first), second, self.events.weight[rows], self._signal[rows])
 
 
-class Bounded(_ClassLoss):
+class Bounded(Separable):
     """(s + b) (p - s / (s + b))^2 up to a constant (Borisyak and Kazeev), for weights of any sign.
 
     Divided by twice the variance of the signal's share, it is on the scale of a log likelihood,
@@ -62,17 +38,34 @@ class Bounded(_ClassLoss):
     """
 
     def __init__(self, events: Binned, signal: Floats) -> None:
-        super().__init__(events, signal)
+        super().__init__(events)
+        self._signal = signal
         scale = np.abs(events.weight).max()
         residual = (signal - events.weight * (signal.sum() / events.weight.sum())) / scale
         variance = np.square(residual).sum() / np.square(events.weight / scale).sum()
         self._precision = 1 / max(float(variance), 1e-12)
 
-    def _terms(self, score: Floats, weight: Floats, signal: Floats) -> Floats:
-        p = sigmoid(score)
-        return self._precision * p * (weight * p / 2 - signal)
+    def _value(self, rows: slice, score: Floats) -> float:
+        p = 1 - 1 / (1 + odds(score))
+        terms = p * (self.events.weight[rows] * p / 2 - self._signal[rows])
+        return self._precision * float(terms.sum())
 
-    def _slopes(self, p: Floats, weight: Floats, signal: Floats) -> tuple[Floats, Floats]:
+    def _slopes(self, rows: slice, score: Floats, first: Floats, second: Floats) -> None:
+        weight, signal = self.events.weight[rows], self._signal[rows]
+        _bounded(odds(score, first), second, weight, signal, self._precision)
+
+
+@jit()
+def _cross_entropy(first: Floats, second: Floats, weight: Floats, signal: Floats) -> None:
+    for i in range(len(first)):
+        p = 1 - 1 / (1 + first[i])
+        first[i], second[i] = weight[i] * p - signal[i], weight[i] * p * (1 - p)
+
+
+@jit()
+def _bounded(first: Floats, second: Floats, weight: Floats, signal: Floats, scale: float) -> None:
+    for i in range(len(first)):
+        p = 1 - 1 / (1 + first[i])
         slope = p * (1 - p)
-        scaled = self._precision * slope
-        return scaled * (weight * p - signal), scaled * slope * weight  # as Gauss and Newton
+        first[i] = scale * slope * (weight[i] * p - signal[i])
+        second[i] = scale * slope * slope * weight[i]  # as Gauss and Newton

@@ -92,6 +92,16 @@ class Forest(LinearPredictor):
         changes = {"value": slope * self.value, "offset": offset + slope * self.offset}
         return self.model_copy(update=changes)
 
+    def plus(self, other: "Forest") -> "Forest":
+        """The forest that predicts their sum."""
+        columns = "feature", "threshold", "missing_left", "value"
+        return Forest(
+            n_features=self.n_features,
+            offset=self.offset + other.offset,
+            roots=np.append(self.roots, other.roots + len(self.feature)),
+            **{name: np.append(getattr(self, name), getattr(other, name)) for name in columns},
+        )
+
     def predict(self, x: Floats) -> Floats:
         x, out = self._checked(x), np.zeros(x.shape[1])
         if self._steps.levels.any():

@@ -1,28 +1,31 @@
 """Growing one tree after another, level by level, from histograms of the events' derivatives."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from reweightkit.arrays import Bytes, Floats, Ints, Mask
+from reweightkit.arrays import Array, Bytes, Floats, Ints, Mask
 from reweightkit.threads import blocks, shared_map
 from reweightkit.trees import kernels
 from reweightkit.trees.binning import Binning
-from reweightkit.trees.kernels import CODES, CURVATURE, FEATURE, LEFT, NODE, SUMS
+from reweightkit.trees.kernels import CODES, CURVATURE, FEATURE, GRADIENT, LEFT, NODE, SUMS
 from reweightkit.trees.simd import aligned_zeros
 from reweightkit.trees.tree import LeafKernel, Tree
 
 _BLOCK = 1 << 16  # the fewest events that are worth histograms of their own, for each node
 _MOST_BLOCKS = 8
+_LONGEST_STEP = 2.0  # before the learning rate: where the curvature fades, Newton overshoots
 _NO_BAG = np.empty(0, np.bool_)
 
 
 @dataclass(frozen=True, eq=False)
 class Pull:
-    """What a sample's events ask of the next tree. The arrays may be one and the same."""
+    """What a sample's events ask of the next tree. The floats may be one array."""
 
+    codes: Bytes  # C-ordered
     gradient: Floats
     curvature: Floats  # taken as its absolute value, which keeps steps safe under signed weights
     weight: Floats  # for counting effective entries
@@ -39,35 +42,61 @@ class Limits:
     subsample: float = 1.0
 
 
+class Split(NamedTuple):
+    gain: float  # 0 if there is none
+    place: Ints  # a row of `Tree.splits`
+    children: Floats  # (2, samples, sums)
+
+
+Choice = Callable[[Floats, Split], Split]
+"""From the root's histogram and its best split, the split to make."""
+
+
+class Grown(NamedTuple):
+    tree: Tree
+    sums: Floats  # (nodes, samples, sums), over the subsample
+    gains: Floats  # of each split
+
+    def by_feature(self, features: int) -> Floats:
+        return np.bincount(self.tree.splits[:, FEATURE], self.gains, features).astype(np.float64)
+
+
 class Grower:
     """Maximises the sum over leaves of (sum of gradients)^2 / (sum of curvatures + damping).
 
     Beside the histograms it holds two bytes for each event.
     """
 
-    def __init__(self, binning: Binning, codes: Sequence[Bytes], limits: Limits, seed: int) -> None:
-        self.gains = np.zeros(len(binning.edges))  # of each feature, over all trees so far
-        self._codes = [np.ascontiguousarray(sample) for sample in codes]
+    def __init__(self, binning: Binning, limits: Limits, seed: int) -> None:
         self._limits = limits
         self._floors = np.array(limits.floors, np.float64)
         self._bins = np.array([len(edges) + 1 for edges in binning.edges])
         self._random = np.random.default_rng(seed % 2**64)
-        self._nodes = [np.zeros(sample.shape[1], np.uint16) for sample in codes]
+        self._codes: list[Bytes] = []
+        self._nodes: list[Array] = []
+        self._bags: list[Mask] = []
         self._pending = np.empty((0, 5), np.int64)  # the last splits, not yet applied to `_nodes`
         self._roots = WeakKeyDictionary[Pull, Floats]()
 
-    def grow(self, pulls: Sequence[Pull]) -> tuple[Tree, Floats]:
-        """Return the next tree and its nodes' sums, (nodes, samples, sums), over the subsample.
+    def grow(self, pulls: Sequence[Pull], first: Choice | None = None) -> Grown:
+        """The next tree. Its `first` split may be chosen otherwise than for its own gain.
 
         A pull that is the very object of the last call counts as unchanged, which saves a pass.
         """
-        bags = [self._bag(len(nodes)) for nodes in self._nodes]
-        histogram = self._root(pulls, bags)
+        histogram = self.root(pulls)
         sums = [histogram[:, :1, 0].sum(axis=2).swapaxes(0, 1)]
-        levels, level = [], np.zeros(1, np.int64)
+        levels, gains, level = [], [], np.zeros(1, np.int64)
         for depth in range(1, self._limits.max_depth + 1):
-            parents, splits, children = self._split(histogram, level, sum(map(len, sums)))
+            found = [self.best_split(histogram, k) for k in range(len(level))]
+            if first and depth == 1:
+                found = [first(histogram, found[0])]
+            parents = [k for k, split in enumerate(found) if split.gain]
+            splits = np.array([found[k].place for k in parents], np.int64).reshape(-1, 5)
+            splits[:, NODE] = level[parents]
+            splits[:, LEFT] = sum(map(len, sums)) + 2 * np.arange(len(parents))
+            children = np.array([found[k].children for k in parents])
             levels.append(splits)
+            gains += [found[k].gain for k in parents]
             sums.append(children.reshape(-1, len(pulls), SUMS))
             if depth == self._limits.max_depth or not len(splits):
                 break
@@ -75,7 +104,7 @@ class Grower:
             lighter = children[..., CURVATURE].sum(axis=2).argmin(axis=1)
             slot = np.full(splits[-1, LEFT] + 2, -1)
             slot[splits[:, LEFT] + lighter] = np.arange(len(splits))
-            filled = self._fill(range(len(pulls)), pulls, bags, splits, slot)
+            filled = self._fill(range(len(pulls)), pulls, splits, slot)
             above, histogram = histogram, self._empty(len(pulls), 2 * len(splits))
             for s, parts in enumerate(filled):
                 for k, parent in enumerate(parents):
@@ -84,7 +113,7 @@ class Grower:
                     np.subtract(above[s, parent], light, out=histogram[s, heavy])
             level = splits[0, LEFT] + np.arange(2 * len(splits))
         self._pending = levels[-1]
-        return Tree(np.concatenate(levels)), np.concatenate(sums)
+        return Grown(Tree(np.concatenate(levels)), np.concatenate(sums), np.array(gains))
 
     def update(self, kernel: LeafKernel, array: Floats, sample: int, values: Floats) -> None:
         """`Tree.update` for the last tree, whose upper levels the events have passed already."""
@@ -96,6 +125,30 @@ class Grower:
 
         shared_map(update_block, _blocks(len(self._nodes[sample]), 1))
 
+    def root(self, pulls: Sequence[Pull]) -> Floats:
+        """Begin a tree, and return its histogram: (samples, 1, features, codes, sums)."""
+        self._codes = [pull.codes for pull in pulls]
+        self._nodes = [np.zeros(len(pull.weight), np.uint16) for pull in pulls]
+        self._bags = [self._bag(len(nodes)) for nodes in self._nodes]
+        if self._limits.subsample < 1:
+            self._roots.clear()
+        changed = [s for s, pull in enumerate(pulls) if pull not in self._roots]
+        filled = self._fill(changed, pulls, self._pending[:0], np.zeros(1, np.int64))
+        self._roots.update(zip((pulls[s] for s in changed), filled, strict=True))
+        return np.stack([self._roots[pull] for pull in pulls])
+
+    def best_split(self, histogram: Floats, node: int = 0) -> Split:
+        place, children = np.zeros(5, np.int64), np.empty((2, len(histogram), SUMS))
+        limits = (self._floors, float(self._limits.min_entries), self._limits.damping + 1e-9)
+        gain = kernels.best_split(histogram, node, self._bins, *limits, place, children)
+        return Split(gain if gain > 1e-9 else 0.0, place, children)
+
+    def newton_steps(self, sums: Floats) -> Floats:
+        """For each node of (nodes, samples, sums)."""
+        total = sums.sum(axis=1)
+        steps = -total[:, GRADIENT] / (total[:, CURVATURE] + self._limits.damping + 1e-9)
+        return np.asarray(np.minimum(np.maximum(steps, -_LONGEST_STEP), _LONGEST_STEP))
+
     def _bag(self, events: int) -> Mask:
         if self._limits.subsample == 1:
             return _NO_BAG
@@ -104,21 +157,10 @@ class Grower:
     def _empty(self, *shape: int) -> Floats:
         return np.empty((*shape, len(self._bins), CODES, SUMS))
 
-    def _root(self, pulls: Sequence[Pull], bags: Sequence[Mask]) -> Floats:
-        for nodes in self._nodes:
-            nodes.fill(0)
-        if self._limits.subsample < 1:
-            self._roots.clear()
-        changed = [s for s, pull in enumerate(pulls) if pull not in self._roots]
-        filled = self._fill(changed, pulls, bags, self._pending[:0], np.zeros(1, np.int64))
-        self._roots.update(zip((pulls[s] for s in changed), filled, strict=True))
-        return np.stack([self._roots[pull] for pull in pulls])
-
     def _fill(
         self,
         samples: Sequence[int],
         pulls: Sequence[Pull],
-        bags: Sequence[Mask],
         splits: Ints,
         slot: Ints,
     ) -> list[Floats]:
@@ -131,7 +173,7 @@ class Grower:
             histogram = aligned_zeros(slots, len(codes), CODES, SUMS)
             kernels.route(codes, rows.start, node, splits)
             kernels.fill(
-                *(histogram, codes, rows.start, node, slot, bags[s][rows]),
+                *(histogram, codes, rows.start, node, slot, self._bags[s][rows]),
                 *(pull.gradient[rows], pull.curvature[rows], pull.weight[rows]),
                 *(pull.sign * pull.scale, pull.scale),
             )
@@ -143,20 +185,6 @@ class Grower:
             if totals.setdefault(s, histogram) is not histogram:
                 totals[s] += histogram
         return [totals[s] for s in samples]
-
-    def _split(self, histogram: Floats, level: Ints, nodes: int) -> tuple[list[int], Ints, Floats]:
-        """Return which of a level's nodes split, their splits, and their children's sums."""
-        splits = np.empty((len(level), 5), np.int64)
-        children = np.empty((len(level), 2, len(histogram), SUMS))
-        limits = (self._floors, float(self._limits.min_entries), self._limits.damping + 1e-9)
-        parents: list[int] = []
-        for k, split in enumerate(splits):
-            gain = kernels.best_split(histogram, k, self._bins, *limits, split, children[k])
-            if gain > 1e-9:
-                split[NODE], split[LEFT] = level[k], nodes + 2 * len(parents)
-                self.gains[split[FEATURE]] += gain
-                parents.append(k)
-        return parents, splits[parents], children[parents]
 
 
 def _blocks(events: int, slots: int) -> list[slice]:

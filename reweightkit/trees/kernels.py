@@ -70,14 +70,17 @@ def fill(
     features = len(codes)
     rows, bases = np.empty(_TILE, np.uint32), np.empty(_TILE, np.uint32)
     sums = np.empty((_TILE, SUMS))
+    takes_all = len(slot) == 1 and len(bag) == 0  # as a root does, which then needs no list
     for first in range(0, len(node), _TILE):
-        count = np.uint64(0)
-        for i in range(np.uint64(first), np.uint64(min(first + _TILE, len(node)))):
-            rows[count] = i
-            count += np.uint64((slot[node[i]] >= 0) & (len(bag) == 0 or bag[i]))
+        begin, end = np.uint64(first), np.uint64(min(first + _TILE, len(node)))
+        count = end - begin if takes_all else np.uint64(0)
+        for row in range(begin + count, end):
+            rows[count] = row
+            count += np.uint64((slot[node[row]] >= 0) & (len(bag) == 0 or bag[row]))
         for j in range(count):
-            i = rows[j]
-            bases[j] = slot[node[i]] * features * CODES
+            i = begin + j if takes_all else np.uint64(rows[j])
+            if not takes_all:
+                bases[j] = slot[node[i]] * features * CODES
             w = scale * weight[i]
             sums[j, GRADIENT] = gradient_scale * gradient[i]
             sums[j, CURVATURE] = abs(scale * curvature[i])
@@ -86,15 +89,19 @@ def fill(
         # Several features at once share the loads, and hide the wait when a code repeats.
         for f in range(0, features - 2, 3):
             a, b, c = codes[f, start:], codes[f + 1, start:], codes[f + 2, start:]
+            of_a, of_b, of_c = histogram[0, f], histogram[0, f + 1], histogram[0, f + 2]
             for j in range(count):
-                i, base = rows[j], bases[j] + f * CODES
-                add_4(histogram, base + a[i], sums, j)
-                add_4(histogram, base + CODES + b[i], sums, j)
-                add_4(histogram, base + 2 * CODES + c[i], sums, j)
+                i = begin + j if takes_all else np.uint64(rows[j])
+                base = np.uint32(0) if takes_all else bases[j]
+                add_4(of_a, base + a[i], sums, j)
+                add_4(of_b, base + b[i], sums, j)
+                add_4(of_c, base + c[i], sums, j)
         for f in range(features - features % 3, features):
-            a = codes[f, start:]
+            a, of_a = codes[f, start:], histogram[0, f]
             for j in range(count):
-                add_4(histogram, bases[j] + f * CODES + a[rows[j]], sums, j)
+                i = begin + j if takes_all else np.uint64(rows[j])
+                base = np.uint32(0) if takes_all else bases[j]
+                add_4(of_a, base + a[i], sums, j)
 
 
 @jit()

@@ -5,7 +5,8 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from reweightkit.arrays import Floats
-from reweightkit.threads import blocks, parallel_map
+from reweightkit.jit import jit
+from reweightkit.threads import blocks, shared_map
 from reweightkit.trees.binning import Binned
 
 _FUTILE = 4.0
@@ -33,6 +34,30 @@ class Loss(ABC):
         """
 
 
+class Separable(Loss):
+    """A sum over events, which is taken in blocks that stay in the cache."""
+
+    @abstractmethod
+    def _value(self, rows: slice, score: Floats) -> float: ...
+
+    @abstractmethod
+    def _slopes(self, rows: slice, score: Floats, first: Floats, second: Floats) -> None: ...
+
+    def value(self, score: Floats) -> float:
+        return sum(shared_map(lambda rows: self._value(rows, score[rows]), blocks(len(score))))
+
+    def derivatives(self, score: Floats) -> tuple[Floats, Floats]:
+        first, second = np.empty(len(score)), np.empty(len(score))
+        shared_map(lambda r: self._slopes(r, score[r], first[r], second[r]), blocks(len(score)))
+        return first, second
+
+
+def odds(score: Floats, out: Floats | None = None) -> Floats:
+    """e^score, perhaps infinite. NumPy's exponential is vectorised, and a kernel's is not."""
+    with np.errstate(over="ignore"):
+        return np.exp(score, out=out)
+
+
 def sigmoid(score: Floats) -> Floats:
     return np.asarray(1 / (1 + np.exp(np.minimum(-score, 700.0))))
 
@@ -57,28 +82,24 @@ def pulling(error: Floats, weight: Floats) -> Floats:
     return weight * ((weight > 0) | (error < _FUTILE))
 
 
-class Logistic(Loss):
-    """The cross-entropy of events that share one label, with their weights times `scale`."""
+class Logistic(Separable):
+    """The `cross_entropy` of events that share one label."""
 
-    def __init__(self, events: Binned, label: bool, scale: float = 1.0) -> None:
-        super().__init__(Binned(events.codes, scale * events.weight) if scale != 1 else events)
+    def __init__(self, events: Binned, label: bool) -> None:
+        super().__init__(events)
         self._sign = -1.0 if label else 1.0
 
-    def value(self, score: Floats) -> float:
-        def block(rows: slice) -> float:
-            return cross_entropy(self._sign * score[rows], self.events.weight[rows])
+    def _value(self, rows: slice, score: Floats) -> float:
+        return cross_entropy(self._sign * score, self.events.weight[rows])
 
-        return sum(parallel_map(block, blocks(len(score))))
+    def _slopes(self, rows: slice, score: Floats, first: Floats, second: Floats) -> None:
+        _logistic(score, odds(score, first), second, self.events.weight[rows], self._sign)
 
-    def derivatives(self, score: Floats) -> tuple[Floats, Floats]:
-        first, second = np.empty(len(score)), np.empty(len(score))
 
-        def block(rows: slice) -> None:
-            error = self._sign * score[rows]
-            wrong = sigmoid(error)  # the probability of the other label
-            weighted = pulling(error, self.events.weight[rows]) * wrong
-            np.multiply(weighted, self._sign, out=first[rows])
-            np.multiply(weighted, 1 - wrong, out=second[rows])
-
-        parallel_map(block, blocks(len(score)))
-        return first, second
+@jit()
+def _logistic(score: Floats, first: Floats, second: Floats, weight: Floats, sign: float) -> None:
+    """`first` holds the odds, and gets the first derivatives."""
+    for i in range(len(score)):
+        q = 1 / (1 + first[i])
+        w = weight[i] if (weight[i] > 0) | (sign * score[i] < _FUTILE) else 0.0  # `pulling`
+        first[i], second[i] = w * ((sign > 0) - q), w * q * (1 - q)

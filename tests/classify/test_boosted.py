@@ -1,8 +1,12 @@
 import numpy as np
+import pytest
 
-from reweightkit.classify.boosted import Boosting, boost, classify
+from reweightkit import ClassifierReweighter
+from reweightkit.classify.boosted import Boosting, balanced, boost, classify
+from reweightkit.trees.additive import add_table, as_trees
 from reweightkit.trees.binning import Binned, Binning
 from reweightkit.trees.losses import Loss
+from reweightkit.trees.tree import to_forest
 
 
 class Squared(Loss):
@@ -27,7 +31,8 @@ def test_a_loss_of_ones_own_gives_scikit_learns_trees():
     binning = Binning.from_sample(x)
     loss = Squared(Binned(binning.encode(x), np.full(2000, 1e-7)), goal)
 
-    ours = boost(binning, [loss], Boosting(l2_regularization=0, **shared), offset=goal.mean())
+    settings = Boosting(l2_regularization=0, stumps_first=False, **shared)
+    ours = boost(binning, [[loss]], settings, offset=goal.mean())
     theirs = GradientBoostingRegressor(**shared).fit(x.T, goal)
     np.testing.assert_allclose(ours.forest.predict(x), theirs.predict(x.T), atol=1e-7)
     np.testing.assert_allclose(
@@ -45,14 +50,57 @@ def samples(random, shift):
 def test_held_out_events_stop_training_where_there_is_nothing_more_to_learn():
     counts = []
     for shift in (0, 1):
-        binning, x, parts = samples(np.random.default_rng(1), shift)
+        binning, _, parts = samples(np.random.default_rng(1), shift)
         boosted = classify(binning, *parts[:2], Boosting(), held_out=tuple(parts[2:]))
-        counts.append(len(boosted.forest.roots))
-        assert (boosted.held_out_scores[1] == boosted.forest.predict(x[3])).all()
+        counts.append(sum(boosted.lengths))
     assert counts[0] < 5 < counts[1] < 100
 
 
 def test_signed_weights_do_not_make_long_training_diverge():
     binning, x, parts = samples(np.random.default_rng(2), 1)
-    score = classify(binning, *parts[:2], Boosting(n_estimators=600)).forest.predict(x[2])
-    assert np.abs(score).max() < 12
+    forest = boost(binning, [balanced(*parts[:2])], Boosting(), lengths=(25, 600)).forest
+    assert np.abs(forest.predict(x[2])).max() < 12
+
+
+def test_a_table_of_cuts_equals_its_trees():
+    random = np.random.default_rng(3)
+    x = random.normal(size=(3, 5000))
+    x[0, :100], x[1, :200], x[2] = np.nan, -np.inf, 1
+    binning = Binning.from_sample(x)
+    table = np.cumsum(random.normal(size=(3, 256)) * (random.random((3, 256)) < 0.2), axis=1)
+    score = np.zeros(5000)
+    add_table(score, binning.encode(x), table)
+    forest = to_forest(binning, *as_trees(binning, table))
+    np.testing.assert_allclose(forest.predict(x), score, atol=1e-12)
+
+
+def regression(x, goal, **settings):
+    """The mean squared error of a fit to the goal under noise."""
+    binning = Binning.from_sample(x)
+    noisy = goal + np.random.default_rng(0).normal(size=len(goal))
+    loss = Squared(Binned(binning.encode(x), np.ones(len(goal))), noisy)
+    return np.mean((boost(binning, [[loss]], **settings).forest.predict(x) - goal) ** 2)
+
+
+def test_cuts_on_copies_of_a_feature_do_not_overshoot():
+    x = np.tile(np.random.default_rng(4).normal(size=10_000), (30, 1))
+    assert regression(x, x[0], settings=Boosting(learning_rate=1), lengths=(15, 0)) < 0.03
+
+
+def test_a_product_is_found_though_neither_feature_says_anything_alone():
+    x = np.random.default_rng(5).normal(size=(12, 30_000))
+    goal = np.sign(x[7] * x[9]) / 4
+    assert regression(x, goal, settings=Boosting(), lengths=(5, 35)) < 0.1 * goal.var()
+
+
+def test_batches_and_thinning_spare_the_smaller_sample(monkeypatch):
+    monkeypatch.setattr("reweightkit.classify.stopping._BATCH", 20_000)
+    monkeypatch.setattr("reweightkit.classify.stopping._BATCH_ENTRIES", 10_000)
+    monkeypatch.setattr("reweightkit.reweight.classifier._MOST_FOR_TREES", 60_000)
+    random = np.random.default_rng(6)
+    original = random.normal(size=(200_000, 2))
+    original = original[np.argsort(original[:, 0])]
+    target = random.multivariate_normal([0.3, 0], [[0.8, 0.2], [0.2, 0.8]], 40_000)
+    weight = ClassifierReweighter().fit(original, target).predict_weights(original)
+    assert np.average(original, 0, weight) == pytest.approx([0.3, 0], abs=0.03)
+    assert np.cov(original.T, aweights=weight)[0, 1] == pytest.approx(0.2, abs=0.03)

@@ -31,7 +31,7 @@ def test_signed_weights_on_both_sides_leave_no_bias(learner):
 
 
 def test_a_large_sample_spares_a_part_to_judge_by(learner, monkeypatch):
-    monkeypatch.setattr("reweightkit.reweight.classifier._PLENTY", 1000)
+    monkeypatch.setattr("reweightkit.classify.stopping._PLENTY", 1000)
     test_signed_weights_on_both_sides_leave_no_bias(learner)
 
 

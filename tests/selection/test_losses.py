@@ -39,13 +39,13 @@ def test_recalibration_undoes_a_known_distortion_under_signed_weights():
     log_odds = random.normal(-2, 1.5, 200_000)
     share = sigmoid(log_odds) + random.normal(0, 0.5, len(log_odds))
     found = recalibrate(log_odds / 2 + 1, 1e6 * share, 1e6 * (1 - share))
-    assert (found.slope, found.offset) == pytest.approx((2, -2), abs=0.05)
-    assert found(log_odds / 2 + 1).sum() == pytest.approx(share.sum())
+    assert found == pytest.approx((2, -2), abs=0.05)
+    assert sigmoid(found[0] * (log_odds / 2 + 1) + found[1]).sum() == pytest.approx(share.sum())
 
 
 def test_recalibration_stays_finite_where_the_likelihood_has_no_floor():
     score = np.linspace(-5, 5, 1000)
     share = np.where(score > 0, 1.3, -0.2)
-    found = recalibrate(score, share, 1 - share)
-    assert found.slope == 3
-    assert found(score).sum() == pytest.approx(share.sum())
+    slope, offset = recalibrate(score, share, 1 - share)
+    assert slope == 3
+    assert sigmoid(slope * score + offset).sum() == pytest.approx(share.sum())

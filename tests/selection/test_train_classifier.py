@@ -2,13 +2,19 @@
 
 import json
 from contextlib import chdir
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from reweightkit.classify import stopping
+from reweightkit.classify.selection import Scheme
 from reweightkit.io import reader
+from reweightkit.models.classes import load
+from reweightkit.models.events import Events
+from reweightkit.stats.roc import roc
 from support import command, read_tree, run_job, write_tree
 
 FEATURES = [f"x{j}" for j in range(7)]
@@ -127,6 +133,31 @@ def test_useless_features_gain_nothing_out_of_fold(data):
     report = data.train(features=["x8", "x9", "x10"]).report
     assert report["auc"] == pytest.approx(0.5, abs=3 * report["auc_error"])
     assert score().std() < 0.02
+
+
+def classes(x, share, seed=0):
+    key = np.random.default_rng(seed).integers(0, 2**64, len(share), np.uint64)
+    return load({"data": [Events.of(np.vstack([x, share]), key=key)]}, len(x), [], 3, 0).events
+
+
+@pytest.mark.parametrize("plenty", [10**9, 100], ids=["rehearsed", "an eighth held out"])
+def test_a_folds_model_does_not_depend_on_its_events(data, monkeypatch, plenty):
+    monkeypatch.setattr(stopping, "_PLENTY", plenty)
+    events = classes([data.columns[name][:4000] for name in FEATURES], data.label[:4000])
+    codes, held = events.codes.copy(), events.fold == 0
+    codes[:, held] = codes[:, held][:, ::-1]
+    first, second = (Scheme().fit(e, None, 0) for e in (events, replace(events, codes=codes)))
+    assert first.forests[0].model_dump_json() == second.forests[0].model_dump_json()
+    assert first.forests[1].model_dump_json() != second.forests[1].model_dump_json()
+
+
+def test_pure_noise_has_an_auc_of_one_half():
+    areas = []
+    for seed in range(16):
+        random, label = np.random.default_rng(seed), np.arange(1000) % 2
+        score = Scheme().fit(classes(random.normal(size=(5, 1000)), label, seed), None, 0).score
+        areas.append(roc(score, label, 1 - label).auc)
+    assert np.mean(areas) == pytest.approx(0.5, abs=0.015)
 
 
 def test_a_feature_that_follows_the_mass_is_named(data):

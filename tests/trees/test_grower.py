@@ -17,8 +17,8 @@ def test_the_growers_sums_and_leaves_are_those_of_the_saved_tree(depth):
     binning = Binning.from_sample(x)
     codes = binning.encode(x)
 
-    grower = Grower(binning, [codes], Limits(depth, 20, [0]), seed=0)
-    tree, sums = grower.grow([Pull(gradient, curvature, weight)])
+    grower = Grower(binning, Limits(depth, 20, [0]), seed=0)
+    tree, sums, _ = grower.grow([Pull(codes, gradient, curvature, weight)])
     numbers = np.arange(len(tree), dtype=float)
     forest = to_forest(binning, [tree], [numbers])
     leaf = forest.predict(x).astype(int)
