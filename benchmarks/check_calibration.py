@@ -1,5 +1,6 @@
 """Can `check` be trusted? Its false alarms, its power, and its figures against fresh events."""
 
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -58,12 +59,21 @@ def spread(random, n, **change):
     return side(unweighted(random, n, **change).x, random.lognormal(0, 1, n))
 
 
+def candidates(random, n, **change):
+    """Events with alike rows, two on average and more in the upper tail."""
+    x = unweighted(random, n, **change).x
+    event = np.repeat(np.arange(n), 1 + random.poisson(np.where(x[0] > 1, 3, 0.6)))
+    rows = side(x[:, event] + random.normal(0, 0.1, (2, len(event))))
+    return replace(rows, key=random.integers(0, 2**63, n, np.uint64)[event])
+
+
 KINDS = {
     "unweighted": (unweighted, unweighted),
     "sWeighted, two thirds background": (unweighted, sweighted),
     "NLO-like, 20% negative": (signed, signed),
     "integer-valued": (integers, integers),
     "log-normal weights against sWeights": (spread, sweighted),
+    "several candidates an event": (candidates, candidates),
 }
 
 

@@ -106,8 +106,9 @@ def _subtract_unaided(
     if not (found := simplest_curve(bands)):
         return by_width
     curve, background = found
-    described = settings.model_copy(update={"species": {"background": background}})
-    by_fit = analyse(described, Layout(described.species, events.ranges), events)
+    by_fit = _fit_and_weigh(
+        settings, Layout({"background": background}, events.ranges), events, bands
+    )
     plain, fitted = by_width.yields["signal"].value, by_fit.yields["signal"].value
     matters = abs(plain - fitted) > settings.tolerance * abs(plain)
     # The signal's tails bend the sidebands too, by about what is tolerated.
@@ -155,7 +156,11 @@ def analyse(settings: Settings, layout: Layout, events: Events) -> Result:
     require_events(events, "the data")
     if isinstance(settings.method, Sidebands) and not settings.species:
         return _subtract_unaided(settings, settings.method, layout, events)
-    fitted = events.without(settings.gaps)
+    return _fit_and_weigh(settings, layout, events, events.without(settings.gaps))
+
+
+def _fit_and_weigh(settings: Settings, layout: Layout, events: Events, fitted: Events) -> Result:
+    """Of the events, only the sidebands may be `fitted`."""
     require_events(fitted, "the sidebands")
     layout = layout.without(fitted.gaps)
     found = fit(layout, fitted)
