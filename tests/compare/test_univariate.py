@@ -55,7 +55,9 @@ def test_signed_ks_distance_is_hep_mls():
 def test_false_alarms_are_as_rare_as_the_p_values_say(kind):
     p = p_values(kind, toys=150, events=600)
     assert (p < 0.05).sum(axis=0).max() <= stats.binom.isf(0.001, len(p), 0.05)
-    assert p[:, :4].mean(axis=0) == pytest.approx(0.5, abs=0.09)
+    # One design effect suits the tests of the whole curve, and makes the local ones cautious.
+    exact = slice(1, 3) if "candidates" in kind else slice(4)
+    assert p[:, exact].mean(axis=0) == pytest.approx(0.5, abs=0.09)
 
 
 @pytest.mark.parametrize("kind", list(KINDS)[:4])
