@@ -76,16 +76,17 @@ def defines_behind(texts: Iterable[str], defines: Mapping[str, str]) -> list[str
 def likely_meant(name: str, definition: str, others: Iterable[str]) -> str | None:
     """The name that a define's differs from only in case, underscores or a plural's s.
 
-    One letter more or less makes another variable, as in B_P and B_PT; and `pt: PT / 1000` is
-    a new name on purpose.
+    Any other letter makes another variable, as in B_P and B_PT. And `pt: PT / 1000`, in another
+    style, or `B_Pt: B_PT`, which changes nothing, give a second name on purpose.
     """
 
     def plain(text: str) -> str:
         return text.lower().replace("_", "")
 
     for other in others:
-        on_purpose = name in (other.lower(), other.upper()) and other in parse(definition).names
         is_plural = len(name) > 4 and (name == f"{other}s" or other == f"{name}s")
+        restyled = name == other.upper() or (name.islower() and not other.islower())
+        on_purpose = definition == other or (restyled and other in parse(definition).names)
         if (plain(name) == plain(other) or is_plural) and not on_purpose:
             return other
     return None

@@ -149,7 +149,7 @@ def test_a_misspelt_define_of_a_model_is_refused():
         ("{Year: year - 2000}", "year"),
         ("{years: year - 2000}", "year"),
         ("{X: 1000 * w, x: x}", None),
-        ("{X: 1000 * x, xy: x * y, lx: log(x), other: absent}", None),
+        ("{X: 1000 * x, xy: x * y, lx: log(x), Year: year, other: absent}", None),
     ],
 )
 def test_a_misspelt_define_of_a_sample_is_refused(define, meant):
