@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from models.fuzzing import FIXTURES
 from support import read_tree, run_job, write_tree
 
 PROGRAM = Path(sys.executable).with_name("reweightkit")
@@ -44,9 +45,10 @@ def test_help_imports_nothing_heavy():
 
 
 def test_apply_imports_only_what_its_model_needs(here):
-    train("bins")
-    modules = imported("apply", "m.json", "a.root", "-o", "o.root")
-    assert modules & HEAVY == {"numpy", "pydantic", "uproot"}
+    always = {"numpy", "pydantic", "uproot"}
+    for model, more in (("cows", set()), ("bins", {"numba", "scipy"})):  # numba imports scipy
+        files = FIXTURES / f"{model}.json", FIXTURES / "input.root"
+        assert imported("apply", *files, "-o", "o.root") & HEAVY == always | more
 
 
 def test_apply_works_where_numba_can_cache_nowhere(here):
