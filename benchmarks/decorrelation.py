@@ -45,7 +45,7 @@ def ours(method, train, test, flat_for="background"):
     start, features = time.process_time(), len(train.names)
     stream = [train.events(np.vstack([train.x, train.label]))]
     loaded = load({"toy": stream}, features, range(features, len(train.x)), folds=3, seed=0)
-    learned = method.fit(Problem(loaded.events, loaded.exact, flat_for))
+    learned = method.fit(Problem(loaded.events, loaded.exact, loaded.draw, flat_for))
     model = ScoreModel(
         branch="score",
         features=[f"x{j}" for j in learned.inputs],

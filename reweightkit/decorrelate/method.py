@@ -11,7 +11,7 @@ from reweightkit.arrays import Floats
 from reweightkit.classify.boosted import Boosting
 from reweightkit.classify.classes import Classes
 from reweightkit.classify.folds import CrossFit, cross_fit
-from reweightkit.decorrelate.quantile_map import QuantileMap
+from reweightkit.decorrelate.quantile_map import QuantileMap, Ties
 from reweightkit.trees.forest import Forest
 from reweightkit.trees.losses import sigmoid
 
@@ -25,6 +25,7 @@ TrainingWeights = Callable[[Floats, Floats], tuple[Floats, Floats]]
 class Problem:
     events: Classes
     control: Floats  # (controls, events), without NaN
+    draw: Floats  # between 0 and 1, from each event's key
     flat_for: Class = "background"
     seed: int = 0
 
@@ -42,6 +43,7 @@ class Learned:
     inputs: list[int]  # among the features, which the controls follow
     forests: Sequence[Forest | None]  # None where the first input is a score already
     score: Floats  # of each event, out of fold
+    ties: Sequence[Ties | None] = ()  # to be parted before the map
     maps: Sequence[QuantileMap | None] = ()  # on the last inputs
     weights: TrainingWeights | None = None
 

@@ -11,7 +11,7 @@ from reweightkit.decorrelate.cells import Cells
 from reweightkit.decorrelate.losses import Conditional
 from reweightkit.decorrelate.method import Learned, Method, Problem
 from reweightkit.decorrelate.quantile_fit import fit_map
-from reweightkit.decorrelate.ties import has_ties, ramps
+from reweightkit.decorrelate.ties import has_ties, ramps, spreading
 from reweightkit.errors import InputError
 from reweightkit.stats.weighted import effective_size
 from reweightkit.trees.forest import Forest
@@ -58,7 +58,7 @@ def _mapped(problem: Problem, score: Floats, forests: Sequence[Forest | None]) -
     events, control = problem.events, problem.control
     flat, other = problem.sides(events)
     check_folds(events.fold, events.folds, flat, problem.flat_for)
-    maps, mapped = [], np.empty(len(score))
+    ties, maps, mapped = [], [], np.empty(len(score))
     for k, forest in enumerate(forests):
         held = np.flatnonzero(events.fold == k)
         # A forest's scores are those of new events only in the fold that it never saw.
@@ -68,6 +68,9 @@ def _mapped(problem: Problem, score: Floats, forests: Sequence[Forest | None]) -
                 f"there is too little {problem.flat_for} to find its quantiles: a fold needs "
                 f"{_FEWEST_EVENTS} effective events"
             )
-        maps.append(fit_map(score, control, flat, other, rows))
-        mapped[held] = maps[k](score[held], control[:, held])
-    return Learned(list(range(len(events.codes) + len(control))), forests, mapped, maps=maps)
+        own = rows[flat[rows] != 0]
+        ties.append(spreading(score[own], flat[own]) if has_ties(score[own]) else None)
+        parted = tied(score, problem.draw) if (tied := ties[k]) else score
+        maps.append(fit_map(parted, control, flat, other, rows))
+        mapped[held] = maps[k](parted[held], control[:, held])
+    return Learned(list(range(len(events.codes) + len(control))), forests, mapped, ties, maps)

@@ -10,6 +10,36 @@ from reweightkit.arrays import Floats
 from reweightkit.jit import jit
 from reweightkit.record import FloatArray, Record
 
+TIE_WIDTH = 1e-9  # relative: scores this close are one, whichever library rounded them
+
+
+def around(score: Floats, width: float) -> tuple[Floats, Floats]:
+    score = np.clip(score, -1e300, 1e300)
+    reach = width * (np.abs(score) + 1e-30)
+    return score - reach, score + reach
+
+
+class Ties(Record):
+    """The distribution function of a score that many events share, linear between its points.
+
+    It spreads such events over their step, each by its own `draw` between 0 and 1.
+    """
+
+    points: FloatArray
+    shares: FloatArray
+
+    @model_validator(mode="after")
+    def _rises(self) -> Self:
+        if self.points.ndim != 1 or len(self.points) < 2 or self.shares.shape != self.points.shape:
+            raise ValueError("ties need two points or more, and a share at each")
+        if (self.points[1:] <= self.points[:-1]).any() or (np.diff(self.shares) < 0).any():
+            raise ValueError("the points and shares of ties must rise")
+        return self
+
+    def __call__(self, score: Floats, draw: Floats) -> Floats:
+        low, high = (np.interp(side, self.points, self.shares) for side in around(score, TIE_WIDTH))
+        return np.asarray(low + draw * (high - low))
+
 
 class QuantileMap(Record):
     """The share of a class that lies below a score, at given values of one or two controls.

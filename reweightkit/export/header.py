@@ -5,6 +5,7 @@ from importlib.resources import files
 from zlib import crc32
 
 from reweightkit import __version__
+from reweightkit.errors import InputError
 from reweightkit.export.expressions import ENTRIES, ENTRY
 from reweightkit.export.interface import Variant, fold_defines
 from reweightkit.export.tables import Tables
@@ -37,7 +38,12 @@ class Header:
         define = fold_defines(model) if model.uses_keys(True) else None
         self._lost_folds = model.uses_keys(True) and define is None
         self._define = define or model.define
-        ways = [False] if define is None else [False, True]
+        ways = [False] * (not model.uses_keys(False)) + [True] * (define is not None)
+        if not ways:
+            raise InputError(
+                "this model parts tied scores by a key that C++ cannot compute; "
+                "train it with `event_id` to export it"
+            )
         variants = [Variant(model, self._define, namespace, by_fold) for by_fold in ways]
         self.variants = sorted(variants, key=lambda variant: not variant.is_default)
 

@@ -84,6 +84,8 @@ class Variant:
             body.lines += ["Key key;" if steps else "const Key key;", *steps]
             folds = model.folds if isinstance(model, ReweighterModel) else len(model.folds)
             fold = f"key.fold({folds}, {model.seed % 2**64}u)"
+            if isinstance(model, ScoreModel):
+                fold += f", key.uniform({~model.seed % 2**64}u)"  # `draw_of`
         body.lines.append(f"const double x[] = {{{x}}};")
         body.lines.append(f"return model().evaluate({{x, Doubles{{{category}}}, {fold}}}, output);")
 

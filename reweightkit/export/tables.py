@@ -64,7 +64,8 @@ class Tables:
     def _score(self, fold: ScoreFold) -> Data:
         predictor = self._predictor(fold.predictor) if fold.predictor else 0
         quantiles = [_quantiles(fold.quantiles)] if fold.quantiles else []
-        return predictor, fold.inputs, quantiles, fold.slope, fold.offset
+        ties = [(fold.ties.points, fold.ties.shares)] if fold.ties else []
+        return predictor, fold.inputs, ties, quantiles
 
     def _predictor(self, predictor: Predictor) -> Data:
         match predictor:

@@ -41,7 +41,8 @@ def run(job: DecorrelateJob, options: RunOptions) -> Report:
 
     loaded = source.load(job.folds)
     _refuse_fitted_controls(job, source, loaded)
-    problem = Problem(loaded.events, loaded.exact[-len(job.control) :], job.flat_for, job.seed)
+    control = loaded.exact[-len(job.control) :]
+    problem = Problem(loaded.events, control, loaded.draw, job.flat_for, job.seed)
     learned = flatten(problem, loaded.exact[0]) if job.score else job.method.fit(problem)
     model = ScoreModel(
         branch=job.output.branch or "score",

@@ -11,6 +11,7 @@ from reweightkit.classify.stopping import LOTS
 from reweightkit.errors import InputError
 from reweightkit.models.domain import Domain
 from reweightkit.models.events import Events, Stream
+from reweightkit.models.score import draw_of
 from reweightkit.models.survey import survey
 from reweightkit.stats.keys import fold_of
 from reweightkit.trees.binning import Binning
@@ -20,6 +21,7 @@ from reweightkit.trees.binning import Binning
 class Loaded:
     events: Classes
     exact: Floats  # the rows of `x` that were asked for as they are
+    draw: Floats  # each event's `draw_of`
     domain: Domain  # of every row of `x`
     subsample: Events  # of each stream, a few tens of thousands
 
@@ -41,7 +43,7 @@ def load(
     binning = Binning.from_sample(subsample.x[:features])
 
     n = sum(found.events for found in surveys)
-    codes, (fold, lot) = np.empty((features, n), np.uint8), np.empty((2, n), np.uint8)
+    codes, fold, draw = np.empty((features, n), np.uint8), np.empty(n, np.uint8), np.empty(n)
     signal, background, values = np.empty(n), np.empty(n), np.empty((len(exact), n))
     rows = slice(0, 0)
     for chunk in (chunk for stream in streams.values() for chunk in stream):
@@ -53,10 +55,10 @@ def load(
             chunk.weight * chunk.x[-1],
             chunk.weight * (1 - chunk.x[-1]),
         )
-        fold[rows], lot[rows] = fold_of(chunk.key, folds, seed), fold_of(chunk.key, LOTS, ~seed)
+        fold[rows], draw[rows] = fold_of(chunk.key, folds, seed), draw_of(chunk.key, seed)
     if rows.stop != n:
         raise InputError("the input changed while it was being read")
 
-    labelled = not np.logical_and(signal, background).any()
+    labelled, lot = not np.logical_and(signal, background).any(), (draw * LOTS).astype(np.uint8)
     events = Classes(binning, codes, signal, background, fold, lot, folds, labelled)
-    return Loaded(events, values, surveys[0].domain | surveys[-1].domain, subsample)
+    return Loaded(events, values, draw, surveys[0].domain | surveys[-1].domain, subsample)

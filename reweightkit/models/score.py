@@ -1,12 +1,13 @@
 """A trained selection: a score from each fold, as a probability or as a conditional quantile."""
 
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from reweightkit.arrays import Floats
-from reweightkit.decorrelate.quantile_map import QuantileMap
+from reweightkit.arrays import Floats, Keys
+from reweightkit.decorrelate.quantile_map import QuantileMap, Ties
 from reweightkit.expr import Formula
 from reweightkit.models.base import Evaluation, Model, Output, Status
 from reweightkit.models.domain import Domain
@@ -14,32 +15,33 @@ from reweightkit.models.events import Events
 from reweightkit.models.kinds import AnyPredictor
 from reweightkit.models.reweighter import MAX_FOLDS
 from reweightkit.record import Record
-from reweightkit.stats.keys import fold_of
+from reweightkit.stats.keys import fold_of, uniform
 from reweightkit.trees.losses import sigmoid
 
 if TYPE_CHECKING:
     from reweightkit.decorrelate.method import Learned
 
 
+def draw_of(key: Keys, seed: int) -> Floats:
+    """Each event's own random number, which is independent of its fold."""
+    return uniform(key, ~seed, 1)
+
+
 class ScoreFold(Record):
     """A score learned without the events of this fold.
 
-    The predictor reads the first features; without one, the first feature is its value. The score
-    is that value's quantile given the last features or else sigmoid(slope * value + offset).
+    The predictor reads the first features; without one, the first feature is its value. Once ties
+    are parted, the score is that value's quantile given the last features, or else its sigmoid.
     """
 
     predictor: AnyPredictor | None
+    ties: Ties | None = None
     quantiles: QuantileMap | None = None
-    slope: float = 1.0
-    offset: float = 0.0
 
     @classmethod
     def all_of(cls, learned: "Learned") -> list["ScoreFold"]:
-        maps = learned.maps or [None] * len(learned.forests)
-        return [
-            cls(predictor=forest, quantiles=quantiles)
-            for forest, quantiles in zip(learned.forests, maps, strict=True)
-        ]
+        parts = zip_longest(learned.forests, learned.ties, learned.maps)
+        return [cls(predictor=f, ties=ties, quantiles=table) for f, ties, table in parts]
 
     @property
     def inputs(self) -> int:
@@ -49,11 +51,13 @@ class ScoreFold(Record):
     def controls(self) -> int:
         return len(self.quantiles.knots) if self.quantiles else 0
 
-    def score(self, x: Floats) -> Floats:
+    def score(self, x: Floats, key: Keys, seed: int) -> Floats:
         value = self.predictor.predict(x[: self.inputs]) if self.predictor else x[0]
+        if self.ties:
+            value = self.ties(value, draw_of(key, seed))
         if self.quantiles:
             return self.quantiles(value, x[self.inputs :])
-        return sigmoid(self.slope * value + self.offset)
+        return sigmoid(value)
 
 
 class ScoreModel(Model):
@@ -76,7 +80,9 @@ class ScoreModel(Model):
         return [Output(role="score")]
 
     def uses_keys(self, out_of_fold: bool | None) -> bool:
-        return out_of_fold is not False and len(self.folds) > 1
+        """A model that parts ties needs the key anyway, and so never averages its folds."""
+        parts_ties = any(fold.ties for fold in self.folds)
+        return parts_ties or (out_of_fold is not False and len(self.folds) > 1)
 
     def fitted_variables(self) -> list[str]:
         return self.fitted
@@ -90,10 +96,12 @@ class ScoreModel(Model):
             held_out_in = fold_of(events.key, len(self.folds), self.seed)
             for k, fold in enumerate(self.folds):
                 if len(rows := np.flatnonzero(held_out_in == k)):
-                    score[rows] = fold.score(events.x.take(rows, axis=1))
+                    score[rows] = fold.score(
+                        events.x.take(rows, axis=1), events.key[rows], self.seed
+                    )
         else:
             for fold in self.folds:
-                score += fold.score(events.x)
+                score += fold.score(events.x, events.key, self.seed)
             score /= len(self.folds)
 
         missing, outside = self.domain.judge(events.x)

@@ -170,6 +170,38 @@ def test_a_cut_keeps_its_share_where_the_trees_score_many_events_alike(shift, fe
         assert passed[side & (new["label"] == 0)].mean() == pytest.approx(0.1, abs=0.015)
 
 
+TIED = {
+    "count": lambda random, m: random.poisson(1 + 3 * m),
+    "flag": lambda random, m: 1 * (random.random(len(m)) < 0.05 + 0.6 * m),
+    "sentinel": lambda random, m: np.where(
+        random.random(len(m)) < 0.8 - m / 2, -999, m + random.normal(size=len(m))
+    ),
+    "saturated": lambda random, m: np.minimum(m + random.normal(size=len(m)), 1),
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "control"), [*((kind, "mass") for kind in TIED), ("count", "floor(4 * mass)")]
+)
+def test_a_cut_on_a_tied_score_keeps_its_share_at_every_control(kind, control):
+    def sample(seed):
+        random = np.random.default_rng(seed)
+        mass = random.integers(0, 4, 40_000) / 4 if "floor" in control else random.random(40_000)
+        return {"mass": mass, "tagger": TIED[kind](random, mass)}
+
+    keys = {"signal": None, "background": "train.root", "features": None, "score": "tagger"}
+    assert decorrelate(sample(0), control=control, folds=1, **keys).code == 0
+    new = sample(1)
+    score, quarter = applied(new), (4 * new["mass"]).astype(int)
+    for kept in (0.9, 0.5, 0.27, 0.1, 0.01):
+        shares = np.bincount(quarter, score > 1 - kept) / np.bincount(quarter)
+        error = np.sqrt(2 * kept * (1 - kept) / 10_000)  # of the two samples
+        assert shares == pytest.approx(kept, abs=4.5 * error)
+    near = np.abs(new["mass"] - 0.5) < 0.005
+    higher = score[near & (new["tagger"] == new["tagger"][near].max())]
+    assert higher.min() > np.median(score[near & (new["tagger"] == new["tagger"][near].min())])
+
+
 def test_a_few_hundred_events_are_learned_from(selection_toys):
     report = decorrelate(selection_toys.peak(110, 110, 0), method="without-control").report
     assert report["methods"][0]["auc"] > 0.7

@@ -19,10 +19,12 @@ class Key {
     else key_ = absorb(key_, is_whole ? to_bits(n.value) : bits_of(n.value));
   }
 
-  int fold(int folds, std::uint64_t seed) const {
+  double uniform(std::uint64_t seed) const {
     const std::uint64_t salted = absorb(key_, absorb(absorb(0, seed), 1));
-    return static_cast<int>(static_cast<double>(salted >> 11) * 0x1p-53 * folds);
+    return static_cast<double>(salted >> 11) * 0x1p-53;
   }
+
+  int fold(int folds, std::uint64_t seed) const { return static_cast<int>(uniform(seed) * folds); }
 
  private:
   static std::uint64_t bits_of(double x) {

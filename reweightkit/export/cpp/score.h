@@ -43,20 +43,41 @@ struct QuantileMap {
   }
 };
 
+// The distribution function of a score that many events share. It spreads them over its steps.
+struct Ties {
+  Doubles points, shares;
+  explicit Ties(Table& t) : points(t.list<double>()), shares(t.list<double>()) {}
+
+  double share(double x) const {
+    const std::size_t k = rank(points, x);
+    if (k == 0 || k == points.size()) return k ? shares.back() : shares[0];
+    const double slope = (shares[k] - shares[k - 1]) / (points[k] - points[k - 1]);
+    return slope * (x - points[k - 1]) + shares[k - 1];
+  }
+
+  double operator()(double score, double draw) const {
+    if (std::isnan(score)) return missing;
+    const double x = std::clamp(score, -1e300, 1e300), reach = 1e-9 * (std::abs(x) + 1e-30);
+    const double low = share(x - reach), high = share(x + reach);
+    return low + draw * (high - low);
+  }
+};
+
 // A score learned without the events of this fold. Without a predictor, it is the first feature.
 struct Fold {
   std::unique_ptr<Predictor> predictor;
   std::size_t inputs;
-  std::vector<QuantileMap> quantiles;  // none, or one
-  double slope, offset;
+  std::vector<Ties> ties;              // none, or one
+  std::vector<QuantileMap> quantiles;  // likewise
   explicit Fold(Table& t)
-      : predictor(read_predictor(t)), inputs(t.index()), quantiles(t.list<QuantileMap>()),
-        slope(t.number()), offset(t.number()) {}
+      : predictor(read_predictor(t)), inputs(t.index()), ties(t.list<Ties>()),
+        quantiles(t.list<QuantileMap>()) {}
 
-  double score(const double* x) const {
-    const double value = predictor ? predictor->predict(x) : x[0];
-    if (!quantiles.empty()) return quantiles[0](value, x + inputs);
-    return 1 / (1 + std::exp(std::min(-(slope * value + offset), 700.0)));
+  double score(const Event& event) const {
+    double value = predictor ? predictor->predict(event.x) : event.x[0];
+    if (!ties.empty()) value = ties[0](value, event.draw);
+    if (!quantiles.empty()) return quantiles[0](value, event.x + inputs);
+    return 1 / (1 + std::exp(std::min(-value, 700.0)));
   }
 };
 
@@ -69,9 +90,9 @@ struct Model {
     const int status = domain.status(event.x);
     if (status & Status::missing) return {missing, status, {}};
     if (event.fold >= 0)
-      return {folds[static_cast<std::size_t>(event.fold)].score(event.x), status, {}};
+      return {folds[static_cast<std::size_t>(event.fold)].score(event), status, {}};
     double sum = 0;
-    for (const Fold& fold : folds) sum += fold.score(event.x);
+    for (const Fold& fold : folds) sum += fold.score(event);
     return {sum / static_cast<double>(folds.size()), status, {}};
   }
 };

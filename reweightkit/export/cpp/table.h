@@ -42,6 +42,7 @@ struct Event {
   const double* x;  // the features
   Doubles category;
   int fold;  // the one that never saw it, or -1 for the average of all
+  double draw = 0;  // between 0 and 1, from its key
 };
 
 struct Outcome {
