@@ -73,6 +73,16 @@ def test_finds_the_true_weights(name):
     assert error(found, truth) < 0.025 < 0.2 * error(0 * truth, truth)
 
 
+def test_finds_cracks_whose_edges_show_nothing_alone():
+    def log_ratio(x):
+        return -1.0 * (8 * x[1] % 1 < 0.12)
+
+    original, target, holdout = samples(lambda rng, n: rng.random((3, n)), log_ratio, 30_000)
+    truth = log_ratio(holdout)
+    found = fit(original, target).predictor.predict(holdout)
+    assert error(found, truth) < 0.4 * error(0 * truth, truth)
+
+
 def test_effects_too_small_to_find_singly_are_fitted_together():
     rng = np.random.default_rng(1)
     shift = 0.04 * rng.choice([-1, 1], (30, 1))  # two standard errors each

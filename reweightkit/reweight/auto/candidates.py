@@ -110,6 +110,8 @@ class Search:
             yield stem.times(dictionary.units[k], offset)
             picks = [dictionary.units[j] for j in dictionary.best_of_each_kind(best[f][p])]
             shared = [unit for unit, own in fitted.items() if f in own]
+            if stem == CONSTANT:
+                yield from (stem.times(dictionary.units[j]) for j in dictionary.spikes(best[f][p]))
             if rank < _THOROUGH:
                 yield from (t for unit in picks + shared for t in _with_each_offset(stem, unit))
             elif stem == CONSTANT:

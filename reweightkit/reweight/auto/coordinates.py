@@ -89,6 +89,8 @@ def _is_sentinel(x: Floats, n: Array) -> bool:
         return False
     if len(x) > _KNOTS and n[0] > 5 * n[1:].max():
         return True
+    if len(x) > CODES // 2 and n[0] > max(np.median(n), 2 * n[1]):  # a continuum's last bin is thin
+        return True
     first, last = x[1:][np.searchsorted(np.cumsum(n[1:]), np.array([0.1, 0.9]) * n[1:].sum())]
     return bool(x[1] - x[0] > max(last - first, 10 * (x[3] - x[1])))
 

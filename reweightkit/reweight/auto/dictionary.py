@@ -14,7 +14,8 @@ from reweightkit.reweight.auto.predictor import BUMP, LINE, STEP, WAVE
 from reweightkit.reweight.auto.prices import shape_price
 
 OFFSETS = (0.0, 1.0, -1.0)  # a step changes sign, or switches on, or switches off
-SHARP = 4.0  # the slope beyond which a step is an edge
+SHARP = 4.0  # the slope beyond which a step is an edge, and a bump a spike
+_SPIKES, _SPIKE_MERIT = 8, 15.0
 
 
 def grid(shape: int, c: int, slopes: Sequence[float], low: float, high: float) -> list[Unit]:
@@ -40,6 +41,9 @@ def units_along(c: int, scale: Scale) -> list[Unit]:
         units += grid(BUMP, c, (0.8, 1.6, 4.0), low, high)
         ends = scale.seen[:: 1 + len(scale.seen) // 128].tolist()
         units += [Unit(STEP, c, max(3 / (b - a), 5), (a + b) / 2) for a, b in pairwise(ends)]
+        for reach in (1, 3):  # a crack or a resonance shows in neither of its edges alone
+            spans = zip(ends[::reach], ends[2 * reach :: reach], strict=False)
+            units += [Unit(BUMP, c, 4 / (b - a), (a + b) / 2) for a, b in spans if b - a < 0.6]
     if scale.kind == "value" and len(scale.seen) > 16:
         units += waves(c, np.arange(2, 12.5, 0.5) / (high - low))
     return units
@@ -67,7 +71,8 @@ class Dictionary:
         self._squares = self._table**2
         self._is_step = shape == STEP
         self._price = np.array([shape_price(u.shape, u.slope) for u in units], F)
-        kinds = np.where(self._is_step & (slope > SHARP), WAVE + 1, shape)
+        kinds = np.where((shape != WAVE) & (slope > SHARP), WAVE + shape, shape)
+        self._is_spike, self._position, self._slope = kinds == WAVE + BUMP, position, slope
         self.kinds = [np.flatnonzero(kinds == kind) for kind in np.unique(kinds)]
 
     def merits(self, gradient: Array, variance: Array) -> Array:
@@ -92,8 +97,18 @@ class Dictionary:
         return np.asarray(np.array(chi2) - self._price)
 
     def best_of_each_kind(self, merit: Array) -> list[int]:
-        """The best line, soft step, bump, wave and edge. A lower estimate cannot rank them."""
+        """The best line, step, bump, wave, edge and spike. A lower estimate cannot rank them."""
         return [int(kind[merit[kind].argmax()]) for kind in self.kinds]
+
+    def spikes(self, merit: Array) -> list[int]:
+        """The best narrow bumps that do not overlap: cracks come in rows, and rounds are few."""
+        found: list[int] = []
+        left = np.where(self._is_spike, merit, 0)
+        while len(found) < _SPIKES and left.max() > _SPIKE_MERIT:
+            found.append(k := int(left.argmax()))
+            reach = 2 / self._slope + 2 / self._slope[k]
+            left[np.abs(self._position - self._position[k]) < reach] = 0
+        return found
 
 
 def _product(a: Array, b: Array) -> Array:
