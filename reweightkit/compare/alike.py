@@ -9,7 +9,7 @@ from reweightkit.compare.samples import Side
 from reweightkit.stats.keys import hash_columns
 
 _GLANCE = 20_000  # rows of each sample, among which what is common shows
-_SINGLE_PRECISION = 1e-6  # with room for a few operations
+SINGLE_PRECISION = 1e-6  # with room for a few operations
 
 
 def by_events(original: Side, target: Side) -> tuple[Side, Side]:
@@ -51,9 +51,9 @@ def unify_precision(original: Floats, target: Floats) -> None:
         glance = np.concatenate([row[:: 1 + len(row) // (5 * _GLANCE)] for row in rows])
         values, counts = np.unique(glance[np.isfinite(glance)], return_counts=True)
         values = values[counts >= 3]
-        steps = np.diff(values, prepend=-np.inf, append=np.inf)
-        is_twin = steps[1:-1] < _SINGLE_PRECISION * np.abs(values[1:])
-        is_twin &= 100 * steps[1:-1] < np.minimum(steps[:-2], steps[2:])  # and not a fine grid
+        steps = np.diff(values / 2, prepend=-np.inf, append=np.inf)  # halves cannot overflow
+        is_twin = steps[1:-1] < SINGLE_PRECISION * np.abs(values[1:] / 2)
+        is_twin &= steps[1:-1] < np.minimum(steps[:-2], steps[2:]) / 100  # and not a fine grid
         # A continuous feature has a few such pairs by chance, of next to no events.
         if counts[counts >= 3][1:][is_twin].sum() > 1e-4 * len(glance):
             lower, upper = values[:-1][is_twin], values[1:][is_twin]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from reweightkit.arrays import Bytes, Floats, Ints, Keys
+from reweightkit.stats.weighted import design_effect
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,7 @@ class Side:
         """By how much events, rather than rows, raise the variance of these rows' mean value."""
         if self.event is None:
             return 1.0
-        influence = weight * (values - np.average(values, weights=weight))
-        by_events = np.square(self.of_events(influence, rows)).sum()
-        return max(float(by_events / (np.square(influence).sum() or 1)), 1.0)
+        return design_effect(values, weight, self.event[rows])
 
 
 @dataclass(frozen=True)

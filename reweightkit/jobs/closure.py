@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from reweightkit.arrays import Floats
+from reweightkit.compare.alike import unify_precision
 from reweightkit.compare.closure import closure
 from reweightkit.compare.coverage import cancellation, uncovered
 from reweightkit.compare.samples import Side, held_out
@@ -78,6 +79,8 @@ class Closing:
             category: _by_every_fold(trained[category].correction, sides[0].x)
             for category, sides in self._sides.items()
         }
+        for of_original, of_target in self._sides.values():
+            unify_precision(of_original.x, of_target.x)
 
     def reports(self) -> list[CategoryReport]:
         return [self._report(category) for category in self._trained]

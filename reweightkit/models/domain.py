@@ -39,6 +39,12 @@ class Domain(Record):
             missing=[a or b for a, b in zip(self.missing, other.missing, strict=True)],
         )
 
+    def widened(self, share: float) -> "Domain":
+        """With each limit further out by this share of its size."""
+        with np.errstate(over="ignore"):
+            low, high = self.low - share * np.abs(self.low), self.high + share * np.abs(self.high)
+        return Domain(low=np.nan_to_num(low), high=np.nan_to_num(high), missing=self.missing)
+
     def judge(self, x: Floats) -> tuple[Mask, Mask]:
         """Which events miss a feature that training always had, and which lie beyond its range."""
         missing, outside = np.zeros((2, x.shape[1]), bool)

@@ -79,12 +79,12 @@ def encode(
     binnings: Mapping[Category, Binning],
     folds: int,
     seed: int,
-    within: Mapping[Category, Survey] | None = None,
+    within: Mapping[Category, Domain] | None = None,
     *,
     by_key: bool = False,
     keep_keys: bool = False,
 ) -> dict[Category, Encoded]:
-    """Events beyond the domains of `within` are not usable. `by_key`: a key is an event."""
+    """Events beyond `within` are not usable. `by_key`: a key is an event."""
     encoded, first = {}, 0
     for category, found in surveys.items():
         n = found.events
@@ -104,7 +104,7 @@ def encode(
             into.binned.weight[rows] = events.weight
             into.fold[rows] = fold_of(events.key, folds, seed)
             if within:
-                into.usable[rows] = ~np.logical_or(*within[category].domain.judge(events.x))
+                into.usable[rows] = ~np.logical_or(*within[category].judge(events.x))
             if into.key is not None:
                 into.key[rows] = events.key
             filled[category] = rows.stop

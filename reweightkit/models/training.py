@@ -10,6 +10,7 @@ from pydantic import Field
 
 from reweightkit import progress
 from reweightkit.arrays import Bytes, Floats, Mask
+from reweightkit.compare.alike import SINGLE_PRECISION, unify_precision
 from reweightkit.errors import InputError
 from reweightkit.models.events import Category, Events, Stream, describe_category
 from reweightkit.models.reweighter import MAX_FOLDS, MAX_REPLICAS, Correction, Fold
@@ -97,12 +98,10 @@ def train(plan: Plan, original: Stream, target: Stream) -> dict[Category, Traine
             raise InputError(f"the {side} has no events")
         for category in sorted((surveys[0] | surveys[1]).keys() - mine.keys()):
             raise InputError(f"the {side} has no events{plan.where(category)}")
-    binnings = {
-        category: plan.method.binning(*(side[category].subsample.events().x for side in surveys))
-        for category in surveys[0]
-    }
+    binnings = {c: _binning(plan.method, surveys[0][c], surveys[1][c]) for c in surveys[0]}
     # Target events beyond the original's range would pile their weight onto its last few events.
-    limits = None, None if plan.method.piles_up_at_edges else surveys[0]
+    ranges = {c: found.domain.widened(SINGLE_PRECISION) for c, found in surveys[0].items()}
+    limits = None, None if plan.method.piles_up_at_edges else ranges
     folds, seed, replicas = plan.options.folds, plan.options.seed, plan.options.replicas
     keyed = [
         marked or any(found.has_copies() for found in side.values())
@@ -145,6 +144,12 @@ def train(plan: Plan, original: Stream, target: Stream) -> dict[Category, Traine
             drivers.update(result.fit.drivers)
         trained[category] = Trained(correction, of_original, of_target, dict(drivers))
     return trained
+
+
+def _binning(method: Method, original: Survey, target: Survey) -> Binning:
+    samples = [found.subsample.events().x.copy() for found in (original, target)]
+    unify_precision(*samples)
+    return method.binning(*samples)
 
 
 def _totals(plan: Plan, category: Category, pair: Sequence[Encoded]) -> list[Totals]:

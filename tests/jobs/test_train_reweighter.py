@@ -220,3 +220,14 @@ def test_a_clash_of_branch_names_is_found_before_the_training():
     done = train("--dry-run", "--set=output.product=rw_total")
     assert done.code == 2
     assert "two branches would be named 'rw_total'" in done.err
+
+
+@pytest.mark.parametrize("method", ["auto", "gb", "bins"])
+def test_a_discrete_feature_may_be_a_float_in_one_sample_and_a_double_in_the_other(method):
+    rng, levels = np.random.default_rng(0), np.arange(1, 10) / 10
+    values = rng.choice(levels, N)
+    write_tree("mc.root", {"x": values.astype("f4")})
+    write_tree("data.root", {"x": rng.choice(levels, N, p=levels / levels.sum())})
+    report = train(original="mc.root", features="x", method=method).report
+    assert error_of(read_tree("o.root")["rw"], np.log(values)) < 0.02
+    assert report["closure"][0]["ks_after"] < 0.02
