@@ -296,3 +296,20 @@ def test_values_that_repeat_by_chance_count_in_full():
     values = np.arange(3000)
     weight = AutoReweighter().fit(original, target).predict_weights(values)
     assert error(np.log(weight), -0.1 * values / 3000) < 0.003
+
+
+def test_a_tail_of_many_light_events_is_corrected_as_well_as_the_bulk():
+    """Both samples are flat in x[0] and weighted to a spectrum that falls by 10^5."""
+
+    def log_ratio(x):
+        return 0.5 * np.tanh(2 * x[1]) * (x[0] > 0.5)
+
+    def simulate(rng, n):
+        return np.array([rng.random(n), rng.normal(size=n)])
+
+    original, target, holdout = samples(simulate, log_ratio, 20_000)
+    weights = [1e-5 ** (np.floor(5 * x[0]) / 4) for x in (original, target)]
+    reweighter = AutoReweighter(replicas=30).fit(original.T, target.T, *weights)
+    assert error(np.log(reweighter.predict_weights(holdout.T)), log_ratio(holdout)) < 0.025
+    replicas = reweighter.predict_replicas(holdout.T[holdout[0] > 0.8])
+    assert 0.005 < np.log(replicas).std(axis=1).mean() < 0.06

@@ -6,16 +6,12 @@ from typing import ClassVar, Literal
 from reweightkit.arrays import Bytes, Floats
 from reweightkit.record import LinearPredictor
 from reweightkit.reweight.auto.background import with_background
+from reweightkit.reweight.auto.balance import balanced
 from reweightkit.reweight.auto.candidates import Search
 from reweightkit.reweight.auto.coordinates import scales_of
 from reweightkit.reweight.auto.drivers import drivers
 from reweightkit.reweight.auto.likelihood import Likelihood
-from reweightkit.reweight.auto.model import (
-    CONSTANT,
-    Model,
-    Precisions,
-    to_steps,
-)
+from reweightkit.reweight.auto.model import CONSTANT, Model, Precisions, to_steps
 from reweightkit.reweight.auto.newton import refine
 from reweightkit.reweight.auto.predictor import Steps
 from reweightkit.reweight.auto.replicas import replicas
@@ -36,7 +32,7 @@ class Auto(Method):
     def fit(self, pair: Pair, seed: int) -> Fit:
         scales = scales_of(pair)
         coordinates = [scale.coordinate for scale in scales]
-        likelihood = Likelihood.of(pair, coordinates)
+        likelihood = Likelihood.of(balanced(pair), coordinates)
         model: Model = {CONSTANT: 0.0}
         precision: Precisions = {}
         if scales:

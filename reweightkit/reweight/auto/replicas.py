@@ -6,6 +6,7 @@ from itertools import compress
 import numpy as np
 
 from reweightkit.arrays import Bytes, Floats
+from reweightkit.reweight.auto.balance import balanced
 from reweightkit.reweight.auto.kernels import sweep_first
 from reweightkit.reweight.auto.likelihood import Likelihood
 from reweightkit.reweight.auto.model import CONSTANT, Term, from_steps
@@ -20,7 +21,8 @@ def replicas(steps: Steps, pair: Pair, counts: Iterable[tuple[Bytes, Bytes]]) ->
     if len(steps.terms) == 1:
         return np.reshape([own for _ in counts], (-1, len(own)))
     model, precision = from_steps(steps)
-    likelihood = Likelihood.of(pair, steps.coordinates)
+    even = balanced(pair)
+    likelihood = Likelihood.of(even, steps.coordinates)
     is_free = [isinstance(p, Term) or p.unit.fitted for p in model]
     free = list(compress(model, is_free))
     quadratic = Quadratic(model, free, likelihood.moments(model, free), precision)
@@ -33,7 +35,7 @@ def replicas(steps: Steps, pair: Pair, counts: Iterable[tuple[Bytes, Bytes]]) ->
     for original, target in counts:
         # The gradient is linear in the weights, so the change in the weights gives its change.
         change = likelihood.reweighted(
-            pair.original.weight * (original - 1.0), pair.target.weight * (target - 1.0)
+            even.original.weight * (original - 1.0), even.target.weight * (target - 1.0)
         )
         row = own.copy()
         row[is_free] += (inverse * change.moments(model, free, hessian=False).gradient).sum(axis=1)
