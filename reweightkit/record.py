@@ -107,7 +107,10 @@ class Predictor(Record):
 
     @abstractmethod
     def predict(self, x: Floats) -> Floats:
-        """Evaluate (features, events) on the calling thread; NaN and infinities are ordinary."""
+        """Evaluate (features, events) on the calling thread; NaN and infinities are ordinary.
+
+        The result is a new array, which the caller may change.
+        """
 
 
 class LinearPredictor(Predictor):

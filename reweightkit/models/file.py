@@ -64,7 +64,9 @@ def loads(content: bytes, name: str) -> tuple[Model, str]:
         first = error.errors()[0]
         cause = f"{'.'.join(map(str, first['loc']))}: {first['msg'].removeprefix('Value error, ')}"
         raise InputError(f"{name} is not a usable model: {cause.lstrip(': '):.600}") from None
-    except (ValueError, RecursionError, OverflowError) as error:
+    except RecursionError:
+        raise InputError(f"{name} is not a usable model: it is nested too deeply") from None
+    except (ValueError, OverflowError) as error:
         raise InputError(f"{name} is not a usable model: {error!s:.600}") from None
     except MemoryError:
         raise InputError(f"{name} is not a usable model: it does not fit in memory") from None

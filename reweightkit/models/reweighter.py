@@ -15,7 +15,6 @@ from reweightkit.stats.keys import fold_of
 
 MAX_FOLDS = 20
 MAX_REPLICAS = 1000
-_LOG_LIMIT = 700.0  # exp overflows just above it
 
 
 class Fold(Record):
@@ -26,21 +25,22 @@ class Fold(Record):
     cap: float = Field(gt=0)
     replicas: FloatArray | None = None  # a row of the predictor's coefficients for each
 
-    def _uncapped(self, log_ratio: Floats) -> Floats:
-        shifted = log_ratio + self.offset
-        return np.exp(shifted.clip(-np.inf, _LOG_LIMIT, out=shifted), out=shifted)
-
     def weigh(self, x: Floats) -> tuple[Floats, Mask]:
         """The weights, and which of them are capped."""
-        weight = self._uncapped(self.predictor.predict(x))
-        capped = weight > self.cap
-        return weight.clip(0.0, self.cap, out=weight), capped
+        return self._finish(self.predictor.predict(x))
 
     def weigh_replicas(self, x: Floats) -> Floats:
         if self.replicas is None:
             return np.empty((0, x.shape[1]))
-        weight = self._uncapped(self.predictor.predict_with(x, self.replicas))
-        return weight.clip(0.0, self.cap, out=weight)
+        return self._finish(self.predictor.predict_with(x, self.replicas))[0]
+
+    def _finish(self, log_ratio: Floats) -> tuple[Floats, Mask]:
+        log_ratio += self.offset
+        with np.errstate(over="ignore"):
+            weight = np.exp(log_ratio, out=log_ratio)
+        if (capped := weight > self.cap).any():
+            weight[capped] = self.cap
+        return weight, capped
 
 
 class Correction(Record):
@@ -72,10 +72,12 @@ class Correction(Record):
         for k, fold in enumerate(self.folds):
             rows = slice(None) if held_out_in is None else np.flatnonzero(held_out_in == k)
             mine = x if isinstance(rows, slice) else x.take(rows, axis=1)
-            if mine.size:
-                fold_weight, fold_capped = fold.weigh(mine)
-                weight[rows] += fold_weight
-                capped[rows] |= fold_capped
+            if not mine.size:
+                continue
+            fold_weight, fold_capped = fold.weigh(mine)
+            weight[rows] += fold_weight
+            capped[rows] |= fold_capped
+            if len(replicas):
                 share = self._replica_shares(k)[:, None] if held_out_in is None else 1.0
                 replicas[:, rows] += share * fold.weigh_replicas(mine)
         if held_out_in is None:

@@ -36,7 +36,7 @@ def predictor(name, **changes):
 
 
 def too_large_models():
-    yield "[" * 10**6, "recursion"
+    yield "[" * 10**6, "nested too deeply"
     yield '{"format_version": 1' + "0" * 10**6 + "}", "digits"
     yield "[" + "[]," * 20 * 10**6 + "0]", "too many"
     yield model("bins", lambda f: f.update(features=["x"] * 10**5)), "at most 1000"

@@ -7,7 +7,7 @@ struct Fold {
       : predictor(read_predictor(t)), offset(t.number()), cap(t.number()),
         replicas(t.list<Doubles>()) {}
 
-  double uncapped(double log_ratio) const { return std::exp(std::min(log_ratio + offset, 700.0)); }
+  double uncapped(double log_ratio) const { return std::exp(log_ratio + offset); }
 };
 
 // The reweighter of one category.

@@ -139,7 +139,7 @@ class Steps(LinearPredictor):
     def _evaluate(self, x: Floats, coefficients: Floats) -> Floats:
         if len(x) != self.n_features:
             raise ValueError(f"expected {self.n_features} features, not {len(x)}")
-        out = np.zeros((len(coefficients), x.shape[1]))
+        out = np.empty((len(coefficients), x.shape[1]))
         u = aligned_zeros(len(self.coordinates) + 1, _BLOCK)
         s = aligned_zeros(len(self.units) + 2, _BLOCK)
         s[-2] = 1
