@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from reweightkit.config.common import Formulas, Output
 from reweightkit.errors import JobError
 from reweightkit.io.sample import Location, Sample
-from reweightkit.models.training import Options
+from reweightkit.models.plan import Options
 from reweightkit.record import ByName
 from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.reweight.auto import Auto

@@ -14,8 +14,8 @@ from reweightkit.compare.coverage import cancellation, uncovered
 from reweightkit.compare.samples import Side, held_out
 from reweightkit.jobs.serving import count_status
 from reweightkit.models.events import Category, Events, Stream, Subsample, describe_category
+from reweightkit.models.plan import Trained
 from reweightkit.models.reweighter import Correction, ReweighterModel
-from reweightkit.models.training import Trained
 from reweightkit.report.coverage import Cancelled, Uncovered
 from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.report.reweighter import CategoryReport, FeatureClosure

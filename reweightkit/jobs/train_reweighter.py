@@ -12,9 +12,10 @@ from reweightkit.io.stream import SampleStream, settle_keys
 from reweightkit.jobs.closure import Closing
 from reweightkit.jobs.delivery import Delivery
 from reweightkit.jobs.workspace import RunOptions, Workspace
+from reweightkit.models.plan import Plan, Trained
 from reweightkit.models.reweighter import ReweighterModel
 from reweightkit.models.sketch import sketch
-from reweightkit.models.training import Plan, Trained, train
+from reweightkit.models.training import train
 from reweightkit.report.base import Report
 from reweightkit.report.reweighter import Driver, FeatureClosure, ReweighterReport
 from reweightkit.reweight.bins import Bins

@@ -15,8 +15,9 @@ from reweightkit.models.events import Events
 from reweightkit.models.file import dumps
 from reweightkit.models.keying import HEAD_ROWS, Head, choices, choose_key
 from reweightkit.models.kinds import find_class
+from reweightkit.models.plan import Options, Plan
 from reweightkit.models.reweighter import ReweighterModel
-from reweightkit.models.training import Options, Plan, train
+from reweightkit.models.training import train
 from reweightkit.stats.keys import hash_columns
 from reweightkit.threads import blocks, parallel_map
 

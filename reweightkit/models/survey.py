@@ -30,7 +30,7 @@ class Survey:
     def has_copies(self) -> bool:
         """Whether rows repeat, though their features take too many values for that to be chance."""
         sample = self.subsample.events()
-        if len(np.unique(sample.key)) == len(sample):
+        if np.diff(np.sort(sample.key)).all():
             return False
         combinations = math.prod(len(np.unique(values)) for values in sample.x)
         return combinations > _UNLIKELY * self.events
