@@ -1,7 +1,8 @@
 """Every command and method, through the command line and through Python, beside its floor.
 
 The floor is a bare uproot script that reads the same branches and, where the command writes
-branches, writes one. The peers are in the other *_speed.py benchmarks; `--peers` runs those too.
+branches, writes one (with replicas, as wide as theirs). The peers are in the other *_speed.py
+benchmarks; `--peers` runs those too.
 """
 
 import json
@@ -18,7 +19,8 @@ from common import arguments, measure, table
 from speed_inputs import FEATURES, ntuple
 
 PROGRAM = Path(sys.executable).with_name("reweightkit")
-PEERS = ("gb_speed", "auto_speed", "check_speed", "splot_speed", "copy_speed", "decorrelation")
+PEERS = ("gb_speed", "auto_speed", "check_speed", "splot_speed", "classifier_speed")
+PEERS += ("decorrelation", "copy_speed")
 DECORRELATORS = ("quantile", "flatness-loss", "with-control", "without-control")
 DECORRELATORS += ("drop-correlated", "weights-flat", "weights-inclusive", "boost-chain")
 
@@ -26,12 +28,15 @@ FLOOR = """
 import json, numpy, uproot
 files, branches, writes = json.load(open("floor.json"))
 with uproot.recreate("floor.root", compression=uproot.LZ4(1)) as file:
-    tree = file.mktree("events", {"rw": "f8"})
+    tree = file.mktree("events", {"rw": ("f8", (writes,) if writes > 1 else ())})
     trees = [{name: "events"} for name in files]
     library = "ak" if "jet_pt" in branches else "np"
     for chunk in uproot.iterate(trees, branches, library=library, step_size=500_000):
         if writes:
-            tree.extend({"rw": numpy.asarray(chunk[branches[0]], "f8")})
+            values = numpy.asarray(chunk[branches[0]], "f8")
+            if writes > 1:
+                values = values[:, None] * numpy.sqrt(2 + numpy.arange(writes))
+            tree.extend({"rw": values})
 """
 
 IN_PYTHON = """
@@ -53,6 +58,7 @@ class Case:
     job: dict
     files: list
     branches: list = field(default_factory=lambda: FEATURES)
+    replicas: int = 0
 
 
 def training(name, n, features=FEATURES, branches=None, shape=None, **settings):
@@ -69,7 +75,8 @@ def applying(name, trainer, files, branches=None, **output):
         Path("job.yaml").write_text(json.dumps(trainer.job))
         subprocess.run([PROGRAM, trainer.command, "job.yaml", "-q"], check=True)
     job = {"model": model, "input": {"files": files}, "output": {"file": "out.root", **output}}
-    return Case(f"apply, {name}", "apply", job, files, branches or trainer.branches)
+    replicas = trainer.job.get("replicas", 0)
+    return Case(f"apply, {name}", "apply", job, files, branches or trainer.branches, replicas)
 
 
 def fitting(n, method="sweights"):
@@ -119,6 +126,13 @@ def ordinary_cases(n):
             "copy", training("auto", trained_on), [ntuple("original", n)], mode="copy"
         ),
     )
+    for codec in ("zstd", "lz4"):
+        yield (
+            f"apply, auto, {codec}",
+            lambda c=codec: applying(
+                f"auto, {c}", training("auto", trained_on), [ntuple("original", n, codec=c)]
+            ),
+        )
     yield "check", lambda: checking(n)
     for method in ("sweights", "cows", "sidebands"):
         yield f"splot, {method}", lambda m=method: fitting(n, m)
@@ -165,7 +179,7 @@ def awkward_cases(n):
 
 def row(case, n, threads):
     Path("job.yaml").write_text(json.dumps(case.job))
-    writes = "file" in case.job.get("output", {})
+    writes = ("file" in case.job.get("output", {})) + case.replicas
     Path("floor.json").write_text(json.dumps([case.files, case.branches, writes]))
     repeats = 2 if n <= 10**6 or case.command == "apply" else 1  # the first may have to compile
     environment = {"OMP_NUM_THREADS": str(threads)}

@@ -56,6 +56,5 @@ def ntuple(kind, n, *, width=11, codec="zlib", jagged=False, spare=0, number=0):
             yield columns | {f"spare{j}": columns["x0"] for j in range(spare)}
 
     if not path.exists():
-        codecs = {"zlib": uproot.ZLIB(1), "lzma": uproot.LZMA(1), "lz4": uproot.LZ4(1)}
-        _write(path, chunks(), codecs[codec])
+        _write(path, chunks(), getattr(uproot, codec.upper())(1))
     return str(path)
