@@ -3,23 +3,28 @@
 The kernels are given the odds in `first`, and leave the first derivatives there.
 """
 
+import math
+
 import numpy as np
 
 from reweightkit.arrays import Floats
 from reweightkit.jit import jit
 from reweightkit.trees.binning import Binned
-from reweightkit.trees.losses import Separable, odds, softplus
+from reweightkit.trees.losses import FUTILE, Separable, odds, softplus
 
 
 class CrossEntropy(Separable):
     """-s ln p - b ln(1 - p), with p = sigmoid(score): each event twice, once in each class.
 
-    It has no floor where either class's weights add up to less than nothing.
+    It has no floor where either class's weights add up to less than nothing. So in the derivatives
+    a negative weight stops pulling once its class is 55 times rarer than in the whole sample.
     """
 
     def __init__(self, events: Binned, signal: Floats) -> None:
         super().__init__(events)
         self._signal = signal
+        prior = float(signal.sum() / ((events.weight - signal).sum() or 1))
+        self._limits = prior * math.exp(-FUTILE), prior * math.exp(FUTILE)
 
     def _value(self, rows: slice, score: Floats) -> float:
         return float(
@@ -27,7 +32,8 @@ class CrossEntropy(Separable):
         )
 
     def _slopes(self, rows: slice, score: Floats, first: Floats, second: Floats) -> None:
-        _cross_entropy(odds(score, first), second, self.events.weight[rows], self._signal[rows])
+        weight, signal = self.events.weight[rows], self._signal[rows]
+        _cross_entropy(odds(score, first), second, weight, signal, *self._limits)
 
 
 class Bounded(Separable):
@@ -56,10 +62,14 @@ class Bounded(Separable):
 
 
 @jit()
-def _cross_entropy(first: Floats, second: Floats, weight: Floats, signal: Floats) -> None:
+def _cross_entropy(
+    first: Floats, second: Floats, weight: Floats, signal: Floats, low: float, high: float
+) -> None:
     for i in range(len(first)):
-        p = 1 - 1 / (1 + first[i])
-        first[i], second[i] = weight[i] * p - signal[i], weight[i] * p * (1 - p)
+        p, s, b = 1 - 1 / (1 + first[i]), signal[i], weight[i] - signal[i]
+        s = s if (s > 0) | (first[i] > low) else 0.0
+        b = b if (b > 0) | (first[i] < high) else 0.0
+        first[i], second[i] = (s + b) * p - s, (s + b) * p * (1 - p)
 
 
 @jit()

@@ -9,7 +9,7 @@ from reweightkit.jit import jit
 from reweightkit.threads import blocks, shared_map
 from reweightkit.trees.binning import Binned
 
-_FUTILE = 4.0
+FUTILE = 4.0  # log odds against its own class, beyond which a negative weight is left alone
 
 
 class Loss(ABC):
@@ -73,13 +73,13 @@ def cross_entropy(error: Floats, weight: Floats) -> float:
     Where a sample's weights add up to less than nothing, as at NLO or by chance, being ever more
     wrong would gain without end. So a negative weight stops gaining at odds of 55 to 1.
     """
-    error = np.where(weight < 0, np.minimum(error, _FUTILE), error)
+    error = np.where(weight < 0, np.minimum(error, FUTILE), error)
     return float((weight * softplus(error)).sum())
 
 
 def pulling(error: Floats, weight: Floats) -> Floats:
     """The weights with which events enter the derivatives of `cross_entropy`."""
-    return weight * ((weight > 0) | (error < _FUTILE))
+    return weight * ((weight > 0) | (error < FUTILE))
 
 
 class Logistic(Separable):
@@ -101,5 +101,5 @@ def _logistic(score: Floats, first: Floats, second: Floats, weight: Floats, sign
     """`first` holds the odds, and gets the first derivatives."""
     for i in range(len(score)):
         q = 1 / (1 + first[i])
-        w = weight[i] if (weight[i] > 0) | (sign * score[i] < _FUTILE) else 0.0  # `pulling`
+        w = weight[i] if (weight[i] > 0) | (sign * score[i] < FUTILE) else 0.0  # `pulling`
         first[i], second[i] = w * ((sign > 0) - q), w * q * (1 - q)

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+from reweightkit.classify.boosted import Boosting, boost
 from reweightkit.classify.calibration import recalibrate
-from reweightkit.trees.binning import Binned
+from reweightkit.trees.binning import Binned, Binning
 from reweightkit.trees.class_losses import Bounded, CrossEntropy
 from reweightkit.trees.losses import Logistic, sigmoid
 
@@ -32,6 +33,15 @@ def test_the_cross_entropy_takes_each_event_twice(events):
     assert CrossEntropy(binned, signal).value(score) == pytest.approx(
         sum(t.value(score) for t in twice)
     )
+
+
+def test_negative_weights_do_not_drive_the_cross_entropy_without_end():
+    x = np.arange(3000.0)[None]
+    signal = np.where(x[0] < 1000, -0.1, 0.3)
+    binning = Binning.from_sample(x)
+    loss = CrossEntropy(Binned(binning.encode(x), np.ones(3000)), signal)
+    forest = boost(binning, [[loss]], Boosting(), lengths=(10, 50)).forest
+    assert forest.predict(x).min() > -12
 
 
 def test_recalibration_undoes_a_known_distortion_under_signed_weights():
