@@ -1,15 +1,14 @@
-"""What counts as the same in two samples: the rows of one event, and a value in two precisions."""
+"""Which rows of a sample are one event."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from reweightkit.arrays import Floats, Ints, Keys
+from reweightkit.arrays import Ints, Keys
 from reweightkit.compare.samples import Side
 from reweightkit.stats.keys import hash_columns
 
 _GLANCE = 20_000  # rows of each sample, among which what is common shows
-SINGLE_PRECISION = 1e-6  # with room for a few operations
 
 
 def by_events(original: Side, target: Side) -> tuple[Side, Side]:
@@ -40,23 +39,3 @@ def _number(key: Keys, by_chance: Keys) -> Ints | None:
     values, event = np.unique(key, return_inverse=True)
     alone = np.isin(values, by_chance)[event]
     return np.where(alone, len(values) + np.cumsum(alone), event)
-
-
-def unify_precision(original: Floats, target: Floats) -> None:
-    """Give each value of a discrete feature one spelling, in place.
-
-    0.1 is not the same number as a float and as a double, and a test would see the two apart.
-    """
-    for rows in zip(original, target, strict=True):
-        glance = np.concatenate([row[:: 1 + len(row) // (5 * _GLANCE)] for row in rows])
-        values, counts = np.unique(glance[np.isfinite(glance)], return_counts=True)
-        values = values[counts >= 3]
-        steps = np.diff(values / 2, prepend=-np.inf, append=np.inf)  # halves cannot overflow
-        is_twin = steps[1:-1] < SINGLE_PRECISION * np.abs(values[1:] / 2)
-        is_twin &= steps[1:-1] < np.minimum(steps[:-2], steps[2:]) / 100  # and not a fine grid
-        # A continuous feature has a few such pairs by chance, of next to no events.
-        if counts[counts >= 3][1:][is_twin].sum() > 1e-4 * len(glance):
-            lower, upper = values[:-1][is_twin], values[1:][is_twin]
-            for row in rows:
-                nearest = upper.searchsorted(row).clip(max=len(upper) - 1)
-                np.copyto(row, lower[nearest], where=row == upper[nearest])

@@ -43,24 +43,34 @@ def judge(
     tolerance: Tolerance,
     significance: float,
     caveats: Sequence[str] = (),
+    evened: Mapping[str, Comparison] | None = None,
 ) -> Verdict:
     """One verdict on all categories. Their keys, such as " where year = 2018", end the reasons.
 
-    With `caveats`, the samples may differ but cannot agree.
+    With `caveats`, the samples may differ but cannot agree. The `evened` comparisons, in which
+    light events count like heavy ones, can only show a difference.
     """
     findings: list[_Finding] = []
     doubts = list(caveats)
     for where, comparison in comparisons.items():
         findings += _findings(comparison, names, tolerance, where)
         doubts += [f"{doubt}{where}" for doubt in _blind_spots(comparison, tolerance)]
-    tests = sum(len(finding.p_values) for finding in findings)
+    of_light = [
+        finding
+        for where, comparison in (evened or {}).items()
+        for finding in _findings(comparison, names, tolerance, f" with evened weights{where}")
+    ]
+    tests = sum(len(finding.p_values) for finding in findings + of_light)
     threshold = significance / tests
-    large = sorted((f for f in findings if f.size > 1), key=lambda f: -f.size)
-    if certain := [f.text for f in large if min(f.p_values) < threshold]:
+    if certain := [f.text for f in _large(findings + of_light) if min(f.p_values) < threshold]:
         return Verdict(outcome="differ", reasons=certain, tests=tests, p_threshold=threshold)
-    doubts += [f"{f.text}, which may be chance" for f in large]
+    doubts += [f"{f.text}, which may be chance" for f in _large(findings)]
     outcome: Literal["agree", "inconclusive"] = "inconclusive" if doubts else "agree"
     return Verdict(outcome=outcome, reasons=doubts, tests=tests, p_threshold=threshold)
+
+
+def _large(findings: Sequence[_Finding]) -> list[_Finding]:
+    return sorted((f for f in findings if f.size > 1), key=lambda f: -f.size)
 
 
 def _findings(

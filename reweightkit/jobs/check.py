@@ -1,15 +1,15 @@
 """`check`: judge whether two samples agree, on events that the models never saw."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from reweightkit.compare.alike import unify_precision
 from reweightkit.compare.comparison import Comparison, compare
 from reweightkit.compare.coverage import cancellation, uncovered, uncovered_share
+from reweightkit.compare.resolution import unify_precision
 from reweightkit.compare.samples import Reweighting
 from reweightkit.compare.verdict import judge
 from reweightkit.config.check import CheckJob
@@ -23,6 +23,10 @@ from reweightkit.models.events import describe_category
 from reweightkit.report.base import Report
 from reweightkit.report.check import CategoryCheck, CheckReport, ModelStatus, Stage, StageCheck
 from reweightkit.report.coverage import Cancelled, Uncovered
+from reweightkit.reweight.auto.balance import balanced
+from reweightkit.reweight.method import Pair
+from reweightkit.stats.weighted import effective_size
+from reweightkit.trees.binning import Binned, Binning
 
 if TYPE_CHECKING:
     from reweightkit.report.plots.style import Plot
@@ -68,11 +72,13 @@ def run(job: CheckJob, options: RunOptions) -> Report:
     # A stage's yield is tested if its own models set it; the unweighted one's for comparison.
     yields = [any(models[i].is_transfer_factor for i in chain) for chain in links]
     yields = [any(yields), *yields[1:]] if job.yields is None else [job.yields] * len(links)
-    cases = []
+    cases, evened = [], {}
     for category, original in originals.items():
         name = describe_category(list(columns.categories), category)
         full_links = [[*below, *chain] for chain in links]
         cases.append(_case(job, name, original, targets[category], full_links, yields))
+        if even := _evened(original.plain, targets[category].plain):
+            evened[cases[-1].where] = _case(job, name, even[0], even[1], full_links, []).comparisons
 
     features = list(columns.features)
     stages = [
@@ -85,6 +91,7 @@ def run(job: CheckJob, options: RunOptions) -> Report:
                 job.tolerance,
                 job.significance,
                 sorted(doubts),
+                {where: comparisons[index] for where, comparisons in evened.items()},
             ),
         )
         for index, (name, chain) in enumerate(zip(_names(job, models, links), links, strict=True))
@@ -103,7 +110,7 @@ def run(job: CheckJob, options: RunOptions) -> Report:
         stages=stages,
         models=[ModelStatus(file=str(m.served.file), status=dict(m.status)) for m in models],
         in_weight=[str(m.served.file) for m in written if len(m.each_fold) > 1],
-        categories=[_category_check(case, stages, features) for case in cases],
+        categories=[_category_check(c, evened.get(c.where, []), stages, features) for c in cases],
     )
     with work:
         if work.wants_plots:
@@ -134,6 +141,26 @@ def _case(
     return _Case(category, original, target, reweightings, found)
 
 
+def _evened(original: Evidence | None, target: Evidence | None) -> list[Evidence]:
+    """Where the weights' size follows the features, both samples over one estimate of it.
+
+    That leaves their ratio alone, and shows the tail of light events that the weights would hide.
+    """
+    samples = [one for one in (original, target) if one and one.side.weight.sum() > 0]
+    if len(samples) < 2:
+        return []
+    sides = [one.side for one in samples]
+    binning = Binning.from_sample(np.hstack([s.x[:, :: 1 + len(s) // 20_000] for s in sides]))
+    first, second = (Binned(binning.encode(side.x), side.weight) for side in sides)
+    even = balanced(pair := Pair(binning, first, second))
+    if even is pair or min(effective_size(s.weight) for s in (even.original, even.target)) < 100:
+        return []
+    return [
+        replace(one, side=replace(one.side, weight=binned.weight))
+        for one, binned in zip(samples, (even.original, even.target), strict=True)
+    ]
+
+
 def _names(
     job: CheckJob, models: Sequence[HeldOutModel], links: Sequence[Sequence[int]]
 ) -> list[str]:
@@ -147,7 +174,9 @@ def _names(
     return names
 
 
-def _category_check(case: _Case, stages: Sequence[Stage], features: list[str]) -> CategoryCheck:
+def _category_check(
+    case: _Case, evened: Sequence[Comparison], stages: Sequence[Stage], features: list[str]
+) -> CategoryCheck:
     gaps = uncovered(case.original.side, case.target.side)
     return CategoryCheck(
         category=case.category,
@@ -161,6 +190,7 @@ def _category_check(case: _Case, stages: Sequence[Stage], features: list[str]) -
             StageCheck.of(stage.name, comparison, features)
             for stage, comparison in zip(stages, case.comparisons, strict=True)
         ],
+        evened=[StageCheck.of(s.name, c, features) for s, c in zip(stages, evened, strict=False)],
     )
 
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from reweightkit.arrays import Floats
-from reweightkit.compare.alike import unify_precision
 from reweightkit.compare.closure import closure
 from reweightkit.compare.coverage import cancellation, uncovered
+from reweightkit.compare.resolution import unify_precision
 from reweightkit.compare.samples import Side, held_out
 from reweightkit.jobs.serving import count_status
 from reweightkit.models.events import Category, Events, Stream, Subsample, describe_category

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from reweightkit import progress
-from reweightkit.arrays import Bytes, Floats
+from reweightkit.arrays import Bytes, Floats, Keys
 from reweightkit.compare.samples import Side
 from reweightkit.config.check import CheckJob
 from reweightkit.errors import InputError
@@ -38,6 +38,7 @@ class Evidence:
     events: int  # before any were left out
     folds: list[Bytes]  # for each model
     factors: list[Floats]  # for each model, (folds, events); the original's only
+    plain: "Evidence | None" = None  # some rows drawn whatever their weight, so light ones too
 
 
 class Columns:
@@ -86,6 +87,18 @@ def _first_places(lists: Sequence[Sequence[str]]) -> dict[str, tuple[int, int]]:
     return places
 
 
+def _priority(events: Events) -> Keys:
+    """Keys that keep a row with a chance in proportion to its weight, and so all the heavy ones."""
+    return (events.key.view(np.float64) / np.maximum(np.abs(events.weight), 1e-300)).view(np.uint64)
+
+
+def _resized(subsample: Subsample | None, size: int) -> Subsample:
+    resized = Subsample(size)
+    if subsample:
+        resized.add(subsample.events())
+    return resized
+
+
 class _Plan:
     """How one input is read. Making one looks up every name."""
 
@@ -117,19 +130,20 @@ class EvidenceReader:
             self._plan(key)
         name = self._dataset.name
         kept: dict[Category, Subsample] = {}
+        plain: dict[Category, Subsample] = {}
         counts: Counter[Category] = Counter()
         totals: dict[Category, np.longdouble] = defaultdict(np.longdouble)
         for chunk in self._chunks():
             parts = dict(chunk.by_category())
             if parts.keys() - kept.keys():  # the room is shared anew
                 check_category_count(count := len(parts.keys() | kept.keys()))
+                most = self._columns.most_events(count)
                 for category in parts.keys() | kept.keys():
-                    smaller = Subsample(self._columns.most_events(count))
-                    if category in kept:
-                        smaller.add(kept[category].events())
-                    kept[category] = smaller
+                    kept[category] = _resized(kept.get(category), most)
+                    plain[category] = _resized(plain.get(category), max(most // 6, 1000))
             for category, events in parts.items():
-                kept[category].add(events)
+                plain[category].add(events)
+                kept[category].add(replace(events, key=_priority(events)))
                 counts[category] += len(events)
                 totals[category] += events.weight.sum(dtype=np.longdouble)
         if not kept:
@@ -148,7 +162,10 @@ class EvidenceReader:
                     f"the total weight of the {name}{where} is {total:g}, not positive"
                 )
             weight = weight * (total / weight.sum()) if is_thinned else weight
-            evidence[category] = self._unpack(replace(events, weight=weight), counts[category])
+            evidence[category] = replace(
+                self._unpack(replace(events, weight=weight), counts[category]),
+                plain=self._unpack(plain.pop(category).events(), counts[category]),
+            )
         return evidence
 
     def where(self, category: Category) -> str:
@@ -178,11 +195,7 @@ class EvidenceReader:
                 models[i].refuse(f"the {self._dataset.name}")
 
     def _pack(self, answers: Sequence[Events], first: int, is_keyed: bool) -> Events:
-        """Rows of the features, each model's fold and factors, and the key, to be thinned as one.
-
-        A row's chance to be kept is in proportion to its weight (priority sampling), so that the
-        few heavy rows, which decide the precision, all are.
-        """
+        """Rows of the features, each model's fold and factors, and the key, to thin as one."""
         columns, weight = self._columns, answers[0].weight
         rows = [answers[i].x[j] for i, j in columns.features.values()]
         for model, events in zip(columns.models, answers, strict=False):
@@ -195,8 +208,7 @@ class EvidenceReader:
         if self._has_keys:  # their upper bits, which a double holds exactly
             rows.append(answers[-1].key >> np.uint64(11) if is_keyed else number)
         category = [answers[i].category[j] for i, j in columns.categories.values()]
-        # Positive doubles sort as their bits do.
-        rank = (uniform(number) / np.maximum(np.abs(weight), 1e-300)).view(np.uint64)
+        rank = uniform(number).view(np.uint64)  # positive doubles sort as their bits do
         return Events(np.array(rows, float), weight, rank, np.reshape(category, (-1, len(weight))))
 
     def _unpack(self, events: Events, count: int) -> Evidence:

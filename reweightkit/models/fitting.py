@@ -56,7 +56,10 @@ def replica_scales(plan: Plan, pair: Sequence[Encoded]) -> Floats:
 
 
 def fit_folds(
-    plan: Plan, binnings: Mapping[Category, Binning], pairs: Mapping[Category, Sequence[Encoded]]
+    plan: Plan,
+    binnings: Mapping[Category, Binning],
+    pairs: Mapping[Category, Sequence[Encoded]],
+    design_effects: Mapping[Category, tuple[Floats | None, Floats | None]],
 ) -> dict[Category, list[Learned]]:
     def without_fold(category: Category, side: int, k: int) -> Binned:
         sample = pairs[category][side]
@@ -71,12 +74,11 @@ def fit_folds(
 
     def fit(task: tuple[Category, int]) -> Learned:
         category, k = task
-        original, target = pairs[category]
         pair = Pair(
             binnings[category],
             without_fold(category, 0, k),
             without_fold(category, 1, k),
-            (original.design_effects, target.design_effects),
+            design_effects[category],
         )
         result, replicas = plan.method.fit(pair, plan.options.seed + k), None
         if plan.options.replicas:

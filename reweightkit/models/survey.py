@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from reweightkit.arrays import Bytes, Floats, Keys, Mask
+from reweightkit.arrays import Bytes, Keys, Mask
 from reweightkit.errors import InputError
 from reweightkit.models.domain import Domain
 from reweightkit.models.events import Category, Stream, Subsample, check_category_count
 from reweightkit.stats.keys import fold_of
-from reweightkit.stats.weighted import design_effect
 from reweightkit.trees.binning import Binned, Binning
 
 EDGE_SAMPLE = 50_000  # events from which the edges are taken
@@ -34,12 +33,6 @@ class Survey:
             return False
         combinations = math.prod(len(np.unique(values)) for values in sample.x)
         return combinations > _UNLIKELY * self.events
-
-    def design_effects(self, binning: Binning) -> Floats:
-        """For each feature, if rows with one key are one event."""
-        sample = self.subsample.events()
-        event = np.unique(sample.key, return_inverse=True)[1]
-        return np.array([design_effect(c, sample.weight, event) for c in binning.encode(sample.x)])
 
 
 def survey(stream: Stream) -> dict[Category, Survey]:
@@ -64,7 +57,6 @@ class Encoded:
     key: Keys | None
     first: int  # how many events the categories before it hold
     usable: Mask
-    design_effects: Floats | None
 
     def bootstrap_keys(self) -> Keys:
         """Without keys, each row of each category is an event of its own."""
@@ -81,18 +73,16 @@ def encode(
     seed: int,
     within: Mapping[Category, Domain] | None = None,
     *,
-    by_key: bool = False,
     keep_keys: bool = False,
 ) -> dict[Category, Encoded]:
-    """Events beyond `within` are not usable. `by_key`: a key is an event."""
+    """Events beyond `within` are not usable. Keep the keys if each is an event."""
     encoded, first = {}, 0
     for category, found in surveys.items():
         n = found.events
         binned = Binned(np.empty((len(found.domain.missing), n), np.uint8), np.empty(n))
-        key = np.empty(n, np.uint64) if by_key and keep_keys else None
-        effects = found.design_effects(binnings[category]) if by_key else None
+        key = np.empty(n, np.uint64) if keep_keys else None
         fold, usable = np.empty(n, np.uint8), np.ones(n, bool)
-        encoded[category] = Encoded(binned, fold, key, first, usable, effects)
+        encoded[category] = Encoded(binned, fold, key, first, usable)
         first += n
 
     filled: dict[Category, int] = defaultdict(int)

@@ -6,17 +6,16 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from reweightkit.arrays import Bytes, Floats
-from reweightkit.compare.alike import SINGLE_PRECISION, unify_precision
+from reweightkit.compare.resolution import SINGLE_PRECISION
 from reweightkit.errors import InputError
 from reweightkit.models.events import Category, Events, Stream
 from reweightkit.models.fitting import Learned, fit_folds, replica_lean, replica_scales
+from reweightkit.models.pairing import Pairing
 from reweightkit.models.plan import SIDES, Plan, Totals, Trained
 from reweightkit.models.reweighter import Correction, Fold
 from reweightkit.models.survey import Encoded, Survey, encode, survey
 from reweightkit.reweight.cap import choose_cap
-from reweightkit.reweight.method import Method
 from reweightkit.threads import blocks, parallel_map
-from reweightkit.trees.binning import Binning
 
 
 def train(plan: Plan, original: Stream, target: Stream) -> dict[Category, Trained]:
@@ -27,7 +26,8 @@ def train(plan: Plan, original: Stream, target: Stream) -> dict[Category, Traine
             raise InputError(f"the {side} has no events")
         for category in sorted((surveys[0] | surveys[1]).keys() - mine.keys()):
             raise InputError(f"the {side} has no events{plan.where(category)}")
-    binnings = {c: _binning(plan.method, surveys[0][c], surveys[1][c]) for c in surveys[0]}
+    pairings = {c: Pairing.of(plan.method, surveys[0][c], surveys[1][c]) for c in surveys[0]}
+    binnings = {category: pairing.binning for category, pairing in pairings.items()}
     # Target events beyond the original's range would pile their weight onto its last few events.
     ranges = {c: found.domain.widened(SINGLE_PRECISION) for c, found in surveys[0].items()}
     limits = None, None if plan.method.piles_up_at_edges else ranges
@@ -37,20 +37,26 @@ def train(plan: Plan, original: Stream, target: Stream) -> dict[Category, Traine
         for marked, side in zip(plan.keys_mark_events, surveys, strict=True)
     ]
     sides = [
-        encode(stream, found, binnings, folds, seed, within, by_key=by_key, keep_keys=replicas > 0)
+        encode(stream, found, binnings, folds, seed, within, keep_keys=by_key and replicas > 0)
         for stream, found, by_key, within in zip(
             (original, target), surveys, keyed, limits, strict=True
         )
     ]
     pairs = {category: (sides[0][category], sides[1][category]) for category in binnings}
     totals = {category: _totals(plan, category, pair) for category, pair in pairs.items()}
-    for category, (_, sample) in pairs.items():
-        if not sample.usable.any():
+    for category, pair in pairs.items():
+        if not plan.method.piles_up_at_edges:
+            pairings[category].leave_out_bare_bins(*pair)
+        if not pair[1].usable.any():
             raise _no_overlap(plan, category, surveys[0][category], surveys[1][category])
-    learned = fit_folds(plan, binnings, pairs)
+    effects = {
+        category: (pairing.design_effects(0, keyed[0]), pairing.design_effects(1, keyed[1]))
+        for category, pairing in pairings.items()
+    }
+    learned = fit_folds(plan, binnings, pairs, effects)
     scales = {category: replica_scales(plan, pair) for category, pair in pairs.items()}
     weights = {c: (pair[0].binned.weight, pair[0].fold) for c, pair in pairs.items()}
-    del sides, pairs  # the codes make room for the predictions
+    del sides, pairs, pair  # the codes make room for the predictions
 
     log_ratios = _predict(original, learned, {c: totals[c][0].events for c in totals})
     trained = {}
@@ -73,12 +79,6 @@ def train(plan: Plan, original: Stream, target: Stream) -> dict[Category, Traine
             drivers.update(result.fit.drivers)
         trained[category] = Trained(correction, of_original, of_target, dict(drivers))
     return trained
-
-
-def _binning(method: Method, original: Survey, target: Survey) -> Binning:
-    samples = [found.subsample.events().x.copy() for found in (original, target)]
-    unify_precision(*samples)
-    return method.binning(*samples)
 
 
 def _totals(plan: Plan, category: Category, pair: Sequence[Encoded]) -> list[Totals]:

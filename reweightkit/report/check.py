@@ -81,6 +81,7 @@ class CategoryCheck(Figures):
     uncovered: list[Uncovered]
     cancelled: Cancelled | None
     stages: list[StageCheck]
+    evened: list[StageCheck]  # with light events counting like heavy ones, if there are any
 
 
 class Stage(Figures):
@@ -114,6 +115,9 @@ class CheckReport(Report):
             for stage in category.stages:
                 if stage is category.stages[0] or stage.stage == self.judged:
                     blocks.append(_features(stage, where))
+            for stage in category.evened:
+                if stage.stage == self.judged:
+                    blocks.append(_features(stage, f", with evened weights{where}"))
             if len(category.stages) > 2:
                 blocks.append(_side_by_side(category.stages, where))
             blocks += [self._classifiers(category.stages, where), _weights(category, where)]
