@@ -28,9 +28,13 @@ class Head:
     entries: int  # of the whole sample
 
     def joined(self, k: int) -> float:
-        """The share of rows with the key of the row before, less what chance could give."""
+        """The share of rows with the key of the row before, less what chance could give.
+
+        A long stretch, as of a sentinel while a detector was off, counts as one event's worth.
+        """
         key = self.keys[k]
-        return (np.count_nonzero(key[1:] == key[:-1]) - 10) / max(len(key), 1)
+        lengths = np.diff(_run_starts(key), append=len(key))
+        return float(np.minimum(lengths - 1, _MOST_CANDIDATES).sum() - 10) / max(len(key), 1)
 
     def tells_events_apart(self, k: int) -> bool:
         """Not a count, a flag, a constant of the run, or what the file was sorted by."""

@@ -79,8 +79,9 @@ def test_a_shared_feature_spares_the_event_number(here):
         np.sort(np.random.default_rng(0).normal(size=EVENTS * EACH).round(3)),
         np.repeat(np.random.default_rng(0).normal(size=EVENTS // 20), 20 * EACH),
         np.repeat(np.random.default_rng(0).poisson(30.0, EVENTS), EACH),
+        np.r_[np.full(500, -999), np.random.default_rng(0).normal(size=EVENTS * EACH - 500)],
     ],
-    ids=["sorted", "a constant of the run", "a count"],
+    ids=["sorted", "a constant of the run", "a count", "a detector that was off"],
 )
 def test_other_repeats_do_not_make_events(here, b):
     key = key_of(candidates(0, (9, 9, 9)) | {"b": b, "event": np.zeros(len(b), np.int64)})
