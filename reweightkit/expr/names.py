@@ -84,7 +84,8 @@ def likely_meant(name: str, definition: str, others: Iterable[str]) -> str | Non
         return text.lower().replace("_", "")
 
     for other in others:
-        is_plural = len(name) > 4 and (name == f"{other}s" or other == f"{name}s")
+        short, long = sorted((name, other), key=len)
+        is_plural = len(name) > 4 and long == f"{short}s" and short[-1].islower()  # not mass_Bs
         restyled = name == other.upper() or (name.islower() and not other.islower())
         on_purpose = definition == other or (restyled and other in parse(definition).names)
         if (plain(name) == plain(other) or is_plural) and not on_purpose:

@@ -159,6 +159,13 @@ def test_a_misspelt_define_of_a_sample_is_refused(define, meant):
     assert not meant or f"but the job reads '{meant}'" in done.err
 
 
+def test_a_strange_meson_is_no_plural():
+    write_tree("b.root", {"mass_B": np.arange(9.0), "y": np.ones(9)})
+    sample = "{files: b.root, define: {x: mass_B, mass_Bs: mass_B + 87}}"
+    done = command("apply", "gb.json", "-o", "o.root", f"--set=input={sample}")
+    assert done.code == 0, done.err
+
+
 def test_a_misspelt_define_is_refused_before_training():
     job = "original: mc.root\nfeatures: x\ntarget:\n  files: data.root\n  define: {X: 2 * w}"
     done = run_job("train-reweighter", job, "--dry-run")
