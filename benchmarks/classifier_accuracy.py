@@ -71,7 +71,7 @@ def judged(score, label):
 
 
 def lightgbm_on_labels(x, label):
-    """Five folds, each stopped early on its held-out events, as ours are."""
+    """Five folds, each stopped early on its held-out events, which flatters it a little."""
     score, fold = np.empty(len(label)), np.arange(len(label)) % 5
     settings = {"objective": "binary", "num_leaves": 4, "min_data_in_leaf": 100, "verbose": -1}
     for k in range(5):

@@ -23,7 +23,7 @@ from reweightkit.trees.tree import Tree, to_forest
 _LEAST_GAIN = 2e-5  # of the held-out loss: millions of events would bear out gains of no use
 _IDLE_ROUNDS = 3  # of single cuts, after which they end
 _MOST_CUTS = 200  # in a round
-# Steps grow as the cube root of the events from so many, as the number of trees would otherwise.
+# Beyond so many events, the steps grow as their cube root, so that the number of trees need not.
 _MANY_EVENTS, _FASTEST = 50_000, 0.25
 
 Batch = Sequence[Loss]  # one for each sample
@@ -166,9 +166,6 @@ class _Scored:
         self.codes = np.ascontiguousarray(loss.events.codes)
         self.weight = np.ascontiguousarray(loss.events.weight, np.float64)
 
-    def pull(self, scale: float) -> Pull:
-        return Pull(self.codes, *self.loss.derivatives(self.score), self.weight, scale)
-
     def add(self, tree: Tree | None, value: Floats) -> None:
         if tree:
             tree.update(add_leaves, self.score, self.codes, value)
@@ -214,14 +211,14 @@ class _Descent:
         """
         taken = 0
         while True:
-            histogram = np.zeros(1)
-            for batch in self._batches:
-                pulls = [one.pull(self._scale) for one in batch]
-                histogram = histogram + self._grower.root(pulls)
+            histogram = sum(self._grower.root(self._pulls(batch)) for batch in self._batches[1:])
+            pulls = self._pulls(self._batches[0])
+            histogram = histogram + self._grower.root(pulls)
             gradient = histogram[..., GRADIENT].sum(axis=(0, 1))
             count = min(3 + taken // 4, _MOST_CUTS)
             table, gains = boost_cuts(self._grower, histogram, count, rate)
             curvature = len(self._batches) * sum(_curvature(pull, table) for pull in pulls)
+            del pulls
             if not curvature > 0:
                 return
             share = np.clip(-(gradient * table).sum() / curvature, 0, 1)
@@ -230,10 +227,12 @@ class _Descent:
 
     def trees(self, rate: float, grow: Callable[[Sequence[Pull]], Grown]) -> Iterator[_Step]:
         for batch in cycle(self._batches):
-            pulls = [one.pull(self._scale) for one in batch]
-            grown = grow(pulls)
+            grown = grow(self._pulls(batch))
             gains = len(self._batches) * grown.by_feature(len(batch[0].codes))
             yield _Step(grown.tree, rate * self._grower.newton_steps(grown.sums), gains)
+
+    def _pulls(self, batch: Sequence[_Scored]) -> list[Pull]:
+        return [Pull(s.codes, *s.loss.derivatives(s.score), s.weight, self._scale) for s in batch]
 
     def _add(self, tree: Tree | None, value: Floats) -> None:
         for one in self._all:

@@ -40,7 +40,8 @@ class DecorrelateReport(Report):
             text = f"Cuts change the {self.flat_for}'s shape at the efficiencies {brief(sculpted)}."
             blocks.append(Note(text, "warning"))
         if any(cut.kept < 0.8 * cut.efficiency for cut in own.cuts):
-            blocks.append(Note("Many events share a score, so some cuts keep too few.", "warning"))
+            text = "Many events share a score, so some cuts keep too few; `quantile` parts them."
+            blocks.append(Note(text, "warning"))
         return blocks
 
     def _overview(self) -> Table:

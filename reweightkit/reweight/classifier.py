@@ -28,7 +28,7 @@ Counts = Iterable[tuple[Bytes, Bytes]]
 Samples = tuple[Binned, Binned]
 
 _TOO_FEW = "a sample has too few effective events to hold some out"
-_MOST_FOR_TREES = 4_000_000  # events of each sample, which bounds the memory
+_MOST_FOR_TREES = 3_000_000  # events of each sample, which bounds the memory
 _MLP_JUDGES = LOTS // 5  # the lots that say when to stop
 _MOST_FOR_LAYERS = 2_000_000  # events of each sample; the output layer is fitted on all
 _MOST_JUDGES = 100_000
