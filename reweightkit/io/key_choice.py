@@ -24,7 +24,7 @@ def choose_key(datasets: Sequence[Dataset], query: Query) -> KeyRule:
     if rule.event_id:
         return rule
     query = replace(query, features=rule.values_behind, categories=(), key=None)
-    offered = keying.choices(query.features, _event_numbers(datasets, query))
+    offered = keying.choices(query.features, event_numbers(datasets, query))
     rule = keying.choose_key(offered, [_head(dataset, query, offered) for dataset in datasets])
     if rule.is_shared:
         logging.getLogger(__name__).info(
@@ -35,7 +35,7 @@ def choose_key(datasets: Sequence[Dataset], query: Query) -> KeyRule:
     return rule
 
 
-def _event_numbers(datasets: Sequence[Dataset], query: Query) -> list[str]:
+def event_numbers(datasets: Sequence[Dataset], query: Query) -> list[str]:
     """The branches of every file that are named like one, and repeat in a sample's first file."""
 
     def is_number(name: str, input: Input) -> bool:

@@ -1,16 +1,22 @@
 """`splot`: fit a discriminating variable, and write the weights that single out each species."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from reweightkit import progress
+from reweightkit.arrays import Floats
 from reweightkit.config.splot import SplotJob
 from reweightkit.errors import InputError
-from reweightkit.io.reader import Query
-from reweightkit.io.stream import SampleStream
+from reweightkit.io.dataset import Dataset
+from reweightkit.io.reader import Query, Reader
+from reweightkit.io.stream import SampleStream, settle_keys
 from reweightkit.jobs.delivery import Delivery
+from reweightkit.jobs.splot_candidates import may_share_events, widen_errors
 from reweightkit.jobs.workspace import RunOptions, Workspace
 from reweightkit.models.events import (
     Category,
@@ -30,6 +36,7 @@ from reweightkit.splot.events import Spool
 from reweightkit.splot.fit import Estimate, Fit, require_events
 from reweightkit.splot.gaps import gaps_of
 from reweightkit.splot.layout import Layout
+from reweightkit.splot.rounding import FIRST_ROWS
 from reweightkit.splot.settings import Sidebands
 from reweightkit.splot.shapes import Gaps
 from reweightkit.splot.sidebands import SidebandWeights
@@ -61,10 +68,10 @@ def run(job: SplotJob, options: RunOptions) -> Report:
         for name, s in job.species.items()
         if s.simulation
     }
-    layout = job.layout(simulations, job.variable)
+    job.layout(simulations, job.variable)  # checks it
     dataset = work.open(job.data, "data")
     query = Query([*job.variable, *job.features], job.categories)
-    data = SampleStream.keyed(dataset, query) if job.features else SampleStream(dataset, query)
+    data = SampleStream.keyed(dataset, query)
     delivery = Delivery(work, dataset, job.output)
     work.check()
     branch = job.output.branch or "sw"
@@ -72,6 +79,17 @@ def run(job: SplotJob, options: RunOptions) -> Report:
     delivery.check_names([f"{branch}_{name}" for name in (*names, "status")])
     if options.dry_run:
         return work.dry_run()
+
+    first = _first_rows(job, dataset)
+    job, asked = job.aligned(first), job.ranges
+    if job.ranges != asked:
+        spans = " and ".join(f"[{low:.7g}, {high:.7g}]" for low, high in job.ranges)
+        logging.getLogger(__name__).info("the values are rounded, so they stand for %s", spans)
+    layout = job.layout(simulations, job.variable)
+    if job.features or may_share_events(dataset, query, first):
+        settle_keys(data)
+    else:
+        data.ask(query)  # without keys
 
     report = SplotReport(method=job.method.name, variables=job.variable)
     fitted = [_fit_simulation(job, layout, name, s, report) for name, s in simulations.items()]
@@ -84,6 +102,16 @@ def run(job: SplotJob, options: RunOptions) -> Report:
         if work.wants_plots:
             work.save_plots(_plots(job, [*fitted, *categories.values()]), job.plots)
         return work.finish(report)
+
+
+def _first_rows(job: SplotJob, dataset: Dataset) -> Floats:
+    """The variables in those of the first entries that pass the cut."""
+    query, left, rows = Query(job.variable), FIRST_ROWS, [np.empty((len(job.variable), 0))]
+    for input in dataset.inputs:
+        if stop := min(left, input.tree.entries):
+            rows += [chunk.events(query)[1].x for chunk in Reader(input, [query]).chunks(0, stop)]
+            left -= stop
+    return np.hstack(rows)
 
 
 def _gaps(job: SplotJob, stream: SampleStream) -> list[Gaps]:
@@ -106,10 +134,15 @@ def _fit_simulation(
     return _Fitted(f"simulation of {name}", events, Result(found), is_data=False)
 
 
+def _has_candidates(data: SampleStream) -> bool:
+    return bool(data.query.key and data.query.key.marks_events)
+
+
 def _read(
     job: SplotJob, data: SampleStream
 ) -> tuple[dict[Category, FitEvents], dict[Category, Events]]:
-    """Each category's events in the range, and a sample of them with the features."""
+    """Each category's events in the range; and a sample of them, for features or candidates."""
+    is_sampled = job.features or _has_candidates(data)
     spool, gaps, variables = Spool(), _gaps(job, data), len(job.variable)
     events: dict[Category, FitEvents] = defaultdict(lambda: FitEvents(job.ranges, gaps, spool))
     sample = Subsample(min(MOST_EVENTS, MOST_VALUES // len(data.query.features)))
@@ -119,11 +152,11 @@ def _read(
         for category, mine in chunk.by_category():
             events[category].add(mine.x[:variables], mine.weight)
         check_category_count(len(events))
-        if job.features:
+        if is_sampled:
             sample.add(chunk[chunk.weight != 0])
     if not events:
         require_events(FitEvents(job.ranges), "the data")
-    return dict(sorted(events.items())), dict(sample.events().by_category()) if job.features else {}
+    return dict(sorted(events.items())), dict(sample.events().by_category()) if is_sampled else {}
 
 
 def _fit_data(
@@ -140,6 +173,8 @@ def _fit_data(
             except InputError as error:
                 raise InputError(f"{where}{error}") from None
             weights, sample = result.weights, samples.get(category)
+            if sample and _has_candidates(data):
+                widen_errors(result, sample)
             figures = CategoryReport(
                 category=title,
                 events=mine.count,
@@ -149,7 +184,7 @@ def _fit_data(
                 notes=result.notes,
                 problem=result.problem,
             )
-            if sample:
+            if sample and job.features:
                 from reweightkit.jobs.splot_guards import guard  # numba, which a fit does without
 
                 guard(job, layout, result, mine.gaps[0], sample, figures)

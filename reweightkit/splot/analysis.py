@@ -15,6 +15,7 @@ from reweightkit.splot.diagnosis import fit_notes, fit_problem, peak_problem
 from reweightkit.splot.events import Events
 from reweightkit.splot.fit import Estimate, Fit, fit, require_events
 from reweightkit.splot.layout import Layout
+from reweightkit.splot.rounding import FIRST_ROWS
 from reweightkit.splot.settings import Cows, Settings, Sidebands
 from reweightkit.splot.sidebands import SidebandWeights, scale_by_fit, scale_by_width
 from reweightkit.splot.simulation import learn
@@ -47,11 +48,11 @@ class Result:
 def _sums(weights: Weights, events: Events, shapes: Floats | float = 0.0) -> dict[str, Estimate]:
     """The yields; `shapes` is the variance that the weight function's own uncertainty adds."""
 
-    def sums(x: Floats, weight: Floats) -> Floats:
-        products = weights(x) * weight
-        return np.array([products.sum(axis=1), np.square(products).sum(axis=1)])
+    def sums(x: Floats, weight: Floats, square: Floats) -> Floats:
+        w = weights(x)
+        return np.array([(w * weight).sum(axis=1), (w * w * square).sum(axis=1)])
 
-    totals, squares = events.sum(sums)
+    totals, squares = events.sum_with_squares(sums)
     return {
         name: Estimate(value=total, error=np.sqrt(variance), state="free")
         for name, total, variance in zip(weights.species, totals, squares + shapes, strict=True)
@@ -103,7 +104,7 @@ def _subtract_unaided(
     _subtract(by_width, method, layout, events)
     if not bands.count:
         by_width.notes.append("the sidebands are empty, so nothing is subtracted")
-    if not (found := simplest_curve(bands)):
+    if not (found := simplest_curve(method, bands)):
         return by_width
     curve, background = found
     by_fit = _fit_and_weigh(
@@ -155,7 +156,10 @@ def analyse(settings: Settings, layout: Layout, events: Events) -> Result:
     """Fit and weigh the events of one category."""
     require_events(events, "the data")
     if isinstance(settings.method, Sidebands) and not settings.species:
-        return _subtract_unaided(settings, settings.method, layout, events)
+        result = _subtract_unaided(settings, settings.method, layout, events.binned())
+        for name, exact in (_sums(result.weights, events) if result.weights else {}).items():
+            result.yields[name] = result.yields[name].model_copy(update={"value": exact.value})
+        return result
     return _fit_and_weigh(settings, layout, events, events.without(settings.gaps))
 
 
@@ -192,6 +196,9 @@ def splot(
 ) -> Result:
     """The command for arrays: keywords are a job's keys, and `simulation` is by species."""
     settings, simulation = Settings.model_validate(job), simulation or {}
+    settings.layout(simulation)  # the job's faults come first
+    columns = _columns(x, len(settings.ranges))
+    settings = settings.aligned(columns[:, :FIRST_ROWS])
     layout, ranges = settings.layout(simulation), settings.ranges
     for name, values in simulation.items():
         if name not in settings.species:
@@ -200,7 +207,6 @@ def splot(
         found = learn(layout, name, settings.species[name], events)
         if problem := fit_problem(found, settings.tolerance, events):
             return Result(problem=f"in the simulation of {name}, {problem}")
-    columns = _columns(x, len(ranges))
     weights = None if weight is None else np.asarray(weight, np.float64)
     if weights is not None and weights.shape != columns.shape[1:]:
         raise InputError(f"there are {columns.shape[1]} events, but weights of {weights.shape}")

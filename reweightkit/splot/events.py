@@ -1,5 +1,6 @@
 """The events of a fit, kept in fixed blocks, and the histograms that stand in for them."""
 
+import math
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -85,6 +86,15 @@ def equal_shares(content: Floats, bins: int) -> Ints:
     return np.unique(np.r_[0, inner, len(content)])
 
 
+def _between_values(cuts: Ints, filled: Ints, step: float) -> Ints:
+    """Move edges half a step from a rounded value, so that each cell holds all that it is due."""
+    inner, values = cuts[1:-1], filled + 0.5
+    nearest = values[(values[1:] + values[:-1]).searchsorted(2 * inner)]
+    moved = np.rint(nearest + np.copysign(step / 2, inner - nearest)).astype(np.int64)
+    inner = np.where(np.abs(inner - nearest) < step / 2, moved, inner)
+    return np.unique(np.r_[0, np.clip(inner, 0, FINE_BINS), FINE_BINS])
+
+
 class Events:
     """The events within the ranges and outside their gaps. Add all, then use them.
 
@@ -137,6 +147,18 @@ class Events:
             total = sum(parallel_map(lambda k: function(*self._block(k)), batch), total)
         return total
 
+    def sum_with_squares(self, function: Callable[[Floats, Floats, Floats], Floats]) -> Floats:
+        """Add up `function(x, weight, squared weight)`."""
+        return self.sum(lambda x, weight: function(x, weight, weight * weight))
+
+    def binned(self) -> "Events":
+        """Of one variable: a stand-in whose sums take no pass over many events."""
+        if not self._blocks:
+            return self
+        fine = self.spectra[0]
+        centres = (fine.edges[0][None, 1:] + fine.edges[0][None, :-1]) / 2
+        return _Binned(self, Points(centres, fine.weight, fine.square), ())
+
     def without(self, gaps: Gaps) -> "Events":
         """With further gaps in the first variable."""
         if not gaps:
@@ -156,12 +178,12 @@ class Events:
         """A very fine histogram of each variable."""
 
         def spectrum(axis: int) -> Histogram:
-            def fill(x: Floats, w: Floats) -> Floats:
+            def fill(x: Floats, w: Floats, square: Floats) -> Floats:
                 index = self._fine_bin(x, axis)
-                sums = (w, w * w) if self.weighted else (w,)
+                sums = (w, square) if self.weighted else (w,)
                 return np.array([np.bincount(index, s, FINE_BINS) for s in sums], float)
 
-            sums = self.sum(fill)
+            sums = self.sum_with_squares(fill)
             return Histogram([np.linspace(*self.ranges[axis], FINE_BINS + 1)], sums[0], sums[-1])
 
         return [spectrum(axis) for axis in range(len(self.ranges))]
@@ -179,15 +201,21 @@ class Events:
         """The step between a variable's values if they are rounded coarsely, else 0."""
         filled = np.flatnonzero(self.spectra[axis].square)
         step = float(np.median(np.diff(filled))) if 1 < len(filled) < self.count / 3 else 0
-        return step * float(np.ptp(self.ranges[axis])) / FINE_BINS if step > 1 else 0.0
+        if step <= 1:
+            return 0.0
+        step = float(np.ptp(filled) / np.rint(np.diff(filled) / step).sum())  # finer than a bin
+        return step * float(np.ptp(self.ranges[axis])) / FINE_BINS
 
     @cached_property
     def compressed(self) -> tuple[Histogram, Points]:
         """The cells of a grid that is finest where the events are densest."""
-        bins = _CELLS_PER_AXIS[len(self.ranges)]
-        densities = (s.square + s.square.mean() for s in self.spectra)
-        cuts = (equal_shares(density, bins) for density in densities)
-        return self.cells([s.edges[0][cut] for s, cut in zip(self.spectra, cuts, strict=True)])
+        edges = []
+        for axis, fine in enumerate(self.spectra):
+            cuts = equal_shares(fine.square + fine.square.mean(), _CELLS_PER_AXIS[len(self.ranges)])
+            if step := self.rounding(axis) / np.ptp(self.ranges[axis]) * FINE_BINS:
+                cuts = _between_values(cuts, np.flatnonzero(fine.square), step)
+            edges.append(fine.edges[0][cuts])
+        return self.cells(edges)
 
     def cells(self, edges: Sequence[Floats]) -> tuple[Histogram, Points]:
         """A grid on the fine bins' edges next to these, and the centroids of its filled cells."""
@@ -198,13 +226,13 @@ class Events:
         cell_of = [np.repeat(np.arange(len(cut) - 1), np.diff(cut)) for cut in cuts]
         shape = tuple(len(cut) - 1 for cut in cuts)
 
-        def fill(x: Floats, w: Floats) -> Floats:
+        def fill(x: Floats, w: Floats, square: Floats) -> Floats:
             indices = [cells[self._fine_bin(x, axis)] for axis, cells in enumerate(cell_of)]
             cell, size = np.ravel_multi_index(indices, shape), np.abs(w)
-            sums = (w, w * w, size, *(x * size))
+            sums = (w, square, size, *(x * size))
             return np.array([np.bincount(cell, s, np.prod(shape)) for s in sums], float)
 
-        sums = self.sum(fill)
+        sums = self.sum_with_squares(fill)
         edges = [s.edges[0][cut] for s, cut in zip(self.spectra, cuts, strict=True)]
         filled = sums.compress(sums[2] > 0, axis=1)
         points = Points(filled[3:] / filled[2], filled[0], filled[1])
@@ -219,3 +247,28 @@ class Events:
         """Points all over the ranges, (variables, points), at which to check a density."""
         grid = np.meshgrid(*self.compressed[0].edges)
         return np.array([coordinate.ravel() for coordinate in grid])
+
+
+class _Binned(Events):
+    """The centres of the fine bins, in place of the events of one variable."""
+
+    def __init__(self, source: Events, bins: Points, gaps: Gaps) -> None:
+        super().__init__(source.ranges, [source.gaps[0] + gaps], source._spool)
+        keep = outside(bins.x[0], gaps) & (bins.square > 0)
+        self._bins = Points(bins.x[:, keep], bins.weight[keep], bins.square[keep])
+        self.count = math.ceil(source.count * (self._bins.square.sum() / bins.square.sum()))
+        self.weighted = source.weighted
+        self.lowest = self._bins.x.min(axis=1, initial=np.inf)
+        self.highest = self._bins.x.max(axis=1, initial=-np.inf)
+
+    def sum(self, function: Callable[[Floats, Floats], Floats]) -> Floats:
+        return function(self._bins.x, self._bins.weight)
+
+    def sum_with_squares(self, function: Callable[[Floats, Floats, Floats], Floats]) -> Floats:
+        return function(self._bins.x, self._bins.weight, self._bins.square)
+
+    def without(self, gaps: Gaps) -> Events:
+        return _Binned(self, self._bins, gaps)
+
+    def few(self) -> Points:
+        return self._bins

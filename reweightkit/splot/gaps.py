@@ -83,8 +83,8 @@ def _inverse(variable: str, defines: Mapping[str, str]) -> dict[str, str]:
     texts = variable, *(defines[name] for name in defines_behind([variable], defines))
     if len(names) != 1 or (name := names.pop()) in defines or re.search(r"[$\[]", "".join(texts)):
         return {}
-    at = Scope({name: np.array([0.0, 1.0, 3.0])}, defines, 3).numbers(variable).tolist()
-    is_linear = math.isfinite(sum(at)) and math.isclose(at[2] - at[0], 3 * (at[1] - at[0]))
+    at = Scope({name: np.array([0.0, 1.0, -3.0])}, defines, 3).numbers(variable).tolist()
+    is_linear = math.isfinite(sum(at)) and math.isclose(at[0] - at[2], 3 * (at[1] - at[0]))
     if not is_linear or at[1] == at[0]:
         return {}
     return {name: f"(`{_VARIABLE}` - ({at[0]})) / ({at[1] - at[0]})"}

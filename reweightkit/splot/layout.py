@@ -102,8 +102,9 @@ class Layout:
         if variables == 1:
             return [self._sum(name, key, form, 0)]
         factors = []
-        by_name = form.parts.keys() == set(self.variables)
-        for axis, label in enumerate(self.variables if by_name else form.parts):
+        labels = list(form.parts)
+        is_swapped = any(a == b for a, b in zip(labels, self.variables[::-1], strict=False))
+        for axis, label in enumerate(labels[::-1] if is_swapped else labels):
             part = form.parts[label]
             part.check(f"{key}.parts.{label}", [])
             factors.append(self._sum(f"{name}.{label}", f"{key}.parts.{label}", part, axis))

@@ -1,14 +1,16 @@
 """What to fit and which weights to make: a job, less its files."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
+from reweightkit.arrays import Floats
 from reweightkit.errors import JobError, suggest
 from reweightkit.record import ByName, OneOrMany, Record
 from reweightkit.splot.formulas import Interval
 from reweightkit.splot.layout import Layout
+from reweightkit.splot.rounding import between_values
 from reweightkit.splot.shapes import Gaps
 from reweightkit.splot.sidebands import Ranges, Windows
 from reweightkit.splot.simulation import taken
@@ -70,6 +72,17 @@ class Settings(Record):
         if isinstance(self.method, Sidebands) and self.species and "signal" not in self.species:
             return self.method.between_sidebands(self.ranges[0])
         return ()
+
+    def aligned(self, x: Floats) -> Self:
+        """With ranges and windows that end between the values of rounded (variables, events)."""
+        method = self.method
+        if isinstance(method, Sidebands):
+            signal, *rest = between_values([method.signal, *method.sidebands, *self.range], x[0])
+            count = len(method.sidebands)
+            method = method.model_copy(update={"signal": signal, "sidebands": rest[:count]})
+            return self.model_copy(update={"method": method, "range": rest[count:]})
+        ranges = [between_values([one], row)[0] for one, row in zip(self.range, x, strict=True)]
+        return self.model_copy(update={"range": ranges})
 
     def bending(self, layout: Layout) -> list[str]:
         """The species whose shapes COWs let depend on other variables."""

@@ -57,6 +57,30 @@ class Search:
 
     def run(self) -> Floats:
         values = self._defaults()
+        best = self._from(values)
+        for leaf in self.layout.leaves():
+            # On a continuum, an ARGUS may end within the range: partly reconstructed decays.
+            cutoff = leaf.slots[0] if leaf.form.shape == "argus" else None
+            if cutoff is not None and self.slots[cutoff].open and self._has_continuum(leaf):
+                for end in np.linspace(*self.layout.ranges[leaf.axis], 7)[1:-1]:
+                    if self._describes(best):
+                        break
+                    trial = values.copy()
+                    trial[cutoff] = self.slots[cutoff].clip(end)
+                    best = min(best, self._from(trial), key=self._demerit)
+        for leaf in self.layout.leaves():
+            best = self._choose_side(best, leaf) if leaf.form.shape == "crystal_ball" else best
+        return best
+
+    def _has_continuum(self, leaf: Leaf) -> bool:
+        """Whether another shape can take the events beyond this leaf's end."""
+        return any(
+            other.axis == leaf.axis and not self.layout.with_role(other, "position", "end")
+            for other in self.layout.leaves()
+        )
+
+    def _from(self, values: Floats) -> Floats:
+        """The best of the places for the open peak."""
         bumps = [self._bumps(values, axis) for axis in range(len(self.layout.ranges))]
         for axis, found in enumerate(bumps):
             values = self._place(values, axis, found[0]) if found else values
@@ -73,8 +97,6 @@ class Search:
                 if not is_faint or not self._describes(best):
                     trial = self._descend(self._place(values, axis, bump))
                     best = min(best, trial, key=self._demerit)
-        for leaf in self.layout.leaves():
-            best = self._choose_side(best, leaf) if leaf.form.shape == "crystal_ball" else best
         return best
 
     def _choose_side(self, values: Floats, leaf: Leaf) -> Floats:

@@ -11,6 +11,8 @@ import pytest
 from reweightkit.io import reader
 from reweightkit.models import file as model_file
 from reweightkit.models.events import Events
+from reweightkit.report.plots.splot import spectrum
+from reweightkit.splot.events import Events as FitEvents
 from splot_toys import sample_from
 from support import command, read_tree, run_job, write_tree
 
@@ -211,6 +213,39 @@ def test_shapes_are_normalised_on_what_the_cut_leaves(data, more):
     assert np.average(data["x"], weights=weight) == pytest.approx(data["x"][truth].mean(), abs=0.04)
 
 
+@pytest.mark.parametrize("known_by", ["mass", "eventNumber", "id"])
+def test_a_yield_s_error_counts_events_and_not_their_candidates(data, known_by):
+    once = run_job("splot", JOB, "--json").report["categories"][0]["yields"]["signal"]
+    twice = {"mass": np.repeat(data["mass"], 2)}
+    if known_by != "mass":
+        twice["mass"][::2] += 1e-7
+        twice[known_by] = np.arange(len(twice["mass"])) // 2
+    write_tree("twice.root", twice)
+    job = JOB | {"data": {"files": "twice.root", "event_id": ["id"] * (known_by == "id")}}
+    found = run_job("splot", job, "--json").report["categories"][0]
+    assert found["yields"]["signal"]["error"] == pytest.approx(2 * once["error"], rel=0.02)
+    assert "1.41 for signal" in found["notes"][0]
+
+
+@pytest.mark.parametrize("more", [{}, {"method": SIDEBANDS, "species": {}}])
+@pytest.mark.parametrize("signal", [3000, 300_000])
+def test_rounded_masses(here, more, signal):
+    rng = np.random.default_rng(0)
+    mass = np.r_[rng.normal(0.5, 0.025, signal), sample_from(lambda t: np.exp(-t), 200_000, rng)]
+    write_tree("data.root", {"mass": rng.permutation(mass.round(2))})
+    done = run_job("splot", JOB | more, "--json")
+    found = done.report["categories"][0]
+    assert done.code == 0 and found["fit"]["p_value"] > 1e-3
+    assert found["yields"]["signal"]["value"] == pytest.approx(signal, abs=600)
+
+
+def test_the_plot_s_bins_hold_equally_many_rounded_values():
+    events = FitEvents([(4999.5, 5601.5)]).add(np.tile(np.arange(5000.0, 5602), (1, 20)))
+    drawn = spectrum(events, 0, None)
+    assert len(drawn.edges) == 101 and drawn.edges[0] == pytest.approx(4999.5, abs=0.02)
+    assert drawn.values.tolist() == [120] * 100
+
+
 def test_a_blind_region_is_fitted_around(data):
     signal = {"shape": "gauss", "mean": {"value": 0.5, "fixed": True}}
     signal["sigma"] = {"value": 0.003, "fixed": True}
@@ -251,7 +286,7 @@ def test_two_variables(here):
     write_tree("data.root", {"m": m, "dm": np.r_[rng.normal(145.4, 0.5, 10_000), threshold]})
     job = """
         data: data.root
-        variable: [m, dm]
+        variable: [1 * m, dm]
         range: [[1800, 1930], [139, 160]]
         species:
           signal: {shape: product, parts: {dm: gauss, m: gauss}}
@@ -265,7 +300,7 @@ def test_two_variables(here):
     for name, truth in {"signal": 10_000, "pion": 4000, "random": 14_000}.items():
         assert yields[name]["value"] == pytest.approx(truth, abs=3 * yields[name]["error"])
     assert read_tree("sw.root")["sw_signal"][10_000:].sum() == pytest.approx(0, abs=200)
-    assert {"fit_m", "fit_dm", "weights_signal"} <= plots()
+    assert {"fit_1_m", "fit_dm", "weights_signal"} <= plots()
 
 
 @pytest.mark.parametrize(

@@ -269,3 +269,13 @@ def test_unusable_events():
         splot(toy(), range=[5, 6], species=PLAIN)
     with pytest.raises(InputError, match="not positive"):
         splot(toy(), -np.ones(8000), range=[0, 1], species=PLAIN)
+
+
+def test_an_argus_may_end_within_the_range():
+    rng = np.random.default_rng(1)
+    partial = sample_from(lambda t: np.sqrt(np.maximum(0.23 - t, 0)), 6000, rng)
+    t = np.r_[rng.normal(0.47, 0.03, 3000), sample_from(lambda t: np.exp(-t), 10_000, rng), partial]
+    species = {"signal": "gauss", "partial": "argus", "background": "exponential"}
+    result = splot(5 + 0.6 * t, range=[5, 5.6], species=species)
+    assert not result.problem and result.yields["signal"].value == pytest.approx(3000, abs=200)
+    assert result.fit.parameters["partial.cutoff"].value == pytest.approx(5.138, abs=0.003)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import uproot
 from scipy import stats
 from sweights import Cow
 from sweights.experimental import Cows
@@ -123,6 +124,42 @@ def test_sidebands_with_a_peak_are_refused_and_tails_are_forgiven():
     assert not tailed.problem and tailed.weights.scale == pytest.approx(0.2 / 0.76)
     peaking = np.r_[flat, signal[:2000], rng.normal(0.3, 0.02, 2000)]
     assert "no simple curve" in splot(peaking, method=method).problem
+
+
+def test_thinned_ends_do_not_bend_the_sidebands_curve():
+    rng = np.random.default_rng(0)
+    background = sample_from(lambda t: 1 - 0.3 * (np.abs(t - 0.5) > 0.49), 100_000, rng)
+    method = {"name": "sidebands", "signal": [0.25, 0.75], "sidebands": [[0, 0.2], [0.8, 1]]}
+    result = splot(np.r_[rng.normal(0.5, 0.07, 20_000), background], method=method)
+    assert result.weights.scale == pytest.approx(1.25, rel=0.01)
+
+
+@pytest.mark.parametrize(("half", "start"), [(25, 30), (25, 40), (20, 35), (15, 20)])
+def test_sidebands_agree_with_the_fit_of_the_d0(shared, half, start):
+    mass = uproot.open(shared / "data/lhcb_d0_kpi.root")["DecayTree/mass"].array(library="np")
+    method = {"name": "sidebands", "signal": [1865 - half, 1865 + half]}
+    result = splot(
+        mass, method=method | {"sidebands": [[1815, 1865 - start], [1865 + start, 1915]]}
+    )
+    assert result.yields["signal"].value == pytest.approx(21386, rel=0.08)
+
+
+def test_one_sideband_is_not_bent():
+    mass = sample_from(BACKGROUNDS["dome"], 100_000, np.random.default_rng(0))
+    method = {"name": "sidebands", "signal": [0, 0.1], "sidebands": [0.1, 1]}
+    assert "no simple curve" in splot(mass, method=method).problem
+
+
+def test_a_histogram_stands_in_for_many_events():
+    mass, _ = toy(20_000, 100_000)
+    weight = np.random.default_rng(1).normal(1, 0.7, len(mass))
+    method = {"name": "sidebands", "signal": [0.2, 0.5], "sidebands": [[0, 0.1], [0.6, 1]]}
+    result = splot(mass, weight, method=method)
+    named = splot(mass, weight, method=method, species={"background": "exponential"})
+    assert result.weights.scale == pytest.approx(named.weights.scale, rel=1e-4)
+    found = result.yields["signal"]
+    assert found.error == pytest.approx(named.yields["signal"].error, rel=1e-3)
+    assert found.value == pytest.approx(weight @ result.predict_weights(mass)["signal"], rel=1e-11)
 
 
 def test_empty_sidebands_subtract_nothing():

@@ -30,7 +30,15 @@ def spectrum(events: Events, axis: int, fit: Fit | None) -> Histogram:
         edges = np.linspace(*events.ranges[axis], bins + 1)
         tallest = max(c.factors[axis].shares(edges).max() for c in fit.mixture.species.values())
         bins *= 4 if tallest > 0.5 else 2 if tallest > 0.25 else 1
-    coarse = events.spectra[axis].rebinned(bins)
+    fine, (low, high) = events.spectra[axis], events.ranges[axis]
+    if 0 < (step := events.rounding(axis)) < (high - low) / 3:  # equally many values in each bin
+        start = low + (events.lowest[axis] + step / 2 - low + step / 100) % step - step / 100
+        width = step * max(round((high - low) / bins / step), 1)
+        edges = np.arange(start, high + step / 100, width)
+        cuts = np.minimum(fine.edges[0].searchsorted(edges), len(fine.weight))
+        weight, square = (np.diff(np.r_[0, c.cumsum()][cuts]) for c in (fine.weight, fine.square))
+        return Histogram(edges, weight, np.sqrt(square))
+    coarse = fine.rebinned(bins)
     return Histogram(coarse.edges[0], coarse.weight, np.sqrt(coarse.square))
 
 
