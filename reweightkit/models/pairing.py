@@ -1,19 +1,18 @@
-"""What of two samples can be compared: the bins that suit both, and the target within reach."""
+"""The bins that suit two samples, and how much each sample knows of each feature."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from reweightkit.arrays import Bytes, Floats, Mask
+from reweightkit.arrays import Floats
 from reweightkit.compare.resolution import comb, nearest, unify_precision
-from reweightkit.models.survey import Encoded, Survey
+from reweightkit.models.survey import Survey
 from reweightkit.reweight.method import Method
-from reweightkit.stats.weighted import design_effect, effective_size
-from reweightkit.trees.binning import MISSING, Binning
+from reweightkit.stats.weighted import design_effect
+from reweightkit.trees.binning import Binning
 
 _GROUPS_A_BIN = 30
-_EXPECTED = 25  # original events that a bin lacks, before it counts as bare
 
 
 @dataclass(frozen=True)
@@ -55,23 +54,6 @@ class Pairing:
             effects[j] += max(more, 0) * self.surveys[side].events / len(sample)
         return effects
 
-    def leave_out_bare_bins(self, original: Encoded, target: Encoded) -> None:
-        """Mark the target's events as not usable in the stretches where the original has no weight.
-
-        Those lie behind a cut or a veto, or between the bulk and a sentinel or an outlier.
-        """
-        first, second = (found.subsample.events() for found in self.surveys)
-        if not second.weight.any():
-            return
-        size = effective_size(first.weight)
-        wanted = np.abs(second.weight) * (size / np.abs(second.weight).sum())
-        codes = self.binning.encode(first.x)[:, first.weight != 0], self.binning.encode(second.x)
-        for j, (of_original, of_target) in enumerate(zip(*codes, strict=True)):
-            expected = np.asarray(np.bincount(of_target, wanted, MISSING + 1), np.float64)
-            if _bare(of_original, expected).any():  # then ask the whole original
-                present = original.binned.codes[j, original.binned.weight != 0]
-                target.usable[_bare(present, expected)[target.binned.codes[j]]] = False
-
 
 def _coarsen(rows: Sequence[Floats], teeth: Floats) -> None:
     """Leave so few values that a bin holds both samples, and many groups of rows."""
@@ -80,10 +62,3 @@ def _coarsen(rows: Sequence[Floats], teeth: Floats) -> None:
     for row in rows:
         inside = (row >= teeth[1]) & (row <= teeth[-2])  # the ends may be sentinels
         row[inside] = kept[1:-1][nearest(row[inside], kept[1:-1])]
-
-
-def _bare(codes: Bytes, expected: Floats) -> Mask:
-    """The runs of codes that do not occur, though many events were expected in them."""
-    is_empty = np.bincount(codes, minlength=MISSING + 1) == 0
-    run = np.cumsum(~is_empty)
-    return np.asarray(is_empty & (np.bincount(run, expected * is_empty)[run] > _EXPECTED))

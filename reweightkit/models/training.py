@@ -44,10 +44,8 @@ def train(plan: Plan, original: Stream, target: Stream) -> dict[Category, Traine
     ]
     pairs = {category: (sides[0][category], sides[1][category]) for category in binnings}
     totals = {category: _totals(plan, category, pair) for category, pair in pairs.items()}
-    for category, pair in pairs.items():
-        if not plan.method.piles_up_at_edges:
-            pairings[category].leave_out_bare_bins(*pair)
-        if not pair[1].usable.any():
+    for category, (_, sample) in pairs.items():
+        if not sample.usable.any():
             raise _no_overlap(plan, category, surveys[0][category], surveys[1][category])
     effects = {
         category: (pairing.design_effects(0, keyed[0]), pairing.design_effects(1, keyed[1]))
@@ -56,7 +54,7 @@ def train(plan: Plan, original: Stream, target: Stream) -> dict[Category, Traine
     learned = fit_folds(plan, binnings, pairs, effects)
     scales = {category: replica_scales(plan, pair) for category, pair in pairs.items()}
     weights = {c: (pair[0].binned.weight, pair[0].fold) for c, pair in pairs.items()}
-    del sides, pairs, pair  # the codes make room for the predictions
+    del sides, pairs  # the codes make room for the predictions
 
     log_ratios = _predict(original, learned, {c: totals[c][0].events for c in totals})
     trained = {}

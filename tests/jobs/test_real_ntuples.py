@@ -1,4 +1,4 @@
-"""What real ntuples hold: rounded values, luminosity blocks, cuts behind sentinels, slices."""
+"""What real ntuples hold: rounded values, luminosity blocks and slices."""
 
 import numpy as np
 import pytest
@@ -46,17 +46,6 @@ def test_pile_up_may_be_constant_within_a_luminosity_block(here):
     x = rng.normal(30, 9, N)
     write({"x": x}, {"x": np.repeat(rng.normal(33, 8, 600), rng.integers(20, 200, 600))})
     assert error_of_pile_up(x) < 0.07
-
-
-@pytest.mark.parametrize("beyond", ["sentinels", "zero weights"])
-def test_the_target_does_not_pile_up_at_a_cut_within_the_range(here, beyond):
-    x, target = np.random.default_rng(0).normal(size=(2, N))
-    if beyond == "sentinels":
-        x = x[x > -1]
-        x[::100], target[::119] = -999, -999
-    passes = (x > -1) | (x == -999)
-    write({"x": x, "w": 1.0 * passes}, {"x": target})
-    assert np.abs(train()[passes] - 1).mean() < 0.02
 
 
 def slices(seed):
