@@ -226,7 +226,10 @@ def _fingerprint(column: Any) -> Array:
     from reweightkit.stats.keys import hash_columns
 
     if column.ndim == 1:
-        return np.asarray(column, np.float64)
+        values = np.asarray(column)
+        if values.dtype.kind in "iu" and values.itemsize == 8:  # keep an event number's last digits
+            values = np.fmod(values, 2**53)
+        return values.astype(np.float64, copy=False)
     while column.ndim > 2:
         column = ak.flatten(column, axis=2)
     values = np.asarray(ak.flatten(column), np.float64)

@@ -68,6 +68,11 @@ def test_a_file_without_the_event_number_is_told_what_to_do(here):
     assert "out_of_fold: false" in outcome.err
 
 
+def test_event_numbers_may_be_too_large_for_a_double(here):
+    key = key_of(candidates(0, [0.01] * 3) | {"eventNumber": NUMBERS + np.uint64(2**62)})
+    assert key["values_behind"] == ["eventNumber"]
+
+
 def test_a_shared_feature_spares_the_event_number(here):
     key = key_of(candidates(0, (0, 1, 1)) | {"eventNumber": NUMBERS})
     assert (key["values_behind"], key["is_shared"]) == (["log(abs(a))"], True)
