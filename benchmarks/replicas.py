@@ -13,7 +13,7 @@ CUTS = ["B_PT > 5000", "nSPDHits < 250", "B_IPCHI2 < 3 && mu_min_PT > 1000", "B_
 
 
 def spread_rows(problem, events, count):
-    """Toys are drawn from one large pool; every fifth also gets 30 replicas."""
+    """Toys are drawn from one large pool; each also gets 12 replicas."""
     original, target, holdout, _, truth = problem
     holdout, truth = holdout[:30_000], truth[:30_000]
     ip, _, pt, _, tau, muon_pt, *_, hits = holdout.T
@@ -24,12 +24,10 @@ def spread_rows(problem, events, count):
 
     random, nominal, variances = np.random.default_rng(0), [], []
     for toy in range(count):
-        replicas = 0 if toy % 5 else 30
-        fit = AutoReweighter(replicas=replicas, seed=toy)
+        fit = AutoReweighter(replicas=12, seed=toy)
         fit.fit(random.choice(original, events), random.choice(target, events))
         nominal.append(efficiencies(fit.predict_weights(holdout)))
-        if replicas:
-            variances.append(efficiencies(fit.predict_replicas(holdout)).var(axis=1, ddof=1))
+        variances.append(efficiencies(fit.predict_replicas(holdout)).var(axis=1, ddof=1))
     toys, bootstrap = np.std(nominal, axis=0, ddof=1), np.sqrt(np.mean(variances, axis=0))
     bias = np.mean(nominal, axis=0) - efficiencies(truth)
     return zip(CUTS, toys, bootstrap, bootstrap / toys, bias, strict=True)

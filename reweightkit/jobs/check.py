@@ -23,7 +23,7 @@ from reweightkit.models.events import describe_category
 from reweightkit.report.base import Report
 from reweightkit.report.check import CategoryCheck, CheckReport, ModelStatus, Stage, StageCheck
 from reweightkit.report.coverage import Cancelled, Uncovered
-from reweightkit.reweight.auto.balance import balanced
+from reweightkit.reweight.balance import balanced
 from reweightkit.reweight.method import Pair
 from reweightkit.stats.weighted import effective_size
 from reweightkit.trees.binning import Binned, Binning

@@ -313,3 +313,11 @@ def test_a_tail_of_many_light_events_is_corrected_as_well_as_the_bulk():
     assert error(np.log(reweighter.predict_weights(holdout.T)), log_ratio(holdout)) < 0.025
     replicas = reweighter.predict_replicas(holdout.T[holdout[0] > 0.8])
     assert 0.005 < np.log(replicas).std(axis=1).mean() < 0.06
+
+
+def test_one_outsized_weight_does_not_drown_the_other_events():
+    simulate, log_ratio = PROBLEMS["smooth"]
+    original, target, holdout = samples(simulate, log_ratio, 20_000)
+    weight = np.r_[3000.0, np.ones(original.shape[1] - 1)]
+    found = fit(original, target, weight).predictor.predict(holdout)
+    assert error(found, log_ratio(holdout)) < 0.025

@@ -10,8 +10,8 @@ from reweightkit.arrays import Array, Floats
 from reweightkit.reweight.auto.predictor import Coordinate
 from reweightkit.reweight.method import Pair
 from reweightkit.trees.binning import MISSING
+from reweightkit.trees.kernels import CODES
 
-CODES = MISSING + 1
 _COUNTED = 200_000  # events of each sample that settle the ranks
 _KNOTS = 17
 _TAIL_EVENTS = 5  # coordinates are flat beyond this many events from either end

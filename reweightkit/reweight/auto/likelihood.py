@@ -9,7 +9,7 @@ import numpy as np
 from reweightkit.arrays import Array, Bytes, Floats
 from reweightkit.errors import InputError
 from reweightkit.reweight.auto import kernels
-from reweightkit.reweight.auto.coordinates import CODES, tabulate
+from reweightkit.reweight.auto.coordinates import tabulate
 from reweightkit.reweight.auto.kernels import (
     BLOCK,
     TILE,
@@ -33,6 +33,7 @@ from reweightkit.reweight.auto.predictor import MAX_FACTORS, Coordinate
 from reweightkit.reweight.method import Pair
 from reweightkit.threads import blocks
 from reweightkit.trees.binning import Binned
+from reweightkit.trees.kernels import CODES
 from reweightkit.trees.simd import aligned_zeros
 
 _CHUNK = 1 << 20  # events, few enough for histograms in single precision
@@ -157,18 +158,18 @@ class Likelihood:
     def _design_effects(
         self, side: Side, model: Model, parameters: Sequence[Parameter]
     ) -> float | Floats:
-        """An event's rows are alike in a product only as far as they are in all its features."""
+        """The largest among its features: a factor that hardly varies must not hide another's."""
         if side.design_effects is None:
             return 1.0
         effect = side.design_effects[self.feature]
         slopes = slopes_of(model, units_of([*model, *parameters]))
 
-        def least(p: Parameter) -> float:
+        def largest(p: Parameter) -> float:
             units, own = (p.units, []) if isinstance(p, Term) else ([p.unit], [p.coordinate])
             coordinates = set(own).union(*(slopes[unit] for unit in units)) - {BIAS}
-            return min((float(effect[c]) for c in coordinates), default=1.0)
+            return max((float(effect[c]) for c in coordinates), default=1.0)
 
-        return np.array(list(map(least, parameters)))
+        return np.array(list(map(largest, parameters)))
 
     def histograms(self, model: Model, parents: Sequence[Parameter]) -> Array:
         """Each parent's gradient and variance by code: (features, 2, parents, codes)."""

@@ -6,7 +6,6 @@ from typing import ClassVar, Literal
 from reweightkit.arrays import Bytes, Floats
 from reweightkit.record import LinearPredictor
 from reweightkit.reweight.auto.background import with_background
-from reweightkit.reweight.auto.balance import balanced
 from reweightkit.reweight.auto.candidates import Search
 from reweightkit.reweight.auto.coordinates import scales_of
 from reweightkit.reweight.auto.drivers import drivers
@@ -16,6 +15,7 @@ from reweightkit.reweight.auto.newton import refine
 from reweightkit.reweight.auto.predictor import Steps
 from reweightkit.reweight.auto.replicas import replicas
 from reweightkit.reweight.auto.selection import score, select
+from reweightkit.reweight.balance import balanced
 from reweightkit.reweight.method import Fit, Method, Pair
 
 _FIRST_STAGE = 50_000  # events of each sample, at most; each further stage has four times as many

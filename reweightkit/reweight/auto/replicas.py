@@ -6,12 +6,12 @@ from itertools import compress
 import numpy as np
 
 from reweightkit.arrays import Bytes, Floats
-from reweightkit.reweight.auto.balance import balanced
 from reweightkit.reweight.auto.kernels import sweep_first
 from reweightkit.reweight.auto.likelihood import Likelihood
 from reweightkit.reweight.auto.model import CONSTANT, Term, from_steps
 from reweightkit.reweight.auto.newton import Quadratic
 from reweightkit.reweight.auto.predictor import Steps
+from reweightkit.reweight.balance import balanced
 from reweightkit.reweight.method import Pair
 
 

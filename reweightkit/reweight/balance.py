@@ -4,20 +4,24 @@ A likelihood counts a region by its weight, and so would overlook a tail of many
 One function of the features that divides both samples' weights leaves their ratio as it is.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from reweightkit.arrays import Bytes, Floats
-from reweightkit.reweight.auto.coordinates import CODES
 from reweightkit.reweight.method import Pair
 from reweightkit.threads import blocks
 from reweightkit.trees.binning import Binned
+from reweightkit.trees.kernels import CODES
 
 _SAMPLE = 50_000
 _MOST_GROUPS, _GROUP_EVENTS = 128, 30
 _MOST_TABLES = 4
 _UNEVEN = 0.25  # the variance of ln |w| that a feature must explain
+# A few heavy events, as when one migrates from a lower slice, would drown all others. So ranges of
+# codes that hold them count for less. Few and wide ones, lest the choice favour a fluctuation.
+_RANGE, _HEAVY, _OUTLIER, _WORTHWHILE = 8, 2.0, 100.0, 2.0
 
 
 @dataclass(frozen=True)
@@ -69,8 +73,10 @@ def _fit_table(codes: Bytes, values: Floats) -> tuple[float, Floats]:
 
 def balanced(pair: Pair) -> Pair:
     """Both samples over the sum of their typical weights, which is as noisy as a region is."""
-    original, target = _Typical.of(pair.original), _Typical.of(pair.target)
-    if not original.tables and not target.tables:
+    samples = pair.original, pair.target
+    original, target = typical = [_Typical.of(sample) for sample in samples]
+    is_uneven = bool(original.tables or target.tables)
+    if not is_uneven and not any(map(_has_outliers, samples, typical)):
         return pair
 
     def evened(sample: Binned) -> Binned:
@@ -80,6 +86,38 @@ def balanced(pair: Pair) -> Pair:
             weight[rows] *= np.exp(-np.logaddexp(original(codes), target(codes)))
         return Binned(sample.codes, weight)
 
-    even = replace(pair, original=evened(pair.original), target=evened(pair.target))
-    totals = np.array([even.original.weight.sum(), even.target.weight.sum()])
-    return even if ((totals > 0) & (totals < np.inf)).all() else pair
+    even = [evened(sample) for sample in samples]
+    for _ in range(_MOST_TABLES):
+        gain, feature, factors = max(_damping(even, f) for f in range(len(even[0].codes)))
+        if gain < _WORTHWHILE:
+            break
+        is_uneven = True
+        for sample in even:
+            sample.weight[:] *= np.array(factors)[sample.codes[feature] // _RANGE]
+    if is_uneven and all(0 < sample.weight.sum() < np.inf for sample in even):
+        return replace(pair, original=even[0], target=even[1])
+    return pair
+
+
+def _has_outliers(sample: Binned, typical: _Typical) -> bool:
+    largest = max(sample.weight.max(), -sample.weight.min()) / sample.weight.sum()
+    return bool(np.log(largest) - typical.mean > np.log(_OUTLIER))
+
+
+def _damping(samples: Sequence[Binned], feature: int) -> tuple[float, int, list[float]]:
+    """Factors for the ranges of a feature that hold events far heavier than the typical 1.
+
+    First comes what they would gain in effective events, as a ratio.
+    """
+    absolute, squares = sums = np.zeros((2, 2, CODES // _RANGE))
+    for side, sample in enumerate(samples):
+        for rows in blocks(len(sample)):
+            ranges, size = sample.codes[feature, rows] // _RANGE, np.abs(sample.weight[rows])
+            sums[:, side] += [np.bincount(ranges, size**k, CODES // _RANGE) for k in (1, 2)]
+    heaviness = squares.sum(axis=0) / absolute.sum(axis=0).clip(1e-300)
+    factors = 1 / np.maximum(heaviness / _HEAVY, 1)
+
+    def variance(factors: Floats) -> float:
+        return float(((squares * factors**2).sum(1) / (absolute * factors).sum(1) ** 2).sum())
+
+    return variance(np.ones(len(factors))) / variance(factors), feature, factors.tolist()
