@@ -12,6 +12,12 @@ class Key {
     key_ = absorb(key_, word);
   }
 
+  // A large integer keeps its last digits, which a double would lose.
+  void add_branch(Number n) {
+    const double last = static_cast<double>(n.magnitude() % (std::uint64_t{1} << 53));
+    add_branch<Number>(n.is_real() ? n : real(n.negative() ? -last : last));
+  }
+
   // A part of the event_id, which hashes alike as an integer and as a real.
   void add_id(Number n) {
     const bool is_whole = std::abs(n.value) < 0x1p63 && n.value == std::trunc(n.value);
