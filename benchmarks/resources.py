@@ -12,7 +12,7 @@ from speed_inputs import FEATURES, ntuple
 PROGRAM = Path(sys.executable).with_name("reweightkit")
 
 
-def rows(scale, threads):
+def rows(scale, threads, largest):
     def run(*line, repeats=1, **environment):
         return measure([PROGRAM, *line], repeats, OMP_NUM_THREADS=str(threads), **environment)
 
@@ -27,22 +27,25 @@ def rows(scale, threads):
         return run("apply", f"{method}.json", file, "-o", "out.root", **options)
 
     yield "`--help`", *run("--help", repeats=5)
-    for method in ("gb", "auto"):
+    for method in ("classifier", "gb", "auto"):
         yield f"train {method}, {2 * scale:,} events a side", *train(method, 2 * scale)
         yield f"apply {method}, 10,000 events", *apply(method, 10_000, repeats=3)
         with tempfile.TemporaryDirectory() as empty:
             yield "the same with an empty cache", *apply(method, 10_000, NUMBA_CACHE_DIR=empty)
     for n in (scale, 10 * scale):
         yield f"apply auto, {n:,} events", *apply("auto", n)
+    if largest:
+        yield f"train auto, {10 * scale:,} events a side", *train("auto", 10 * scale)
 
 
 def main():
     parser = arguments(__doc__)
     parser.add_argument("--folder", type=Path, help="where to keep the inputs (8 GB) between runs")
+    parser.add_argument("--largest", action="store_true", help="also train on 100M events a side")
     options = parser.parse_args()
     scale = 10**5 if options.quick else 10**7
     with tempfile.TemporaryDirectory() as scratch, chdir(options.folder or scratch):
-        table(["Case", "Seconds", "Peak MB"], rows(scale, options.threads))
+        table(["Case", "Seconds", "Peak MB"], rows(scale, options.threads, options.largest))
 
 
 if __name__ == "__main__":

@@ -50,8 +50,8 @@ def test_logistic_regression_agrees_with_scikit_learn_on_signed_weights():
     weights *= 9000 / weights.sum(axis=1, keepdims=True)
     bases = [lambda rows, p=part: np.vstack([np.ones(9000), p])[:, rows] for part in x]
     ours = LogisticProblem(bases, [weights[0], 1e6 * weights[1]], np.zeros(4), 1e-9).solve()
-    theirs = LogisticRegression(C=1e9, tol=1e-9)
-    theirs.fit(np.hstack(x).T, np.repeat([0, 1], 9000), weights.ravel())
+    theirs = LogisticRegression(tol=1e-9)  # whose penalty is nothing beside such weights
+    theirs.fit(np.hstack(x).T, np.repeat([0, 1], 9000), 1e6 * weights.ravel())
     np.testing.assert_allclose(ours, np.r_[theirs.intercept_, theirs.coef_[0]], atol=1e-3)
 
 
