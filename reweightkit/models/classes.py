@@ -8,6 +8,7 @@ import numpy as np
 from reweightkit.arrays import Floats
 from reweightkit.classify.classes import Classes
 from reweightkit.classify.stopping import LOTS
+from reweightkit.compare.resolution import unify_precision
 from reweightkit.errors import InputError
 from reweightkit.models.domain import Domain
 from reweightkit.models.events import Events, Stream
@@ -40,7 +41,10 @@ def load(
             raise InputError(f"the {name} has no events with a weight and all their values")
         surveys.append(found[()])
     subsample = Events.join([found.subsample.events() for found in surveys])
-    binning = Binning.from_sample(subsample.x[:features])
+    x = subsample.x[:features].copy()
+    if len(surveys) == 2:  # or the trees would tell the samples apart by their rounding
+        unify_precision(*np.hsplit(x, [len(surveys[0].subsample.events())]))
+    binning = Binning.from_sample(x)
 
     n = sum(found.events for found in surveys)
     codes, fold, draw = np.empty((features, n), np.uint8), np.empty(n, np.uint8), np.empty(n)

@@ -268,3 +268,17 @@ def test_a_cut_raises_the_d0_significance(shared):
     job |= {"folds": 2, "output": {"file": "score.root"}}
     cut = run_job("train-classifier", job, "--json").report["best_cut"]["cut"]
     assert significance(sample | {"friends": "score.root", "cut": f"score > {cut}"}) > 1.25 * before
+
+
+@pytest.mark.usefixtures("here")
+def test_a_samples_precision_is_not_learned():
+    rng, job = np.random.default_rng(0), {"method": FAST, "output": {"model": "model.json"}}
+    for side, kind, digits in [("signal", np.float32, 1), ("background", np.float64, 9)]:
+        x, other = rng.normal(size=(2, 3000))
+        columns = {
+            "tenths": (rng.integers(0, 10, 3000) / 10).astype(kind),
+            "sentinel": np.where(x > 0.5, -999.9, x).astype(kind),
+            "rounded": other.round(digits),
+        }
+        job |= {side: write_tree(f"{side}.root", columns), "features": list(columns)}
+    assert run_job("train-classifier", job, "--json").report["auc"] == pytest.approx(0.5, abs=0.03)
