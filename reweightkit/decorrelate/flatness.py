@@ -38,6 +38,7 @@ class FlatnessLoss(Method):
     patience: ClassVar[int] = 1  # type: ignore[misc]  # no setting: nothing is stopped early
 
     def fit(self, problem: Problem) -> Learned:
+        problem = problem.evened()
         events, controls = problem.events.balanced(), len(problem.control)
         flat = _never_negative(problem.sides(events)[0], problem)
         usual = np.clip(effective_size(flat) ** (1 / 3) * (0.4, 1.25)[controls - 1], 2, 100)

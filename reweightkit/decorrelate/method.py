@@ -2,9 +2,10 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
+import numpy as np
 from pydantic import Field
 
 from reweightkit.arrays import Floats
@@ -12,6 +13,8 @@ from reweightkit.classify.boosted import Boosting
 from reweightkit.classify.classes import Classes
 from reweightkit.classify.folds import CrossFit, cross_fit
 from reweightkit.decorrelate.quantile_map import QuantileMap, Ties
+from reweightkit.trees.balance import evened
+from reweightkit.trees.binning import Binned, Binning
 from reweightkit.trees.forest import Forest
 from reweightkit.trees.losses import sigmoid
 
@@ -34,6 +37,24 @@ class Problem:
         if self.flat_for == "signal":
             return events.signal, events.background
         return events.background, events.signal
+
+    def evened(self) -> "Problem":
+        """With the flat class's weights divided by their typical size at the event's control.
+
+        That changes nothing at a fixed control, and lets the light tail of sliced samples count.
+        """
+        events = self.events
+        rows = np.flatnonzero(self.sides(events)[0]) if events.labelled else np.arange(len(events))
+        weight = events.signal[rows] + events.background[rows]
+        if np.abs(weight).max() < 2 * np.abs(weight).min():  # spares most samples the search
+            return self
+        control = self.control[:, rows]
+        binning = Binning.from_sample(control[:, :: 1 + len(rows) // 50_000])
+        if not (even := evened(Binned(binning.encode(control), weight))):
+            return self
+        factor = np.ones(len(events))
+        factor[rows] = even[0].weight / weight
+        return replace(self, events=events.weighted(factor, factor))
 
 
 @dataclass(frozen=True)

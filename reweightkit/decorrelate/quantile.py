@@ -26,6 +26,7 @@ class Quantile(Method):
     name: Literal["quantile"] = "quantile"
 
     def fit(self, problem: Problem) -> Learned:
+        problem = problem.evened()
         events = problem.events.by_size()
         size = min(effective_size(events.signal), effective_size(events.background))
         both = events.signal * np.exp(-events.log_odds) + events.background
@@ -51,7 +52,7 @@ class Quantile(Method):
 
 def flatten(problem: Problem, score: Floats) -> Learned:
     """Maps for a score that exists already."""
-    return _mapped(problem, score, [None] * problem.events.folds)
+    return _mapped(problem.evened(), score, [None] * problem.events.folds)
 
 
 def _mapped(problem: Problem, score: Floats, forests: Sequence[Forest | None]) -> Learned:

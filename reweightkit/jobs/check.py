@@ -23,7 +23,6 @@ from reweightkit.models.events import describe_category
 from reweightkit.report.base import Report
 from reweightkit.report.check import CategoryCheck, CheckReport, ModelStatus, Stage, StageCheck
 from reweightkit.report.coverage import Cancelled, Uncovered
-from reweightkit.reweight.balance import balanced
 from reweightkit.reweight.method import Pair
 from reweightkit.stats.weighted import effective_size
 from reweightkit.trees.binning import Binned, Binning
@@ -152,7 +151,7 @@ def _evened(original: Evidence | None, target: Evidence | None) -> list[Evidence
     sides = [one.side for one in samples]
     binning = Binning.from_sample(np.hstack([s.x[:, :: 1 + len(s) // 20_000] for s in sides]))
     first, second = (Binned(binning.encode(side.x), side.weight) for side in sides)
-    even = balanced(pair := Pair(binning, first, second))
+    even = (pair := Pair(binning, first, second)).balanced()
     if even is pair or min(effective_size(s.weight) for s in (even.original, even.target)) < 100:
         return []
     return [

@@ -74,11 +74,13 @@ def fit_folds(
 
     def fit(task: tuple[Category, int]) -> Learned:
         category, k = task
+        lots = [None if s.lot is None else s.lot[plan.rows(s, k)] for s in pairs[category]]
         pair = Pair(
             binnings[category],
             without_fold(category, 0, k),
             without_fold(category, 1, k),
             design_effects[category],
+            (lots[0], lots[1]),
         )
         result, replicas = plan.method.fit(pair, plan.options.seed + k), None
         if plan.options.replicas:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from reweightkit.arrays import Bytes, Keys, Mask
+from reweightkit.classify.stopping import LOTS
 from reweightkit.errors import InputError
 from reweightkit.models.domain import Domain
 from reweightkit.models.events import Category, Stream, Subsample, check_category_count
@@ -55,6 +56,7 @@ class Encoded:
     binned: Binned
     fold: Bytes
     key: Keys | None
+    lot: Bytes | None  # a second, finer deal of the events
     first: int  # how many events the categories before it hold
     usable: Mask
 
@@ -73,16 +75,18 @@ def encode(
     seed: int,
     within: Mapping[Category, Domain] | None = None,
     *,
+    keyed: bool = False,
     keep_keys: bool = False,
 ) -> dict[Category, Encoded]:
-    """Events beyond `within` are not usable. Keep the keys if each is an event."""
+    """Events beyond `within` are not usable. In a `keyed` sample, each key is an event."""
     encoded, first = {}, 0
     for category, found in surveys.items():
         n = found.events
         binned = Binned(np.empty((len(found.domain.missing), n), np.uint8), np.empty(n))
-        key = np.empty(n, np.uint64) if keep_keys else None
+        key = np.empty(n, np.uint64) if keyed and keep_keys else None
+        lot = np.empty(n, np.uint8) if keyed else None
         fold, usable = np.empty(n, np.uint8), np.ones(n, bool)
-        encoded[category] = Encoded(binned, fold, key, first, usable)
+        encoded[category] = Encoded(binned, fold, key, lot, first, usable)
         first += n
 
     filled: dict[Category, int] = defaultdict(int)
@@ -95,6 +99,8 @@ def encode(
             into.fold[rows] = fold_of(events.key, folds, seed)
             if within:
                 into.usable[rows] = ~np.logical_or(*within[category].judge(events.x))
+            if into.lot is not None:
+                into.lot[rows] = fold_of(events.key, LOTS, ~seed)
             if into.key is not None:
                 into.key[rows] = events.key
             filled[category] = rows.stop

@@ -37,7 +37,7 @@ def train(plan: Plan, original: Stream, target: Stream) -> dict[Category, Traine
         for marked, side in zip(plan.keys_mark_events, surveys, strict=True)
     ]
     sides = [
-        encode(stream, found, binnings, folds, seed, within, keep_keys=by_key and replicas > 0)
+        encode(stream, found, binnings, folds, seed, within, keyed=by_key, keep_keys=replicas > 0)
         for stream, found, by_key, within in zip(
             (original, target), surveys, keyed, limits, strict=True
         )

@@ -126,13 +126,13 @@ class Classifier(Method):
 
 
 def _lots(pair: Pair, seed: int) -> list[Bytes]:
-    """Deal each sample's events into lots. Where neighbours may be one event, they go in runs."""
+    """Deal each sample's events into lots. Neighbours that share a feature's value go in runs."""
     random, lots = np.random.default_rng(seed), []
     for sample, effects in zip((pair.original, pair.target), pair.design_effects, strict=True):
         run = 1 if effects is None else int(np.clip(len(sample) // 1000, 1, 64))
         runs = random.integers(0, LOTS, -(-len(sample) // run), np.uint8)
         lots.append(runs.repeat(run)[: len(sample)])
-    return lots
+    return [dealt if own is None else own for dealt, own in zip(lots, pair.lots, strict=True)]
 
 
 def _select(pair: Pair, lots: Sequence[Bytes], chosen: range, most: float = np.inf) -> Samples:

@@ -2,13 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 import numpy as np
 
 from reweightkit.arrays import Bytes, Floats
 from reweightkit.record import LinearPredictor, Record
+from reweightkit.trees.balance import evened
 from reweightkit.trees.binning import Binned, Binning
 
 
@@ -21,6 +22,14 @@ class Pair:
     target: Binned
     design_effects: tuple[Floats | None, Floats | None] = (None, None)
     """In a sample with several rows for an event, how they raise the variance of each feature."""
+
+    lots: tuple[Bytes | None, Bytes | None] = (None, None)
+    """In such a sample, a random byte that the rows of an event share."""
+
+    def balanced(self) -> "Pair":
+        """With weights that no longer follow the features, and the same ratio."""
+        even = evened(self.original, self.target)
+        return replace(self, original=even[0], target=even[1]) if even else self
 
 
 @dataclass(frozen=True)

@@ -116,3 +116,18 @@ def test_apply_finds_the_folds_or_refuses_another_event_id(here):
     assert apply("[number, run]").code == 0
     np.testing.assert_array_equal(read_tree("b.root")["score"], read_tree("o.root")["score"])
     assert "event_id [run, number]" in apply("number").err
+
+
+@pytest.mark.usefixtures("here")
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_the_classifier_reweighter_is_not_stopped_on_copies_of_its_events(shuffled):
+    job = {"features": list("abc"), "method": "classifier"}
+    job["output"] = {"model": "m.json", "branch": "weight"}
+    for seed, side in enumerate(["original", "target"]):
+        columns = candidates(seed, (0, 0, 0), 300) | {"id": np.arange(300).repeat(EACH)}
+        rows = np.random.default_rng(seed).permutation(300 * EACH) if shuffled else slice(None)
+        file = write_tree(f"{side}.root", {name: c[rows] for name, c in columns.items()})
+        job[side] = {"files": file, "event_id": ["id"]}
+    assert run_job("train-reweighter", job).code == 0
+    assert command("apply", "m.json", "original.root", "-o", "w.root").code == 0
+    assert np.log(read_tree("w.root")["weight"]).std() < 0.3  # the samples are alike

@@ -330,3 +330,21 @@ def test_bad_jobs(selection_toys, keys, code, message):
     outcome = decorrelate(selection_toys.rising(500, 500, 0), **{"output": None} | keys)
     assert outcome.code == code
     assert message in outcome.err
+
+
+@pytest.mark.parametrize("way", ["quantile", "given score", "flatness-loss"])
+def test_the_light_tail_of_a_sliced_background_is_flat(way):
+    rng = np.random.default_rng(0)
+
+    def draw(label):
+        mass, (x0, x1) = rng.random(len(label)), rng.normal(label, size=(2, len(label)))
+        weight = np.where(label, 1, np.exp(-2 * np.floor(8 * mass)))
+        return {"x0": x0 + 3 * mass, "x1": x1, "mass": mass, "w": weight, "label": label}
+
+    keys = {"features": None, "score": "x0"} if way == "given score" else {"method": way}
+    background = {"files": "train.root", "cut": "label == 0", "weight": "w"}
+    assert decorrelate(draw(np.arange(20_000) % 2), background=background, **keys).code == 0
+    new = draw(np.zeros(20_000, int))
+    score = applied(new)
+    cut = np.quantile(score[new["mass"] < 0.25], 0.7)
+    assert np.mean(score[new["mass"] > 0.75] > cut) == pytest.approx(0.3, abs=0.08)

@@ -15,7 +15,6 @@ from reweightkit.reweight.auto.newton import refine
 from reweightkit.reweight.auto.predictor import Steps
 from reweightkit.reweight.auto.replicas import replicas
 from reweightkit.reweight.auto.selection import score, select
-from reweightkit.reweight.balance import balanced
 from reweightkit.reweight.method import Fit, Method, Pair
 
 _FIRST_STAGE = 50_000  # events of each sample, at most; each further stage has four times as many
@@ -32,7 +31,7 @@ class Auto(Method):
     def fit(self, pair: Pair, seed: int) -> Fit:
         scales = scales_of(pair)
         coordinates = [scale.coordinate for scale in scales]
-        likelihood = Likelihood.of(balanced(pair), coordinates)
+        likelihood = Likelihood.of(pair.balanced(), coordinates)
         model: Model = {CONSTANT: 0.0}
         precision: Precisions = {}
         if scales:

@@ -11,7 +11,6 @@ from reweightkit.reweight.auto.likelihood import Likelihood
 from reweightkit.reweight.auto.model import CONSTANT, Term, from_steps
 from reweightkit.reweight.auto.newton import Quadratic
 from reweightkit.reweight.auto.predictor import Steps
-from reweightkit.reweight.balance import balanced
 from reweightkit.reweight.method import Pair
 
 
@@ -21,7 +20,7 @@ def replicas(steps: Steps, pair: Pair, counts: Iterable[tuple[Bytes, Bytes]]) ->
     if len(steps.terms) == 1:
         return np.reshape([own for _ in counts], (-1, len(own)))
     model, precision = from_steps(steps)
-    even = balanced(pair)
+    even = pair.balanced()
     likelihood = Likelihood.of(even, steps.coordinates)
     is_free = [isinstance(p, Term) or p.unit.fitted for p in model]
     free = list(compress(model, is_free))

@@ -5,12 +5,12 @@ One function of the features that divides both samples' weights leaves their rat
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
 from reweightkit.arrays import Bytes, Floats
-from reweightkit.reweight.method import Pair
 from reweightkit.threads import blocks
 from reweightkit.trees.binning import Binned
 from reweightkit.trees.kernels import CODES
@@ -71,22 +71,24 @@ def _fit_table(codes: Bytes, values: Floats) -> tuple[float, Floats]:
     return float(explained / len(codes)), means[group]
 
 
-def balanced(pair: Pair) -> Pair:
-    """Both samples over the sum of their typical weights, which is as noisy as a region is."""
-    samples = pair.original, pair.target
-    original, target = typical = [_Typical.of(sample) for sample in samples]
-    is_uneven = bool(original.tables or target.tables)
-    if not is_uneven and not any(map(_has_outliers, samples, typical)):
-        return pair
+def evened(*samples: Binned) -> Sequence[Binned] | None:
+    """The samples over the sum of their typical weights, which is as noisy as a region is.
 
-    def evened(sample: Binned) -> Binned:
+    None if they are even as they are.
+    """
+    typical = [_Typical.of(sample) for sample in samples]
+    is_uneven = any(one.tables for one in typical)
+    if not is_uneven and not any(map(_has_outliers, samples, typical)):
+        return None
+
+    def divided(sample: Binned) -> Binned:
         weight = sample.weight / sample.weight.sum()
         for rows in blocks(len(sample)):
             codes = sample.codes[:, rows]
-            weight[rows] *= np.exp(-np.logaddexp(original(codes), target(codes)))
+            weight[rows] *= np.exp(-reduce(np.logaddexp, (one(codes) for one in typical)))
         return Binned(sample.codes, weight)
 
-    even = [evened(sample) for sample in samples]
+    even = [divided(sample) for sample in samples]
     for _ in range(_MOST_TABLES):
         gain, feature, factors = max(_damping(even, f) for f in range(len(even[0].codes)))
         if gain < _WORTHWHILE:
@@ -94,9 +96,7 @@ def balanced(pair: Pair) -> Pair:
         is_uneven = True
         for sample in even:
             sample.weight[:] *= np.array(factors)[sample.codes[feature] // _RANGE]
-    if is_uneven and all(0 < sample.weight.sum() < np.inf for sample in even):
-        return replace(pair, original=even[0], target=even[1])
-    return pair
+    return even if is_uneven and all(0 < one.weight.sum() < np.inf for one in even) else None
 
 
 def _has_outliers(sample: Binned, typical: _Typical) -> bool:
@@ -109,7 +109,7 @@ def _damping(samples: Sequence[Binned], feature: int) -> tuple[float, int, list[
 
     First comes what they would gain in effective events, as a ratio.
     """
-    absolute, squares = sums = np.zeros((2, 2, CODES // _RANGE))
+    absolute, squares = sums = np.zeros((2, len(samples), CODES // _RANGE))
     for side, sample in enumerate(samples):
         for rows in blocks(len(sample)):
             ranges, size = sample.codes[feature, rows] // _RANGE, np.abs(sample.weight[rows])
