@@ -186,6 +186,8 @@ class _Descent:
         self._all = trained + self._judges
         size = sum(float(np.abs(one.weight).sum()) for one in trained)
         self._scale = sum(len(one.weight) for one in trained) / size
+        # Between classes that lie apart, each step would gain the same share of the loss for ever.
+        self._vanishing = abs(self._held_out_loss()) / 5
 
     def follow(self, steps: Iterator[_Step], patience: int) -> list[_Step]:
         """Take steps until so many have gained next to nothing, and go back to the best."""
@@ -194,7 +196,8 @@ class _Descent:
             self._add(step.tree, step.value)
             taken.append(step)
             losses.append(self._held_out_loss())
-            if losses[-1] < losses[gained_at] - _LEAST_GAIN * abs(losses[gained_at]):
+            least = _LEAST_GAIN * max(abs(losses[gained_at]), self._vanishing)
+            if losses[-1] < losses[gained_at] - least:
                 gained_at = len(taken)
             if self._judges and len(taken) - gained_at >= patience:
                 break

@@ -104,3 +104,13 @@ def test_batches_and_thinning_spare_the_smaller_sample(monkeypatch):
     weight = ClassifierReweighter().fit(original, target).predict_weights(original)
     assert np.average(original, 0, weight) == pytest.approx([0.3, 0], abs=0.03)
     assert np.cov(original.T, aweights=weight)[0, 1] == pytest.approx(0.2, abs=0.03)
+
+
+def test_boosting_ends_where_a_flag_parts_the_classes():
+    rng = np.random.default_rng(0)
+    x = [np.array([np.full(2000, label), rng.normal(size=2000)]) for label in (0.0, 1.0, 0.0, 1.0)]
+    binning = Binning.from_sample(np.hstack(x))
+    samples = [Binned(binning.encode(part), np.ones(2000)) for part in x]
+    found = classify(binning, *samples[:2], Boosting(), held_out=tuple(samples[2:]))
+    assert sum(found.lengths) < 400
+    assert found.forest.predict(x[1]).min() > 5
