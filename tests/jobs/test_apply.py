@@ -78,6 +78,12 @@ def test_every_row_is_written_with_its_status():
     np.testing.assert_array_equal(out["rw_total"], out["rw"] * columns["w"])
 
 
+def test_a_slip_of_units_is_pointed_out():
+    line = "apply", "auto.json", "mc.root", "-o", "o.root"
+    assert "units" not in command(*line).out
+    assert "units" in command(*line, "--set=input.define={x: 1000 * x}").out
+
+
 @settings(
     max_examples=12,
     derandomize=True,
