@@ -6,7 +6,7 @@ import numpy as np
 
 from reweightkit.arrays import Ints, Keys
 from reweightkit.compare.samples import Side
-from reweightkit.stats.keys import hash_columns
+from reweightkit.stats.keys import all_distinct, hash_columns
 
 _GLANCE = 20_000  # rows of each sample, among which what is common shows
 
@@ -34,7 +34,7 @@ def by_events(original: Side, target: Side) -> tuple[Side, Side]:
 
 def _number(key: Keys, by_chance: Keys) -> Ints | None:
     """Number the events; None if each is one row."""
-    if np.diff(np.sort(key)).all():
+    if all_distinct(key):
         return None
     values, event = np.unique(key, return_inverse=True)
     alone = np.isin(values, by_chance)[event]

@@ -114,6 +114,10 @@ class Dataset:
             for place in input.friend_places:
                 self._sharing.setdefault(place, {}).setdefault(input.place, input)
 
+    @property
+    def entries(self) -> int:
+        return sum(input.tree.entries for input in self.inputs)
+
     def locations(self) -> list[str]:
         """Every file that the sample is read from."""
         lists = [name for part in self.parts for name in paths.lists_in(part.files)]

@@ -68,5 +68,4 @@ def _head(dataset: Dataset, query: Query, offered: Sequence[list[str]]) -> Head:
         keys.append(np.array([chunk.events(one)[1].key for one in keyed]))
         if (rows := rows + x[-1].shape[1]) >= HEAD_ROWS:
             break
-    entries = sum(input.tree.entries for input in dataset.inputs)
-    return Head(np.hstack(x)[:, :HEAD_ROWS], np.hstack(keys)[:, :HEAD_ROWS], entries)
+    return Head(np.hstack(x)[:, :HEAD_ROWS], np.hstack(keys)[:, :HEAD_ROWS], dataset.entries)

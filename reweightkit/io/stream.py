@@ -25,7 +25,6 @@ class SampleStream:
         self.ask(query)
         self.guards = [[WeightGuard(input, query)] for input in dataset.inputs]
         self._kept: list[Events] | None = None
-        self.entries = sum(input.tree.entries for input in dataset.inputs)
 
     def ask(self, query: Query) -> None:
         self.query = query
@@ -50,7 +49,7 @@ class SampleStream:
             yield from self._kept
             return
         kept, size = [], 0
-        with progress.task(f"reading the {self.dataset.name}", self.entries) as advance:
+        with progress.task(f"reading the {self.dataset.name}", self.dataset.entries) as advance:
             for events in self._read(advance):
                 size += events.x.nbytes + events.category.nbytes + 16 * len(events)
                 kept.append(events)
@@ -59,8 +58,8 @@ class SampleStream:
                 yield events
         if not size:
             cuts = ", ".join(dict.fromkeys(f"'{p.cut}'" for p in self.dataset.parts if p.cut))
-            cause = f"the cut {cuts} keeps none of its {self.entries} entries"
-            cause = cause if cuts and self.entries else "its trees are empty"
+            cause = f"the cut {cuts} keeps none of its {self.dataset.entries} entries"
+            cause = cause if cuts and self.dataset.entries else "its trees are empty"
             raise InputError(f"the {self.dataset.name} has no events: {cause}")
         if size <= KEPT_BYTES:
             self._kept = kept

@@ -66,8 +66,7 @@ def _keep_total(
     }
     readers = [Reader(input, [s.query for s in corrections.values()]) for input in dataset.inputs]
     before, after = np.zeros((2, len(served)), np.longdouble)
-    entries = sum(input.tree.entries for input in dataset.inputs)
-    with progress.task("summing the weights", entries) as advance:
+    with progress.task("summing the weights", dataset.entries) as advance:
         for chunk in (chunk for reader in readers for chunk in reader.chunks(width=16)):
             weight = chunk.weight
             for index, one in corrections.items():

@@ -23,8 +23,8 @@ from reweightkit.models.events import describe_category
 from reweightkit.report.base import Report
 from reweightkit.report.check import CategoryCheck, CheckReport, ModelStatus, Stage, StageCheck
 from reweightkit.report.coverage import Cancelled, Uncovered
-from reweightkit.reweight.method import Pair
 from reweightkit.stats.weighted import effective_size
+from reweightkit.trees import balance
 from reweightkit.trees.binning import Binned, Binning
 
 if TYPE_CHECKING:
@@ -150,13 +150,12 @@ def _evened(original: Evidence | None, target: Evidence | None) -> list[Evidence
         return []
     sides = [one.side for one in samples]
     binning = Binning.from_sample(np.hstack([s.x[:, :: 1 + len(s) // 20_000] for s in sides]))
-    first, second = (Binned(binning.encode(side.x), side.weight) for side in sides)
-    even = (pair := Pair(binning, first, second)).balanced()
-    if even is pair or min(effective_size(s.weight) for s in (even.original, even.target)) < 100:
+    even = balance.evened(*(Binned(binning.encode(side.x), side.weight) for side in sides))
+    if not even or min(effective_size(sample.weight) for sample in even) < 100:
         return []
     return [
         replace(one, side=replace(one.side, weight=binned.weight))
-        for one, binned in zip(samples, (even.original, even.target), strict=True)
+        for one, binned in zip(samples, even, strict=True)
     ]
 
 

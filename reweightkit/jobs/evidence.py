@@ -173,7 +173,7 @@ class EvidenceReader:
         return f" where {describe_category(names, category)}" if category else ""
 
     def _chunks(self) -> Iterator[Events]:
-        entries, done = sum(input.tree.entries for input in self._dataset.inputs), 0
+        entries, done = self._dataset.entries, 0
         models = self._columns.models
         overlaps = [(i, overlap) for i, model in enumerate(models) for overlap in model.overlaps()]
         with progress.task(f"reading the {self._dataset.name}", entries) as advance:

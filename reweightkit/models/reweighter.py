@@ -29,10 +29,8 @@ class Fold(Record):
         """The weights, and which of them are capped."""
         return self._finish(self.predictor.predict(x))
 
-    def weigh_replicas(self, x: Floats) -> Floats:
-        if self.replicas is None:
-            return np.empty((0, x.shape[1]))
-        return self._finish(self.predictor.predict_with(x, self.replicas))[0]
+    def weigh_with(self, x: Floats, coefficients: Floats) -> Floats:
+        return self._finish(self.predictor.predict_with(x, coefficients))[0]
 
     def _finish(self, log_ratio: Floats) -> tuple[Floats, Mask]:
         log_ratio += self.offset
@@ -77,9 +75,9 @@ class Correction(Record):
             fold_weight, fold_capped = fold.weigh(mine)
             weight[rows] += fold_weight
             capped[rows] |= fold_capped
-            if len(replicas):
+            if fold.replicas is not None:
                 share = self._replica_shares(k)[:, None] if held_out_in is None else 1.0
-                replicas[:, rows] += share * fold.weigh_replicas(mine)
+                replicas[:, rows] += share * fold.weigh_with(mine, fold.replicas)
         if held_out_in is None:
             weight /= len(self.folds)
             replicas /= len(self.folds)

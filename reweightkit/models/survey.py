@@ -12,7 +12,7 @@ from reweightkit.classify.stopping import LOTS
 from reweightkit.errors import InputError
 from reweightkit.models.domain import Domain
 from reweightkit.models.events import Category, Stream, Subsample, check_category_count
-from reweightkit.stats.keys import fold_of
+from reweightkit.stats.keys import all_distinct, fold_of
 from reweightkit.trees.binning import Binned, Binning
 
 EDGE_SAMPLE = 50_000  # events from which the edges are taken
@@ -30,7 +30,7 @@ class Survey:
     def has_copies(self) -> bool:
         """Whether rows repeat, though their features take too many values for that to be chance."""
         sample = self.subsample.events()
-        if np.diff(np.sort(sample.key)).all():
+        if all_distinct(sample.key):
             return False
         combinations = math.prod(len(np.unique(values)) for values in sample.x)
         return combinations > _UNLIKELY * self.events

@@ -26,7 +26,7 @@ class Pair:
     lots: tuple[Bytes | None, Bytes | None] = (None, None)
     """In such a sample, a random byte that the rows of an event share."""
 
-    def balanced(self) -> "Pair":
+    def evened(self) -> "Pair":
         """With weights that no longer follow the features, and the same ratio."""
         even = evened(self.original, self.target)
         return replace(self, original=even[0], target=even[1]) if even else self

@@ -48,6 +48,10 @@ def hash_columns(columns: Iterable[Array], events: int) -> Keys:
     return key
 
 
+def all_distinct(key: Keys) -> bool:
+    return bool(np.diff(np.sort(key)).all())  # many times faster than `unique`, which hashes
+
+
 def salted(key: Keys, *salts: int) -> Keys:
     """Keys that are independent of `key` and of those with other salts."""
     mixed = key.copy()

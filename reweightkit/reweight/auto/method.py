@@ -31,7 +31,7 @@ class Auto(Method):
     def fit(self, pair: Pair, seed: int) -> Fit:
         scales = scales_of(pair)
         coordinates = [scale.coordinate for scale in scales]
-        likelihood = Likelihood.of(pair.balanced(), coordinates)
+        likelihood = Likelihood.of(pair.evened(), coordinates)
         model: Model = {CONSTANT: 0.0}
         precision: Precisions = {}
         if scales:

@@ -20,7 +20,7 @@ def replicas(steps: Steps, pair: Pair, counts: Iterable[tuple[Bytes, Bytes]]) ->
     if len(steps.terms) == 1:
         return np.reshape([own for _ in counts], (-1, len(own)))
     model, precision = from_steps(steps)
-    even = pair.balanced()
+    even = pair.evened()
     likelihood = Likelihood.of(even, steps.coordinates)
     is_free = [isinstance(p, Term) or p.unit.fitted for p in model]
     free = list(compress(model, is_free))
