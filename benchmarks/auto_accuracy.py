@@ -10,7 +10,7 @@ import numpy as np
 from joblib import Memory
 from scipy.stats import gmean
 
-from common import DATA, arguments, table, tool
+from common import DATA, arguments, table
 from gb_accuracy import PROBLEMS, ks_distance, matrices, opal_hadrons
 from reweightkit import AutoReweighter
 from reweightkit.threads import set_threads, thread_count
@@ -65,9 +65,9 @@ def parse(description):
 
 
 def toy_rows(events, peer_errors):
-    toys, pairs = tool("toys"), []
+    pairs = []
     for kind, sweighted in PROBLEMS:
-        problem = matrices(toys, kind, events, sweighted)
+        problem = matrices(kind, events, sweighted)
         ours, theirs = our_error(*problem), min(peer_errors(*problem))
         pairs += [(ours, theirs)] * (kind != "identical")
         yield kind + ", sWeighted" * sweighted, ours, theirs, ours / theirs

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
+import toys
 from auto_accuracy import PROGRAM, lightgbm_odds
-from common import arguments, best_time, measure, table, tool
+from common import arguments, best_time, measure, table
 from reweightkit.threads import set_threads
 
 
-def command_seconds(toys, samples, threads):
+def command_seconds(samples, threads):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         job = {"features": list(samples["original"]), "output": {"model": f"{name}/model.json"}}
@@ -38,11 +39,10 @@ def hep_ml_seconds(original, target):
 
 
 def rows(options):
-    toys = tool("toys")
     for events in (10_000,) if options.quick else (10_000, 1_000_000):
         for kind in options.toys:
             samples = toys.problem(kind, events)
-            ours, memory = command_seconds(toys, samples, options.threads)
+            ours, memory = command_seconds(samples, options.threads)
             tables = [
                 np.column_stack([samples[side][name] for name in samples["original"]])
                 for side in ("original", "target")

@@ -5,7 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from common import arguments, table, tool
+import toys
+from common import arguments, table
 from reweightkit import AutoReweighter, GBReweighter
 from reweightkit.compare.comparison import compare
 from reweightkit.compare.learners import Trees
@@ -122,8 +123,8 @@ def train(reweighter, original, target, features=slice(None)):
     return Reweighting(factors(original), *folds), factors
 
 
-def draw(toys, kind, events, random):
-    """A pair from the shared toys; by accepting and rejecting, without their large batches."""
+def draw(kind, events, random):
+    """A pair from the toys; by accepting and rejecting, without their large batches."""
     original = toys.simulate(events, random)
     pool = toys.simulate(25 * events, random)
     log_ratio = toys.LOG_RATIOS[kind](pool)
@@ -142,12 +143,12 @@ def figures(result):
     ]
 
 
-def against_fresh(toys, repeats, events):
+def against_fresh(repeats, events):
     """The training samples as `check` judges them, and new ones with the weights of `apply`."""
     methods = {"auto": AutoReweighter, "gb": GBReweighter}
     for kind in ("identical", "smooth", "correlations"):
         random = np.random.default_rng(1)
-        pairs = [draw(toys, kind, events, random) for _ in range(repeats + 1)]
+        pairs = [draw(kind, events, random) for _ in range(repeats + 1)]
         for name, method in methods.items():
             results = []
             for trained_on, fresh in pairwise(pairs):
@@ -162,8 +163,8 @@ def against_fresh(toys, repeats, events):
                 yield kind, name, way, *map(float, row[:3]), f"{row[3]:.0%}", float(row[4])
 
 
-def verdicts(toys, events):
-    original, target = draw(toys, "correlations", events, np.random.default_rng(2))
+def verdicts(events):
+    original, target = draw("correlations", events, np.random.default_rng(2))
     names = list(toys.simulate(1, np.random.default_rng(0)))
     subset = [names.index("B_PT"), names.index("nSPDHits")]
     stages = {
@@ -184,7 +185,7 @@ def main():
     parser.add_argument("--only", choices=("alarms", "power", "fresh", "verdicts"))
     options = parser.parse_args()
     set_threads(options.threads)
-    quick, toys = options.quick, tool("toys")
+    quick = options.quick
     studies = {
         "alarms": (
             ("Identical: rejected at 5%", *TESTS, "most at 0.5%"),
@@ -193,11 +194,11 @@ def main():
         "power": (("Rejected at 5%", "samples", *TESTS), power(20 if quick else 200)),
         "fresh": (
             ("Toy", "method", "judged on", "KS", "CvM", "chi2/ndf", "p < 5%", "AUC"),
-            against_fresh(toys, 2 if quick else 40, 5000 if quick else 20_000),
+            against_fresh(2 if quick else 40, 5000 if quick else 20_000),
         ),
         "verdicts": (
             ("`correlations`, weights from", "largest KS", "AUC", "verdict"),
-            verdicts(toys, 30_000 if quick else 100_000),
+            verdicts(30_000 if quick else 100_000),
         ),
     }
     for name, (header, rows) in studies.items():

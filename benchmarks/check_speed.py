@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from common import arguments, measure, table, tool
+import toys
+from common import arguments, measure, table
 
 # It is handed the weights, which `check` computes itself, and its KS tests ignore them.
 PLAIN_SCRIPT = """
@@ -33,7 +34,7 @@ for weight in (np.ones(len(rw)), rw):
 
 def write_samples(events):
     """The `smooth` toy with its ratio limited to 2, which is quicker to draw."""
-    toys, random = tool("toys"), np.random.default_rng(0)
+    random = np.random.default_rng(0)
     toys.write(Path("mc.root"), toys.simulate(events, random))
     pool = toys.simulate(5 * events // 2, random)
     kept = np.flatnonzero(2 * random.random(len(pool["B_P"])) < np.exp(toys.smooth(pool)))

@@ -10,7 +10,8 @@ import lightgbm
 import numpy as np
 import uproot
 
-from common import DATA, arguments, table, tool
+import selection_toys
+from common import DATA, arguments, table
 from reweightkit.stats.roc import roc
 from reweightkit_cli.main import run
 
@@ -88,7 +89,7 @@ def lightgbm_on_labels(x, label):
 
 
 def mixture_figures(fraction, seed, drift):
-    toy = tool("selection_toys").mixture(40_000, fraction, seed, drift)
+    toy = selection_toys.mixture(40_000, fraction, seed, drift)
     with uproot.recreate("toy.root", compression=None) as file:
         file.mktree("events", {name: values.dtype for name, values in toy.items()}).extend(toy)
     features, label = [name for name in toy if name[0] == "x"], toy["label"].astype(float)

@@ -16,11 +16,11 @@ from threadpoolctl import threadpool_limits
 from common import arguments, best_time, table
 from reweightkit.classify.selection import Scheme
 from reweightkit.classify.stopping import LOTS
-from reweightkit.models.classes import load
 from reweightkit.models.events import Events
 from reweightkit.stats.keys import hash_columns
 from reweightkit.stats.roc import roc
 from reweightkit.threads import blocks, parallel_map, set_threads
+from reweightkit.training.classes import load
 from reweightkit.trees.losses import sigmoid, softplus
 from speed_inputs import FEATURES, draw
 

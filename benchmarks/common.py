@@ -1,7 +1,6 @@
 """What the benchmarks share: the public data, timing and tables."""
 
 import argparse
-import importlib.util
 import os
 import subprocess
 import sys
@@ -11,14 +10,6 @@ from pathlib import Path
 REPO = Path(__file__).resolve().parent.parent
 SHARED = REPO.parent / "shared"
 DATA = SHARED / "data"
-
-
-def tool(name):
-    """Import `toys` or `selection_toys` from the folder beside the checkout."""
-    spec = importlib.util.spec_from_file_location(name, SHARED / "tools" / f"{name}.py")
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
 
 
 def arguments(description):

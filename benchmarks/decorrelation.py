@@ -8,21 +8,21 @@ import numpy as np
 import uproot
 from threadpoolctl import threadpool_limits
 
-from common import DATA, arguments, table, tool
+import selection_toys
+from common import DATA, arguments, table
 from reweightkit.classify.performance import Scored
 from reweightkit.config.decorrelate import AnyMethod
 from reweightkit.decorrelate.flatness import FlatnessLoss
 from reweightkit.decorrelate.method import Problem
 from reweightkit.decorrelate.quantile import Quantile
 from reweightkit.decorrelate.sculpting import Spectrum, auc_within_bins
-from reweightkit.models.classes import load
 from reweightkit.models.events import Events
 from reweightkit.models.score import ScoreFold, ScoreModel
 from reweightkit.stats.keys import hash_columns
 from reweightkit.stats.roc import roc
 from reweightkit.threads import set_threads
+from reweightkit.training.classes import load
 
-TOYS = tool("selection_toys")
 EFFICIENCIES = (0.5, 0.1, 0.01)
 
 
@@ -84,7 +84,7 @@ def peer(coefficient, train, test, cache, flat_label=0):
 
 
 def toy_pair(name, seed, events=20_000, **options):
-    draw = getattr(TOYS, name)
+    draw = getattr(selection_toys, name)
     sizes = (events, events, seed), (2 * events, 2 * events, 1000 + seed)
     return [Sample(draw(*size, **options)) for size in sizes]
 
@@ -97,7 +97,7 @@ def toy_figures(test, score, seconds):
         100 * (np.mean(under_peak > np.quantile(own, 1 - e)) / e - 1) if len(under_peak) else np.nan
         for e in EFFICIENCIES
     ]
-    sculpting = [TOYS.sculpting(own, mass, e) for e in EFFICIENCIES]
+    sculpting = [selection_toys.sculpting(own, mass, e) for e in EFFICIENCIES]
     return [auc_within_bins(test.scored(score), test.control), *sculpting, *excess, seconds]
 
 

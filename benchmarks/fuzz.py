@@ -26,10 +26,11 @@ HANG_SECONDS = 120
 def trials():
     """Each reader's trial, and its share of the run."""
     sys.path.insert(0, str(REPO / "tests"))
+    from splice import test_extend as splice
+
     from export import test_expressions as translation
     from expr import test_properties as expressions
     from models import fuzzing
-    from splice import test_extend as splice
 
     def expression(rng):
         text = "".join(rng.choices(expressions.WORDS, k=rng.randrange(12)))

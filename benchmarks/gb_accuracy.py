@@ -3,7 +3,8 @@
 import numpy as np
 import uproot
 
-from common import DATA, arguments, table, tool
+import toys
+from common import DATA, arguments, table
 from reweightkit import ClassifierReweighter, GBReweighter
 from reweightkit.threads import set_threads
 
@@ -23,7 +24,7 @@ METHODS = {
 }
 
 
-def matrices(toys, kind, events, sweighted=False):
+def matrices(kind, events, sweighted=False):
     """A toy's original, target and holdout as (events, features); its sWeights and the truth."""
     samples = toys.problem(kind, events, sweighted=sweighted)
     names = list(samples["original"])
@@ -31,9 +32,9 @@ def matrices(toys, kind, events, sweighted=False):
     return *tables, samples["target"]["sw"], samples["holdout"]["true_weight"]
 
 
-def weight_errors(toys, events, methods):
+def weight_errors(events, methods):
     for kind, sweighted in PROBLEMS:
-        original, target, holdout, sweight, truth = matrices(toys, kind, events, sweighted)
+        original, target, holdout, sweight, truth = matrices(kind, events, sweighted)
         fits = (make().fit(original, target, None, sweight) for make in methods.values())
         errors = [toys.weight_error(fit.predict_weights(holdout), truth) for fit in fits]
         yield [kind + ", sWeighted" * sweighted, *errors]
@@ -71,7 +72,7 @@ def opal_rows():
 
 def replica_rows(toys, count, events):
     """Toys are drawn from one large pool; the first twenty also get replicas."""
-    original, target, holdout, _, truth = matrices(toys, "smooth", 20 * events)
+    original, target, holdout, _, truth = matrices("smooth", 20 * events)
     holdout, truth = holdout[:30_000], truth[:30_000]
     ip, _, pt, _, tau, muon_pt, *_, hits = holdout.T
     cuts = np.array([pt > 5000, hits < 250, (ip < 3) & (muon_pt > 1000), tau > 1.5], float)
@@ -95,12 +96,11 @@ def replica_rows(toys, count, events):
 def main():
     options = arguments(__doc__).parse_args()
     set_threads(options.threads)
-    toys = tool("toys")
     from hep_ml.reweight import GBReweighter as Peer
 
     methods = {"hep_ml": Peer} | METHODS
     events, count = (5000, 10) if options.quick else (100_000, 200)
-    table(["Weight error", *methods], weight_errors(toys, events, methods))
+    table(["Weight error", *methods], weight_errors(events, methods))
     table(["OPAL", "Folds", "Largest KS", "Effective share", "Largest weight"], opal_rows())
     cuts = ["B_PT > 5000", "nSPDHits < 250", "B_IPCHI2 < 3 && mu_min_PT > 1000", "B_TAU > 1.5"]
     table(["Replicas / toys (bias)", *cuts], replica_rows(toys, count, min(events, 20_000)))

@@ -7,7 +7,7 @@ import numpy as np
 import xgboost
 from hep_ml.reweight import GBReweighter as HepML
 
-from common import arguments, best_time, table, tool
+from common import arguments, best_time, table
 from gb_accuracy import matrices
 from reweightkit import GBReweighter
 from reweightkit.threads import set_threads
@@ -30,7 +30,7 @@ def compare(events, options):
     def seconds(function, repeats):
         return best_time(function, repeats, time.process_time if options.cpu else time.perf_counter)
 
-    original, target, *_ = matrices(tool("toys"), "smooth", events)
+    original, target, *_ = matrices("smooth", events)
     x, label = np.vstack([original, target]), np.repeat([0, 1], events)
     threads = options.threads
 

@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from common import arguments, best_time, table, tool
+from common import arguments, best_time, table
 from gb_accuracy import matrices
 from reweightkit import AutoReweighter
 from reweightkit.threads import set_threads
@@ -49,7 +49,7 @@ def main():
     options = parser.parse_args()
     set_threads(options.threads)
     events, count = (3000, 10) if options.quick else (options.events, options.toys)
-    problem = matrices(tool("toys"), "smooth", 50 * events)
+    problem = matrices("smooth", 50 * events)
     header = ["Efficiency of", "Spread of toys", "Spread of replicas", "Ratio", "Bias"]
     table(header, spread_rows(problem, events, count))
     header = ["Events", "Training, CPU s", "With 50 replicas", "Replicas, in trainings"]

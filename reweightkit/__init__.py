@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from reweightkit.models.estimators import (
+    from reweightkit.training.estimators import (
         AutoReweighter,
         BinsReweighter,
         ClassifierReweighter,
@@ -18,5 +18,5 @@ __all__ = ["AutoReweighter", "BinsReweighter", "ClassifierReweighter", "GBReweig
 def __getattr__(name: str) -> Any:
     """Import the estimators on first use, so that the command line starts at once."""
     if name in __all__:
-        return getattr(importlib.import_module("reweightkit.models.estimators"), name)
+        return getattr(importlib.import_module("reweightkit.training.estimators"), name)
     raise AttributeError(f"module 'reweightkit' has no attribute '{name}'")

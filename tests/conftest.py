@@ -7,26 +7,16 @@ from pathlib import Path
 
 import pytest
 
-from common import SHARED, tool
+from common import SHARED
 from support import unavailable
 
 
 @pytest.fixture(scope="session")
 def shared():
-    """The folder beside the checkout with public data (`data/`) and toys (`tools/`)."""
+    """The folder beside the checkout with public data (`data/`)."""
     if not (SHARED / "data").is_dir():
         unavailable("../shared is missing")
     return SHARED
-
-
-@pytest.fixture(scope="session")
-def toys(shared):
-    return tool("toys")
-
-
-@pytest.fixture(scope="session")
-def selection_toys(shared):
-    return tool("selection_toys")
 
 
 @pytest.fixture(scope="session")

@@ -8,9 +8,9 @@ from reweightkit.config import loader
 from reweightkit.config.document import Document
 from reweightkit.config.schema import job_class
 from reweightkit.errors import FailedError, JobError
-from reweightkit.io.paths import expand
-from reweightkit.io.remote import redact
 from reweightkit.jobs.workspace import RunOptions
+from reweightkit.storage.paths import expand
+from reweightkit.storage.remote import redact
 from reweightkit.threads import set_threads
 from reweightkit_cli.monitor import watch
 from reweightkit_cli.render import show

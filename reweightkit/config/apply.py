@@ -6,8 +6,8 @@ from pydantic import Field, ValidationError, WrapValidator, model_validator
 
 from reweightkit.config.common import BranchOutput, ModelEntry
 from reweightkit.errors import JobError
-from reweightkit.io.sample import Location, Sample
 from reweightkit.record import OneOrMany, Record
+from reweightkit.sample.part import Location, Sample
 
 
 def _either(value: Any, validate: Any) -> Any:

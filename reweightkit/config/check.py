@@ -8,9 +8,9 @@ from reweightkit.compare.learners import AnyLearner, Trees
 from reweightkit.compare.verdict import Tolerance
 from reweightkit.config.common import Formulas, Models, ReportOutput
 from reweightkit.errors import JobError
-from reweightkit.io.sample import Sample
 from reweightkit.record import OneOrMany, Record
 from reweightkit.report.plots.settings import PlotSettings
+from reweightkit.sample.part import Sample
 
 Chain = Annotated[Models, Field(min_length=1, max_length=100)]
 

@@ -6,9 +6,9 @@ from pydantic import AfterValidator, Field, model_validator
 
 from reweightkit.errors import JobError
 from reweightkit.expr import Formula
-from reweightkit.io.sample import Defines, Location
 from reweightkit.models.base import MAX_FEATURES, BranchName
 from reweightkit.record import OneOrMany, Record
+from reweightkit.sample.part import Defines, Location
 
 
 def _distinct(texts: list[str]) -> list[str]:

@@ -10,9 +10,9 @@ from pydantic_core import ErrorDetails
 
 from reweightkit.config.document import MAX_BYTES, Document, Path, parse
 from reweightkit.errors import InputError, JobError, suggest
-from reweightkit.io.paths import read_text
-from reweightkit.io.remote import redact
 from reweightkit.record import Record
+from reweightkit.storage.paths import read_text
+from reweightkit.storage.remote import redact
 
 Job = TypeVar("Job", bound=Record)
 

@@ -7,9 +7,9 @@ from pydantic import Field, model_validator
 from reweightkit.config.common import Formulas
 from reweightkit.errors import JobError
 from reweightkit.expr import Formula
-from reweightkit.io.sample import Location, Sample
 from reweightkit.record import Record
 from reweightkit.report.plots.settings import PlotSettings
+from reweightkit.sample.part import Location, Sample
 
 
 class SelectionJob(Record):

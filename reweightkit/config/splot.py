@@ -7,8 +7,8 @@ from pydantic import Field, model_validator
 
 from reweightkit.config.common import Formulas, Output
 from reweightkit.errors import JobError
-from reweightkit.io.sample import Sample
 from reweightkit.report.plots.settings import PlotSettings
+from reweightkit.sample.part import Sample
 from reweightkit.splot.settings import Settings
 from reweightkit.splot.species import Name, Species
 

@@ -6,14 +6,14 @@ from pydantic import Field, model_validator
 
 from reweightkit.config.common import Formulas, Output
 from reweightkit.errors import JobError
-from reweightkit.io.sample import Location, Sample
-from reweightkit.models.plan import Options
 from reweightkit.record import ByName
 from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.reweight.auto import Auto
 from reweightkit.reweight.bins import Bins
 from reweightkit.reweight.classifier import Classifier
 from reweightkit.reweight.gb import GB
+from reweightkit.sample.part import Location, Sample
+from reweightkit.training.plan import Options
 
 AnyMethod = Annotated[Auto | GB | Bins | Classifier, Field(discriminator="name"), ByName]
 

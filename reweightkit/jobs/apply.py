@@ -8,14 +8,14 @@ import numpy as np
 from reweightkit import progress
 from reweightkit.config.apply import ApplyJob
 from reweightkit.errors import InputError, JobError
-from reweightkit.io.dataset import Dataset
-from reweightkit.io.reader import Reader
-from reweightkit.io.remote import redact
-from reweightkit.jobs.delivery import Delivery
-from reweightkit.jobs.serving import Served
 from reweightkit.jobs.workspace import RunOptions, Workspace
 from reweightkit.report.base import Report
 from reweightkit.report.branches import ApplyReport
+from reweightkit.sample.dataset import Dataset
+from reweightkit.sample.reader import Reader
+from reweightkit.serving.delivery import Delivery
+from reweightkit.serving.served import Served
+from reweightkit.storage.remote import redact
 
 
 def run(job: ApplyJob, options: RunOptions) -> Report:

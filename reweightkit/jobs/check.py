@@ -14,18 +14,18 @@ from reweightkit.compare.samples import Reweighting
 from reweightkit.compare.verdict import judge
 from reweightkit.config.check import CheckJob
 from reweightkit.errors import InputError
-from reweightkit.jobs.evidence import Columns, Evidence, EvidenceReader
-from reweightkit.jobs.holdout import HeldOutModel
-from reweightkit.jobs.serving import Served
 from reweightkit.jobs.workspace import RunOptions, Workspace
-from reweightkit.jobs.written_weights import written_weights
 from reweightkit.models.events import describe_category
 from reweightkit.report.base import Report
 from reweightkit.report.check import CategoryCheck, CheckReport, ModelStatus, Stage, StageCheck
 from reweightkit.report.coverage import Cancelled, Uncovered
+from reweightkit.serving.served import Served
 from reweightkit.stats.weighted import effective_size
 from reweightkit.trees import balance
 from reweightkit.trees.binning import Binned, Binning
+from reweightkit.validation.evidence import Columns, Evidence, EvidenceReader
+from reweightkit.validation.holdout import HeldOutModel
+from reweightkit.validation.written_weights import written_weights
 
 if TYPE_CHECKING:
     from reweightkit.report.plots.style import Plot

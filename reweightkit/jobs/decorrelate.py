@@ -13,17 +13,17 @@ from reweightkit.decorrelate.plain import DropCorrelated
 from reweightkit.decorrelate.quantile import flatten
 from reweightkit.decorrelate.sculpting import Spectrum, auc_within_bins
 from reweightkit.errors import JobError
-from reweightkit.jobs.revealing import MassTests
-from reweightkit.jobs.scored_sample import IS_SIGNAL, plan_delivery
-from reweightkit.jobs.selection import Source
-from reweightkit.jobs.serving import Served
 from reweightkit.jobs.workspace import RunOptions, Workspace
-from reweightkit.models.classes import Loaded
 from reweightkit.models.score import ScoreFold, ScoreModel
 from reweightkit.models.training_weights import TrainingWeightModel
 from reweightkit.report.base import Report
 from reweightkit.report.decorrelate import DecorrelateReport, MethodReport
+from reweightkit.serving.scored_sample import IS_SIGNAL, plan_delivery
+from reweightkit.serving.served import Served
 from reweightkit.stats.roc import roc
+from reweightkit.training.classes import Loaded
+from reweightkit.training.selection import Source
+from reweightkit.validation.revealing import MassTests
 
 _LARGEST_CORRELATION = 0.1  # of a control with the fitted variable, within a species
 

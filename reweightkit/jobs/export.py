@@ -5,10 +5,10 @@ from pathlib import PurePosixPath
 from reweightkit.errors import JobError
 from reweightkit.export.header import MARK, Header
 from reweightkit.export.text import checked_namespace, namespace_for
-from reweightkit.io import paths, remote
-from reweightkit.io.staging import Staging, check_target, exists
 from reweightkit.models import file as model_file
 from reweightkit.report.base import Block, Figures, Note, Report, Table
+from reweightkit.storage import paths, remote
+from reweightkit.storage.staging import Staging, check_target, exists
 
 
 class Exported(Figures):

@@ -11,9 +11,9 @@ from pathlib import Path
 from reweightkit.config.schema import JOB_COMMANDS, job_schema
 from reweightkit.errors import JobError
 from reweightkit.example.generate import write_sample_data
-from reweightkit.io.paths import expand
-from reweightkit.io.staging import Staging, check_target
 from reweightkit.report.base import Block, Note, Report
+from reweightkit.storage.paths import expand
+from reweightkit.storage.staging import Staging, check_target
 
 
 class InitReport(Report):

@@ -1,13 +1,13 @@
 """`inspect`: describe a model, or a ROOT file's trees, branches and provenance."""
 
-from reweightkit.io import paths, remote
-from reweightkit.io.provenance import KEY, Provenance
-from reweightkit.io.rootfile import decoding, open_root
-from reweightkit.io.tree import Tree, trees_in
+from reweightkit.formats.provenance import KEY, Provenance
+from reweightkit.formats.root.rootfile import decoding, open_root
+from reweightkit.formats.root.tree import Tree, trees_in
 from reweightkit.models import file as model_file
 from reweightkit.models.events import describe_category
 from reweightkit.report.base import Report
 from reweightkit.report.inspect import FileDescription, ModelDescription, TreeDescription
+from reweightkit.storage import paths, remote
 
 
 def run(file: str) -> Report:

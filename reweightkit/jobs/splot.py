@@ -12,10 +12,6 @@ from reweightkit import progress
 from reweightkit.arrays import Floats
 from reweightkit.config.splot import SplotJob
 from reweightkit.errors import InputError
-from reweightkit.io.dataset import Dataset
-from reweightkit.io.reader import Query, Reader
-from reweightkit.io.stream import SampleStream, settle_keys
-from reweightkit.jobs.delivery import Delivery
 from reweightkit.jobs.splot_candidates import may_share_events, widen_errors
 from reweightkit.jobs.workspace import RunOptions, Workspace
 from reweightkit.models.events import (
@@ -28,6 +24,10 @@ from reweightkit.models.events import (
 from reweightkit.models.splot import SplotModel
 from reweightkit.report.base import Report
 from reweightkit.report.splot import CategoryReport, FitReport, SplotReport, Value
+from reweightkit.sample.dataset import Dataset
+from reweightkit.sample.reader import Query, Reader
+from reweightkit.sample.stream import SampleStream, settle_keys
+from reweightkit.serving.delivery import Delivery
 from reweightkit.splot.analysis import Result, analyse
 from reweightkit.splot.density import within
 from reweightkit.splot.diagnosis import fit_problem
@@ -185,7 +185,9 @@ def _fit_data(
                 problem=result.problem,
             )
             if sample and job.features:
-                from reweightkit.jobs.splot_guards import guard  # numba, which a fit does without
+                from reweightkit.validation.splot_guards import (
+                    guard,  # numba, which a fit does without
+                )
 
                 guard(job, layout, result, mine.gaps[0], sample, figures)
             if figures.problem and not report.failure:

@@ -3,10 +3,10 @@
 import numpy as np
 
 from reweightkit.arrays import Floats
-from reweightkit.io.dataset import Dataset
-from reweightkit.io.key_choice import event_numbers
-from reweightkit.io.reader import Query
 from reweightkit.models.events import Events
+from reweightkit.sample.dataset import Dataset
+from reweightkit.sample.key_choice import event_numbers
+from reweightkit.sample.reader import Query
 from reweightkit.splot.analysis import Result
 
 

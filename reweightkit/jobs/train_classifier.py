@@ -10,16 +10,16 @@ from reweightkit.classify import performance
 from reweightkit.classify.classes import Classes
 from reweightkit.classify.performance import Scored
 from reweightkit.config.train_classifier import TrainClassifierJob
-from reweightkit.jobs.revealing import MassTests
-from reweightkit.jobs.scored_sample import plan_delivery
-from reweightkit.jobs.selection import Source
 from reweightkit.jobs.workspace import RunOptions, Workspace
 from reweightkit.models.score import ScoreFold, ScoreModel
 from reweightkit.report.base import Report
 from reweightkit.report.classifier import ClassifierReport, Importance
+from reweightkit.serving.scored_sample import plan_delivery
 from reweightkit.stats.roc import roc
+from reweightkit.training.selection import Source
 from reweightkit.trees.forest import Forest
 from reweightkit.trees.losses import sigmoid
+from reweightkit.validation.revealing import MassTests
 
 
 def run(job: TrainClassifierJob, options: RunOptions) -> Report:

@@ -5,20 +5,20 @@ from collections.abc import Iterable
 
 from reweightkit import __version__
 from reweightkit.config.train_reweighter import TrainReweighterJob
-from reweightkit.io import paths
-from reweightkit.io.provenance import Provenance
-from reweightkit.io.reader import Query
-from reweightkit.io.stream import SampleStream, settle_keys
-from reweightkit.jobs.closure import Closing
-from reweightkit.jobs.delivery import Delivery
+from reweightkit.formats.provenance import Provenance
 from reweightkit.jobs.workspace import RunOptions, Workspace
-from reweightkit.models.plan import Plan, Trained
 from reweightkit.models.reweighter import ReweighterModel
 from reweightkit.models.sketch import sketch
-from reweightkit.models.training import train
 from reweightkit.report.base import Report
 from reweightkit.report.reweighter import Driver, FeatureClosure, ReweighterReport
 from reweightkit.reweight.bins import Bins
+from reweightkit.sample.reader import Query
+from reweightkit.sample.stream import SampleStream, settle_keys
+from reweightkit.serving.delivery import Delivery
+from reweightkit.storage import paths
+from reweightkit.training.plan import Plan, Trained
+from reweightkit.training.reweighter import train
+from reweightkit.validation.closure import Closing
 
 
 def run(job: TrainReweighterJob, options: RunOptions) -> Report:
@@ -76,7 +76,7 @@ def run(job: TrainReweighterJob, options: RunOptions) -> Report:
         model = model.with_summary(report.model_dump_json(include={"drivers", "categories"}))
         delivery.write_trained(model)
         if map_place and isinstance(job.method, Bins):
-            from reweightkit.io.histograms import write_maps
+            from reweightkit.formats.root.histograms import write_maps
 
             record = Provenance(version=__version__, job=work.job_record())
             with work.staging.file(map_place.location) as path:

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from reweightkit.errors import JobError, without_tokens
-from reweightkit.io import paths, remote
-from reweightkit.io.dataset import Dataset
-from reweightkit.io.sample import Part
-from reweightkit.io.staging import Staging, check_folder, check_target
 from reweightkit.models import file as model_file
 from reweightkit.models.base import Model
 from reweightkit.record import Record
 from reweightkit.report.base import DryRunReport, Report, SampleFound
 from reweightkit.report.plots.settings import PlotSettings
+from reweightkit.sample.dataset import Dataset
+from reweightkit.sample.part import Part
+from reweightkit.storage import paths, remote
+from reweightkit.storage.staging import Staging, check_folder, check_target
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -4,7 +4,7 @@ import json
 
 from pydantic import JsonValue
 
-from reweightkit.io.provenance import Provenance
+from reweightkit.formats.provenance import Provenance
 from reweightkit.models.base import TrainingSample
 from reweightkit.report.base import Block, Figures, Note, Report, Table, brief
 

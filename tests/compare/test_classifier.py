@@ -3,6 +3,7 @@ import pytest
 from pydantic import TypeAdapter
 from scipy import stats
 
+import toys
 from check_calibration import side, signed, sweighted, train, unchanged, unweighted
 from reweightkit import GBReweighter
 from reweightkit.compare.classifier import Holdout
@@ -111,7 +112,7 @@ def test_verdicts(events, shift, expected):
     assert events < 100_000 or result.features[0].ks.p < 1e-10
 
 
-def test_correlations_toy_passes_only_with_all_its_mismodelled_features(toys):
+def test_correlations_toy_passes_only_with_all_its_mismodelled_features():
     random = np.random.default_rng(6)
     names = ["B_PT", "nSPDHits", "mu_max_TRCHI2", "B_VCHI2"]
     events = toys.simulate(40_000, random), toys.simulate(40_000, random)

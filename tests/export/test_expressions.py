@@ -12,7 +12,7 @@ from reweightkit.export.expressions import Body
 from reweightkit.export.header import includes, support
 from reweightkit.expr import Scope
 from reweightkit.expr.functions import FUNCTIONS
-from reweightkit.io.reader import _fingerprint, _whole
+from reweightkit.sample.reader import _fingerprint, _whole
 from reweightkit.stats.keys import fold_of, hash_columns
 
 DEFINES = {"x": "2 * x", "twice": "x + x", "mask": "1 << 63", "hard": "pt[pt > 0]"}

@@ -10,7 +10,7 @@ import pytest
 
 from export import cpp
 from models.fixtures import write
-from reweightkit.io.tree import Tree
+from reweightkit.formats.root.tree import Tree
 from reweightkit.jobs.export import run as export
 from reweightkit.models.file import dumps
 from reweightkit.models.splot import SplotModel

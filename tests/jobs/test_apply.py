@@ -14,9 +14,10 @@ import uproot
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from reweightkit.io import reader, writer
-from reweightkit.jobs.delivery import Delivery
+from reweightkit.formats.root import writer
 from reweightkit.reweight.grid import Grid
+from reweightkit.sample import reader
+from reweightkit.serving.delivery import Delivery
 from support import command, read_tree, run_job, write_tree
 
 N = 3000

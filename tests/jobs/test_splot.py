@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from reweightkit.io import reader
 from reweightkit.models import file as model_file
 from reweightkit.models.events import Events
 from reweightkit.report.plots.splot import spectrum
+from reweightkit.sample import reader
 from reweightkit.splot.events import Events as FitEvents
 from splot_toys import sample_from
 from support import command, read_tree, run_job, write_tree

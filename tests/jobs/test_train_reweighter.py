@@ -9,7 +9,7 @@ import uproot
 from hep_ml.metrics_utils import ks_2samp_weighted
 
 from reweightkit import AutoReweighter
-from reweightkit.io import reader, stream
+from reweightkit.sample import reader, stream
 from support import command, read_tree, run_job, write_tree
 
 N = 20_000

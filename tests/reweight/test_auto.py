@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import toys
 from gb_accuracy import opal_closure, opal_hadrons
 from reweightkit import AutoReweighter
 from reweightkit.reweight.auto import Auto
@@ -256,7 +257,7 @@ def test_real_tails_are_matched_without_ruining_the_sample(shared, first):
     assert effective_share >= 0.5
 
 
-def test_the_open_toy_is_twice_as_accurate_as_boosted_trees(toys):
+def test_the_open_toy_is_twice_as_accurate_as_boosted_trees():
     problem = toys.problem("smooth", 100_000)
     original, target, holdout = (
         np.array([problem[side][name] for name in problem["original"]], float).T

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import uproot
 
+import toys
 from gb_accuracy import ks_distance, matrices, opal_closure, opal_hadrons
 from reweightkit import GBReweighter
 from reweightkit.reweight.gb import GB
@@ -80,10 +81,10 @@ def test_the_model_is_the_same_on_any_number_of_threads(subsample):
 
 
 @pytest.mark.parametrize("subsample", [1, 0.5])
-def test_it_is_as_accurate_as_hep_ml(toys, subsample):
+def test_it_is_as_accurate_as_hep_ml(subsample):
     from hep_ml.reweight import GBReweighter as Peer
 
-    original, target, holdout, sweight, truth = matrices(toys, "edges", 4000, sweighted=True)
+    original, target, holdout, sweight, truth = matrices("edges", 4000, sweighted=True)
     peer = Peer(gb_args={"subsample": subsample, "random_state": 0})
     ours, theirs = (
         toys.weight_error(fit.fit(original, target, None, sweight).predict_weights(holdout), truth)

@@ -19,7 +19,7 @@ STEMS = ["big", "data", "mc"]
 # Forks a real command line for each line on stdin, which saves a second of imports each time.
 SPAWNER = """
 import os, sys
-import reweightkit.io.splice, reweightkit.jobs.apply, reweightkit_cli.running
+import reweightkit.formats.root.splice, reweightkit.jobs.apply, reweightkit_cli.running
 from reweightkit_cli.main import main
 for _ in sys.stdin:
     if (pid := os.fork()) == 0:

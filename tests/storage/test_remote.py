@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 from reweightkit.errors import without_tokens
-from reweightkit.io import remote
-from reweightkit.io.staging import provenance_at
+from reweightkit.storage import remote
+from reweightkit.storage.staging import provenance_at
 from support import command, read_tree, unavailable, write_tree
 
 URL, TOKEN = "root://127.0.0.1:1094/", "?authz=Bearer%20s3cret"
@@ -29,7 +29,7 @@ all.export /frozen r/o
 CLIENT = """
 import json, os, sys
 from pathlib import Path
-from reweightkit.io import remote
+from reweightkit.storage import remote
 from support import command
 remote.PAUSES = (0, 0)
 results = []

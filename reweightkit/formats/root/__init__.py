@@ -1,0 +1,1 @@
+"""ROOT files: trees in, friends and copies out, and histograms."""

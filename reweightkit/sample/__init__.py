@@ -1,0 +1,1 @@
+"""A sample: its parts, their friends, and chunks of named columns."""

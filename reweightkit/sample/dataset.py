@@ -1,0 +1,181 @@
+"""A sample's files, each lined up with its friends. Files are opened when first needed."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from reweightkit.errors import InputError, JobError
+from reweightkit.expr.names import likely_meant
+from reweightkit.formats.provenance import Span, rows_of
+from reweightkit.formats.root.tree import Tree
+from reweightkit.models.base import FileRecord
+from reweightkit.sample.part import Part
+from reweightkit.storage import paths, remote
+
+# Trees stay parsed between the look-up and the reading, up to about 150 MB of their branches.
+_KEPT_BRANCHES = 20_000
+
+
+@dataclass(frozen=True)
+class Member:
+    """A tree that serves an input's rows, from its entry `offset` on."""
+
+    tree: Tree
+    offset: int = 0
+
+
+class Input:
+    """One file of a sample."""
+
+    def __init__(self, dataset: "Dataset", part: Part, place: paths.Place) -> None:
+        self._dataset = dataset
+        self.part, self.dry_run = part, dataset.dry_run
+        self.location, self.label = place.location, remote.redact(place.location)
+        self.place = paths.Place(paths.identity(place.location), place.tree or part.tree)
+        self.friend_places = [
+            paths.split_tree(paths.fill(friend, self.location, part.base))
+            for friend in part.friends
+        ]
+        self.used: set[str] = set()  # the branches and defines that the job has asked for
+
+    @cached_property
+    def tree(self) -> Tree:
+        tree = self._dataset.open(self.location, self.place.tree)
+        if not tree.exists and len(self._dataset.inputs) == 1:
+            raise InputError(f"{self.label} holds no tree")
+        return tree
+
+    @cached_property
+    def members(self) -> list[Member]:
+        """The tree itself, then its friends."""
+        return [Member(self.tree), *(self._dataset.friend(self, f) for f in self.friend_places)]
+
+    def span(self, start: int = 0, stop: int | None = None) -> Span:
+        stop = self.tree.entries if stop is None else stop
+        return Span(**dict(record_of(self.tree)), tree=self.tree.name, start=start, stop=stop)
+
+    def __contains__(self, name: object) -> bool:
+        return any(name in member.tree for member in self.members)
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for member in self.members for name in member.tree)
+
+    def __len__(self) -> int:
+        return sum(len(member.tree) for member in self.members)
+
+    def holder(self, name: str) -> Member:
+        holders = [member for member in self.members if name in member.tree]
+        if len(holders) > 1:
+            files = " and ".join(member.tree.label for member in holders)
+            raise JobError(
+                f"the branch '{name}' is in both {files}; "
+                "drop the friend, or write it under another `output.branch`"
+            )
+        return holders[0]
+
+    def check_defines(self) -> None:
+        """A misspelt define would leave the job to read the branch that it was to replace."""
+        define = self.part.define
+        for name in (name for name in define if name not in self.used):
+            meant = likely_meant(name, define[name], sorted(self.used - define.keys()))
+            if meant and name not in self:
+                raise JobError(
+                    f"nothing uses '{name}', but the job reads '{meant}'; correct the name or, "
+                    f"if the branch is meant as it is, add the define `{meant}: {meant}`",
+                    text=define[name],
+                )
+
+    def close(self) -> None:
+        for member in self.members:
+            self._dataset.release(member.tree)
+
+
+def record_of(tree: Tree) -> FileRecord:
+    return FileRecord(file=tree.label, uuid=tree.uuid, entries=tree.entries)
+
+
+class Dataset:
+    def __init__(self, sample: Sequence[Part], name: str, *, dry_run: bool = False) -> None:
+        self.parts, self.name, self.dry_run = sample, name, dry_run
+        self.inputs = [
+            Input(self, part, place) for part in sample for place in paths.find_files(part.files)
+        ]
+        self._branches = 0
+        self._kept: set[int] = set()
+        self._friends: dict[paths.Place, dict[paths.Place, Member]] = {}
+        self._sharing: dict[paths.Place, dict[paths.Place, Input]] = {}
+        seen = set()
+        for input in self.inputs:
+            rows = input.place, input.part.cut, input.part.weight, str(input.part.define)
+            if rows in seen:
+                raise JobError(f"{input.label} is named twice", key=name)
+            seen.add(rows)
+            for place in input.friend_places:
+                self._sharing.setdefault(place, {}).setdefault(input.place, input)
+
+    @property
+    def entries(self) -> int:
+        return sum(input.tree.entries for input in self.inputs)
+
+    def locations(self) -> list[str]:
+        """Every file that the sample is read from."""
+        lists = [name for part in self.parts for name in paths.lists_in(part.files)]
+        friends = [place.location for place in self._sharing]
+        return [*lists, *(input.location for input in self.inputs), *friends]
+
+    def opened(self) -> list[Tree]:
+        """The trees that have been looked at: all of them, except in a shard."""
+        return [input.tree for input in self.inputs if "tree" in vars(input)]
+
+    def open(self, location: str, name: str | None, *, or_only: bool = False) -> Tree:
+        tree = Tree(location, name, or_only=or_only)
+        self._branches += tree.width
+        if self._branches <= _KEPT_BRANCHES:
+            self._kept.add(id(tree))
+        return tree
+
+    def release(self, tree: Tree) -> None:
+        tree.close(forget=id(tree) not in self._kept)
+
+    def friend(self, input: Input, place: paths.Place) -> Member:
+        """A friend's rows follow those of all the inputs that name it, in order."""
+        if place not in self._friends:
+            if "*" in remote.redact(place.location) and not os.path.exists(place.location):
+                raise JobError(
+                    f"the friend {place.location} is a pattern; name one file for all inputs, "
+                    "or one for each by a template, as in out/{stem}_sw.root",
+                    key=f"{self.name}.friends",
+                )
+            tree = self.open(place.location, place.tree or input.tree.name, or_only=not place.tree)
+            if len(self._sharing[place]) > 1:
+                self._kept.add(id(tree))
+            members, spans, offset = {}, [], 0
+            for key, other in self._sharing[place].items():
+                members[key] = Member(tree, offset)
+                spans.append(other.span())
+                offset += other.tree.entries
+                if other is not input:
+                    self.release(other.tree)
+            _check_alignment(tree, spans, input.part.trust_friends)
+            self._friends[place] = members
+        return self._friends[place][input.place]
+
+
+def _check_alignment(friend: Tree, spans: Sequence[Span], trusted: bool) -> None:
+    entries = sum(span.entries for span in spans)
+    inputs = spans[0].file if len(spans) == 1 else f"the {len(spans)} files that name it"
+    if friend.entries != entries:
+        raise InputError(
+            f"the friend {friend.label} has {friend.entries} entries, not the {entries} of {inputs}"
+        )
+    if trusted or friend.provenance is None:
+        return
+    made_for = friend.provenance.inputs
+    if rows_of(made_for) != rows_of(spans):
+        files = ", ".join(dict.fromkeys(span.file for span in made_for[:3]))
+        raise InputError(
+            f"the friend {friend.label} was made for other files, or another order, than {inputs} "
+            f"(it names {files}{', ...' * (len(made_for) > 3)}); make it again or, if you know "
+            "that the rows line up, set `trust_friends: true`"
+        )

@@ -1,0 +1,121 @@
+"""A sample as a stream of events for training: read again for each pass, unless it is small."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+
+from reweightkit import progress
+from reweightkit.errors import InputError, JobError
+from reweightkit.expr import CONSTANTS, branches_needed, defines_behind, names_behind
+from reweightkit.models.base import KeyRule, TrainingPart, TrainingSample
+from reweightkit.models.events import Events
+from reweightkit.sample.dataset import Dataset, Input, record_of
+from reweightkit.sample.key_choice import choose_key
+from reweightkit.sample.reader import Query, Reader
+from reweightkit.validation.guards import WeightGuard
+
+KEPT_BYTES = 200 * 2**20
+
+
+class SampleStream:
+    """The rows that pass the cut. Making one looks up every name and reads no event."""
+
+    def __init__(self, dataset: Dataset, query: Query) -> None:
+        self.dataset = dataset
+        self.ask(query)
+        self.guards = [[WeightGuard(input, query)] for input in dataset.inputs]
+        self._kept: list[Events] | None = None
+
+    def ask(self, query: Query) -> None:
+        self.query = query
+        self._readers = [Reader(input, [query]) for input in self.dataset.inputs]
+
+    @classmethod
+    def keyed(cls, dataset: Dataset, query: Query, texts: Sequence[str] = ()) -> "SampleStream":
+        """With keys from the sample's `event_id`, else from `texts` or all the features."""
+        event_ids = {tuple(part.event_id) for part in dataset.parts}
+        if len(event_ids) > 1:
+            raise JobError(
+                "all parts of a sample need the same event_id; `define` can rename branches",
+                key=dataset.name,
+            )
+        event_id = list(event_ids.pop())
+        behind = [] if event_id else list(texts or query.features)
+        rule = KeyRule(event_id=event_id, values_behind=behind)
+        return cls(dataset, replace(query, key=rule))
+
+    def __iter__(self) -> Iterator[Events]:
+        if self._kept is not None:
+            yield from self._kept
+            return
+        kept, size = [], 0
+        with progress.task(f"reading the {self.dataset.name}", self.dataset.entries) as advance:
+            for events in self._read(advance):
+                size += events.x.nbytes + events.category.nbytes + 16 * len(events)
+                kept.append(events)
+                if size > KEPT_BYTES:
+                    kept.clear()
+                yield events
+        if not size:
+            cuts = ", ".join(dict.fromkeys(f"'{p.cut}'" for p in self.dataset.parts if p.cut))
+            cause = f"the cut {cuts} keeps none of its {self.dataset.entries} entries"
+            cause = cause if cuts and self.dataset.entries else "its trees are empty"
+            raise InputError(f"the {self.dataset.name} has no events: {cause}")
+        if size <= KEPT_BYTES:
+            self._kept = kept
+
+    def _read(self, advance: progress.Advance) -> Iterator[Events]:
+        for reader, guards in zip(self._readers, self.guards, strict=True):
+            for chunk in reader.chunks():
+                for guard in guards:
+                    guard.check(chunk)
+                events = chunk.events(self.query)[1]
+                advance(chunk.entries)
+                if len(events):
+                    yield events
+
+    def record(self) -> TrainingSample:
+        """What a model remembers of this sample."""
+        parts = []
+        alike = groupby(self.dataset.inputs, lambda input: (input.part, self._aliases(input)))
+        for (part, aliases), inputs in alike:
+            files = [record_of(input.tree) for input in inputs]
+            parts.append(
+                TrainingPart(files=files, cut=part.cut, define=part.define, aliases=aliases)
+            )
+        return TrainingSample(parts=parts, define=self.defines(), key=self.query.key or KeyRule())
+
+    def _aliases(self, input: Input) -> dict[str, str]:
+        defines, aliases = self.query.defines(input), input.tree.aliases
+        used = defines_behind(self.query.texts(input), defines)
+        return {name: aliases[name] for name in used if aliases.get(name) == defines[name]}
+
+    def defines(self, *more: str) -> dict[str, str]:
+        """The defines behind the query and `more` that mean the same for any sample of this kind.
+
+        A constant, or one that differs between parts, describes these files alone. Whether `pi`
+        was a branch or the number is settled here too, so that no later file can change it.
+        """
+        first, *others = (part.define for part in self.dataset.parts)
+        texts = [*self.query.texts(self.dataset.inputs[0]), *more]
+        read = {name for reader in self._readers for name in reader.names}
+        settled = {
+            name: name if name in read else f"np.{name}"
+            for name in names_behind(texts, {**self.query.define, **first})
+            if name in CONSTANTS and not any(name in define for define in (first, *others))
+        }
+        return settled | {
+            name: first[name]
+            for name in defines_behind(texts, first)
+            if all(other.get(name) == first[name] for other in others)
+            and branches_needed([f"`{name}`"], settled | first)
+        }
+
+
+def settle_keys(*streams: SampleStream) -> KeyRule:
+    """Before the first pass: give the streams, which share a query, one rule for their keys."""
+    rule = choose_key([stream.dataset for stream in streams], streams[0].query)
+    for stream in streams:
+        if rule != stream.query.key:
+            stream.ask(replace(stream.query, key=rule))
+    return rule

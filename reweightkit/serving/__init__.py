@@ -1,0 +1,1 @@
+"""Samples through models into outputs."""

@@ -1,0 +1,1 @@
+"""Paths, XRootD, and files that appear whole."""

@@ -1,0 +1,1 @@
+"""From samples to fitted folds, categories and replicas."""

@@ -1,0 +1,214 @@
+"""Reweighters for a notebook, with hep_ml's vocabulary."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from reweightkit.arrays import Array, Floats, Keys
+from reweightkit.errors import InputError
+from reweightkit.jit import jit
+from reweightkit.models.base import KeyRule
+from reweightkit.models.events import Events
+from reweightkit.models.file import dumps
+from reweightkit.models.kinds import find_class
+from reweightkit.models.reweighter import ReweighterModel
+from reweightkit.sample.keying import HEAD_ROWS, Head, choices, choose_key
+from reweightkit.stats.keys import hash_columns
+from reweightkit.threads import blocks, parallel_map
+from reweightkit.training.plan import Options, Plan
+from reweightkit.training.reweighter import train
+
+
+def _table(data: ArrayLike, name: str) -> Array:
+    table = np.asarray(data)
+    table = table[:, None] if table.ndim == 1 else table
+    if table.ndim != 2 or not table.shape[1]:
+        raise InputError(f"the {name} must have the shape (events, features), not {table.shape}")
+    return table
+
+
+def _transposed(table: Array) -> Floats:
+    """(features, events) as doubles."""
+    if table.T[:1].flags.c_contiguous:  # stored by column, as data frames are
+        return np.ascontiguousarray(table.T, np.float64)
+    x = np.empty(table.shape[::-1])
+    for block in blocks(len(table)):
+        _transpose(np.ascontiguousarray(table[block], np.float64), x, block.start)
+    return x
+
+
+@jit()
+def _transpose(rows: Floats, x: Floats, start: int) -> None:
+    """Copy in pieces that stay in the first-level cache; twice as fast as NumPy."""
+    for first in range(0, len(rows), 64):
+        for j in range(len(x)):
+            for i in range(np.uint64(first), np.uint64(min(first + 64, len(rows)))):
+                x[j, np.uint64(start) + i] = rows[i, j]
+
+
+def _weights(weight: ArrayLike | None, events: int, name: str) -> Floats:
+    values = np.ones(events) if weight is None else np.ascontiguousarray(weight, np.float64)
+    if values.shape != (events,):
+        raise InputError(f"the {name} has {events} events, but weights of shape {values.shape}")
+    if not np.isfinite(values).all():
+        raise InputError(f"the {name} has weights that are not finite")
+    return values
+
+
+def _keys(x: Floats, features: list[str], rule: KeyRule) -> Keys:
+    columns = [x[j] for j, name in enumerate(features) if name in rule.values_behind]
+    entry = [np.arange(x.shape[1])] if rule.with_entry else []
+    return hash_columns([*columns, *entry], x.shape[1])
+
+
+def _key_rule(x: Floats, features: list[str]) -> KeyRule:
+    first, offered = x[:, :HEAD_ROWS], choices(features)
+    keys = np.array([_keys(first, features, KeyRule(values_behind=texts)) for texts in offered])
+    return choose_key(offered, [Head(first, keys, x.shape[1])])
+
+
+class Reweighter:
+    """Keyword arguments are the method's settings and `folds`, `replicas`, `seed`, `normalize`.
+
+    Samples are arrays or data frames of shape (events, features). After `fit`, `model` is what
+    `train-reweighter` would save.
+    """
+
+    _method: ClassVar[str]
+    _default_folds: ClassVar[int] = 1
+    _reads_rows: ClassVar[bool] = False  # whether its predictor needs no transposed copy
+
+    def __init__(
+        self,
+        *,
+        folds: int | None = None,
+        replicas: int = 0,
+        seed: int = 0,
+        normalize: Literal["original", "target"] = "original",
+        **settings: Any,
+    ) -> None:
+        folds = self._default_folds if folds is None else folds
+        options = Options(folds=folds, replicas=replicas, seed=seed, normalize=normalize)
+        self._plan = Plan(find_class(self._method)(**settings), options)
+        self._model: ReweighterModel | None = None
+        self._columns: list[str] | None = None
+
+    @property
+    def model(self) -> ReweighterModel:
+        if self._model is None:
+            raise InputError("call fit first")
+        return self._model
+
+    def fit(
+        self,
+        original: ArrayLike,
+        target: ArrayLike,
+        original_weight: ArrayLike | None = None,
+        target_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Learn the weights that turn `original` into `target`."""
+        self._columns = list(original.columns) if hasattr(original, "columns") else None
+        width = _table(original, "original").shape[1]
+        features = [f"`{name}`" for name in self._columns or (f"x{j}" for j in range(width))]
+
+        def prepare(side: tuple[str, ArrayLike, ArrayLike | None]) -> tuple[Events, KeyRule]:
+            name, data, weight = side
+            x = _transposed(self._features(data, name, width))
+            rule = _key_rule(x, features)
+            return Events.of(x, _weights(weight, x.shape[1], name), _keys(x, features, rule)), rule
+
+        sides = [("original", original, original_weight), ("target", target, target_weight)]
+        (of_original, rule), (of_target, target_rule) = parallel_map(prepare, sides)
+        plan = replace(self._plan, keys_mark_events=(rule.marks_events, target_rule.marks_events))
+        trained = train(plan, [of_original], [of_target])
+        self._model = ReweighterModel(
+            branch="rw",
+            features=features,
+            key=rule,
+            **plan.model_fields(trained),
+        )
+        return self
+
+    def predict_weights(
+        self,
+        original: ArrayLike,
+        original_weight: ArrayLike | None = None,
+        *,
+        out_of_fold: bool = False,
+    ) -> Floats:
+        """The correction times `original_weight`; `out_of_fold` is for training events."""
+        correction = self._evaluate(original, out_of_fold, 0)
+        if original_weight is None:
+            return correction
+        return correction * _weights(original_weight, len(correction), "original")
+
+    def predict_replicas(self, original: ArrayLike) -> Floats:
+        """The correction in each bootstrap replica: (events, replicas)."""
+        if len(self.model.outputs()) < 2:
+            raise InputError("this reweighter was made without replicas")
+        return self._evaluate(original, False, 1)
+
+    def save(self, path: str | Path) -> None:
+        """Write the model file, for `apply`, `check` and `export`."""
+        Path(path).write_bytes(dumps(self.model))
+
+    def _features(self, data: Any, name: str, width: int) -> Array:
+        if self._columns and hasattr(data, "columns"):
+            if absent := [column for column in self._columns if column not in data.columns]:
+                raise InputError(f"the {name} lacks the columns {absent}")
+            data = data[self._columns]
+        table = _table(data, name)
+        if table.shape[1] != width:
+            raise InputError(f"the {name} has {table.shape[1]} features, not {width}")
+        return table
+
+    def _evaluate(self, original: ArrayLike, out_of_fold: bool, output: int) -> Floats:
+        model = self.model
+        table = self._features(original, "original", len(model.features))
+        held_out_in = None
+        if model.uses_keys(out_of_fold):
+            held_out_in = model.fold_of(_keys(_transposed(table), model.features, model.key))
+
+        correction = model.parts[0]
+        values = np.empty((len(table), *model.outputs()[output].shape))
+
+        def evaluate(block: slice) -> None:
+            rows, fold = table[block], None if held_out_in is None else held_out_in[block]
+            x = np.asarray(rows.T, np.float64) if self._reads_rows else _transposed(rows)
+            if len(correction.folds) == 1 and not output:  # the status would cost a third more
+                values[block] = correction.folds[0].weigh(x)[0]
+                if not np.isnan(x.min()):
+                    return
+            values[block] = correction.evaluate(np.ascontiguousarray(x), fold).values[output]
+
+        parallel_map(evaluate, blocks(len(table)))
+        return values
+
+
+class AutoReweighter(Reweighter):
+    """The default method, which needs no tuning. It averages three folds."""
+
+    _method = "reweight.auto:Auto"
+    _default_folds = 3
+
+
+class GBReweighter(Reweighter):
+    """Gradient-boosted trees, with hep_ml's settings and defaults."""
+
+    _method = "reweight.gb:GB"
+    _reads_rows = True
+
+
+class BinsReweighter(Reweighter):
+    """The ratio of two histograms."""
+
+    _method = "reweight.bins:Bins"
+
+
+class ClassifierReweighter(Reweighter):
+    """The odds of a calibrated classifier."""
+
+    _method = "reweight.classifier:Classifier"

@@ -1,0 +1,124 @@
+"""Refusing sWeights and scores where they would give a wrong distribution.
+
+The provenance of the file that holds a weight branch says where that weight is valid.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from reweightkit.arrays import Floats, Mask
+from reweightkit.errors import JobError
+from reweightkit.expr import branches_needed
+from reweightkit.expr.conditions import conditions
+from reweightkit.formats.provenance import ServedModel
+from reweightkit.sample.dataset import Input
+from reweightkit.sample.reader import SAMPLE_ALONE, Chunk, Query
+
+
+def branches_of(text: str, defines: Mapping[str, str]) -> set[str]:
+    return set(branches_needed([text], defines))
+
+
+def weights_in_use(input: Input, weight: str | None = None) -> list[ServedModel]:
+    """The models whose branches enter the sample's weight, or the one given."""
+    weight = weight or input.part.weight
+    if not weight or not input.tree.entries:
+        return []
+    names = branches_of(weight, SAMPLE_ALONE.defines(input))
+    records = [member.tree.provenance for member in input.members]
+    return [m for record in records if record for m in record.models if names & set(m.branches)]
+
+
+def _revealed(model: ServedModel, behind: set[str]) -> str | None:
+    """The fitted variable that these branches give away, directly or through its weights."""
+    for variable, branches in model.rule.not_for.items():
+        by_weights = model.rule.only_for is None and behind & set(model.branches)
+        if behind >= set(branches) or by_weights:
+            return variable
+    return None
+
+
+def _check_formula(chunk: Chunk, text: str, model: ServedModel) -> None:
+    """Refuse a weight that hides a cut, as `sw * (mass > 5200)` and `max(sw, 0)` do."""
+
+    def weight(**columns: Any) -> Floats:
+        altered = replace(chunk, columns={**chunk.columns, **columns})
+        return np.nan_to_num(altered.scope(SAMPLE_ALONE).numbers(text)[chunk.passed])
+
+    behind, actual = branches_of(text, SAMPLE_ALONE.defines(chunk.input)), weight()
+    for name in sorted(behind & set(model.branches)):
+        mirrored, without = (weight(**{name: k * chunk.columns[name]}) for k in (-1, 0))
+        if not np.allclose(actual - without, without - mirrored, atol=1e-6 * abs(without)):
+            raise JobError(
+                f"the weight '{text}' clips or bends {name}, so the background would no longer "
+                "cancel; use it as a plain factor, negative values and all",
+                text=text,
+            )
+    for variable, branches in model.rule.not_for.items():
+        if behind >= set(branches):
+            elsewhere = weight(**{name: chunk.columns[name][::-1] for name in branches})
+            if elsewhere[actual == 0].any():
+                raise JobError(
+                    f"the weight '{text}' removes rows by '{variable}', which it was fitted in, so "
+                    "the background would no longer cancel; narrow the fit's `range` instead",
+                    text=text,
+                )
+
+
+class WeightGuard:
+    """Checks the features when it is made, and the cut and the weight on each chunk."""
+
+    def __init__(
+        self,
+        input: Input,
+        query: Query,
+        weight: str | None = None,
+        models: Sequence[ServedModel] = (),
+    ) -> None:
+        """By default for the sample's weight, and the models that its provenance names."""
+        self._weight = weight or input.part.weight or "1"
+        self._suspects: list[tuple[str, str]] = []
+        in_weight = [] if weight else weights_in_use(input)
+        self._fits = [model for model in in_weight if model.kind == "splot"]
+        own = SAMPLE_ALONE.defines(input)
+        for model in models or weights_in_use(input, weight):
+            for text in (*query.features, *query.categories):
+                self._check_feature(model, text, branches_of(text, query.defines(input)))
+            for condition in conditions(input.part.cut or "1", own):
+                if variable := _revealed(model, branches_of(condition, own)):
+                    self._suspects.append((condition, variable))
+
+    def _check_feature(self, model: ServedModel, text: str, behind: set[str]) -> None:
+        if variable := _revealed(model, behind):
+            relation = "is the variable" if text == variable else f"depends on '{variable}',"
+            raise JobError(
+                f"'{text}' {relation} which the weight '{self._weight}' was fitted in; "
+                "sWeights subtract the background only in variables independent of that one",
+                text=text,
+            )
+        allowed = model.rule.only_for
+        if allowed is not None and not behind <= {*allowed, *model.branches}:
+            raise JobError(
+                f"the weight '{self._weight}' is a classifier's score, which stands in for the "
+                f"sWeight only in distributions of its own features ({', '.join(allowed)}), "
+                f"and '{text}' is not among them; weight with the sWeights",
+                text=text,
+            )
+
+    def _weighted(self, chunk: Chunk) -> Mask:
+        return np.asarray(np.nan_to_num(chunk.scope(SAMPLE_ALONE).numbers(self._weight)) != 0)
+
+    def check(self, chunk: Chunk) -> None:
+        for model in self._fits:
+            _check_formula(chunk, self._weight, model)
+        for condition, variable in self._suspects:
+            if (self._weighted(chunk) & ~chunk.scope(SAMPLE_ALONE).mask(condition)).any():
+                raise JobError(
+                    f"the cut removes weighted rows by '{variable}', which the weight "
+                    f"'{self._weight}' was fitted in, so the background would no longer cancel; "
+                    "narrow the fit's `range` instead",
+                    text=chunk.input.part.cut,
+                )
