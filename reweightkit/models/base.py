@@ -17,7 +17,7 @@ from reweightkit.models.events import MAX_CATEGORIES, Events, describe_category
 from reweightkit.record import Record, identifier
 from reweightkit.threads import blocks, parallel_map
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_FEATURES = 1000
 _REPLICA_BLOCK = 1024  # events whose replicas stay in the cache
 

@@ -411,7 +411,7 @@ def test_a_users_histogram_serves_as_a_model():
     ("damage", "message"),
     [
         (lambda text: text[: len(text) // 2], "not a usable model"),
-        (lambda text: text.replace('"format_version": 1', '"format_version": 99'), "upgrade"),
+        (lambda text: text.replace('"format_version": 2', '"format_version": 99'), "upgrade"),
         (lambda text: text.replace('"mean": 1.0', '"mean": 1.1'), "checksum"),
         (lambda text: text.replace('"trees"', '"os.system"'), "unknown kind"),
         (lambda text: "[" * 100_000, "not a usable model"),
