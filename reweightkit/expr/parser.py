@@ -88,6 +88,13 @@ def _ambiguity(outer: str, inner: str, inner_first: bool) -> str | None:
     return None
 
 
+def needs_brackets(inner: tuple[str, ...], outer: tuple[str, ...]) -> bool:
+    """Whether a chain of the `inner` operators needs brackets as an operand of the `outer` ones."""
+    return _LEVELS[inner[0]] <= _LEVELS[outer[0]] or any(
+        _ambiguity(a, b, inner_first=True) for a in set(outer) for b in set(inner)
+    )
+
+
 def _is_condition(node: Node) -> bool:
     """Whether the text alone shows that a node is true or false, and nothing else."""
     match node:

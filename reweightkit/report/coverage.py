@@ -1,11 +1,11 @@
 """The parts of a target that no weight can reach, as reports name them."""
 
 import math
-import re
 from collections.abc import Sequence
 
 from reweightkit.compare.coverage import Cancellation, Gap
 from reweightkit.compare.region import Condition
+from reweightkit.expr import bracketed
 from reweightkit.report.base import Figures
 
 
@@ -13,12 +13,8 @@ def as_cut(conditions: Sequence[Condition], names: Sequence[str]) -> str:
     return " && ".join(_cut(condition, names[condition.feature]) for condition in conditions)
 
 
-def _operand(name: str) -> str:
-    return name if re.fullmatch(r"[\w.$]+(\[\d+\]|\([^()]*\))?", name) else f"({name})"
-
-
 def _cut(condition: Condition, name: str) -> str:
-    operand = _operand(name)
+    operand = bracketed(name)
     bounds = (">=", condition.low), ("<", condition.high)
     terms = [f"{operand} {sign} {x!r}".removesuffix(".0") for sign, x in bounds if x is not None]
     return " && ".join(terms) or f"{'' if condition.missing else '!'}TMath::IsNaN({name})"
@@ -56,7 +52,7 @@ class Cancelled(Figures):
     def of(cls, found: Cancellation | None, names: Sequence[str]) -> "Cancelled | None":
         if found is None:
             return None
-        ratio = " / ".join(_operand(names[feature]) for feature in found.ratio)
+        ratio = " / ".join(bracketed(names[feature]) for feature in found.ratio)
         return cls(
             cut=as_cut(found.conditions, [*names, ratio]),
             target_share=found.target_share,

@@ -1,7 +1,6 @@
 """The parts of a fit's range that a cut removes: a veto, or a blind region."""
 
 import math
-import re
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -9,7 +8,8 @@ import numpy as np
 from reweightkit.arrays import Floats, Mask
 from reweightkit.expr import CONSTANTS, Scope, defines_behind, names_behind, parse
 from reweightkit.expr.conditions import conditions
-from reweightkit.expr.tree import Chain, Choice, Name
+from reweightkit.expr.rewrite import rewrite, transform
+from reweightkit.expr.tree import Call, Chain, Index, Name, Node, walk
 from reweightkit.splot.density import MAX_GAPS
 from reweightkit.splot.formulas import Interval
 from reweightkit.splot.shapes import Gaps
@@ -45,20 +45,25 @@ def gaps_of(selections: Sequence[Selection], variable: str, limits: Interval) ->
 
 def _on_variable(cut: str, defines: Mapping[str, str], variable: str) -> Callable[[Floats], Mask]:
     """The conditions of a cut that involve nothing but the variable, as a function of it."""
-    spellings = [_spelt(variable)]
-    while isinstance(tree := parse(spellings[-1]).tree, Name) and tree.name in defines:
-        if tree.name in parse(defines[tree.name]).names:  # there it means the branch
+    spellings = [parse(variable).tree]
+    while isinstance(last := spellings[-1], Name) and last.name in defines:
+        if last.name in parse(defines[last.name]).names:  # there it means the branch
             break
-        spellings.append(_spelt(defines[tree.name]))
+        spellings.append(parse(defines[last.name]).tree)
+
+    def change(node: Node) -> Node:
+        if node in spellings:
+            return Name(_VARIABLE)
+        if isinstance(node, Chain) and isinstance(last, Chain):
+            # Operators work from the left, so the variable may be the start of a longer chain.
+            n = len(last.operators)
+            if Chain(node.operands[: n + 1], node.operators[:n]) == last:
+                rest = (transform(operand, change) for operand in node.operands[n + 1 :])
+                return Chain((Name(_VARIABLE), *rest), node.operators[n:])
+        return Name("the rest") if _is_beyond_one_value(node) else node
 
     def replaced(text: str) -> str:
-        text = _spelt(text)
-        for spelling in spellings:
-            # Operators work from the left, so a chain of them is whole only at an operand's start.
-            is_compound = isinstance(parse(spelling).tree, Chain | Choice)
-            start = r"(?:^|(?<=\()|(?<=, ))" if is_compound else r"(?<![\w$:])"
-            text = re.sub(rf"{start}{re.escape(spelling)}(?![\w.\[])", f"`{_VARIABLE}`", text)
-        return "`the rest`" if "$" in text else text  # the entry number, or more of a list
+        return rewrite(text, change)
 
     known = {name: replaced(defines[name]) for name in defines_behind([cut], defines)}
     known |= _inverse(variable, defines)
@@ -71,17 +76,17 @@ def _on_variable(cut: str, defines: Mapping[str, str], variable: str) -> Callabl
     return lambda x: Scope({_VARIABLE: x}, known, len(x)).mask(alone)
 
 
-def _spelt(text: str) -> str:
-    """The one spelling that all ways to type an expression have."""
-    terms = conditions(text, {})
-    return terms[0] if len(terms) == 1 else " && ".join(f"({term})" for term in terms)
+def _is_beyond_one_value(node: Node) -> bool:
+    """Whether a node takes the entry's number, or a list."""
+    return isinstance(node, Index) or (isinstance(node, Call) and node.function.endswith("$"))
 
 
 def _inverse(variable: str, defines: Mapping[str, str]) -> dict[str, str]:
     """A define for the branch of which the variable is a multiple, as in other units."""
     names = set(names_behind([variable], defines)) - CONSTANTS.keys()
     texts = variable, *(defines[name] for name in defines_behind([variable], defines))
-    if len(names) != 1 or (name := names.pop()) in defines or re.search(r"[$\[]", "".join(texts)):
+    is_plain = not any(_is_beyond_one_value(n) for t in texts for n, _ in walk(parse(t).tree))
+    if len(names) != 1 or (name := names.pop()) in defines or not is_plain:
         return {}
     at = Scope({name: np.array([0.0, 1.0, -3.0])}, defines, 3).numbers(variable).tolist()
     is_linear = math.isfinite(sum(at)) and math.isclose(at[0] - at[2], 3 * (at[1] - at[0]))

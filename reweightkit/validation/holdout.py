@@ -1,6 +1,5 @@
 """A saved reweighter as `check` needs it: every fold's weight, and the fold of every event."""
 
-import re
 from collections import Counter
 from dataclasses import replace
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from reweightkit.arrays import Bytes, Floats
 from reweightkit.errors import JobError
+from reweightkit.expr import substitute
 from reweightkit.models.base import KeyRule, Model, TrainingPart, TrainingSample
 from reweightkit.models.events import Events
 from reweightkit.models.reweighter import ReweighterModel
@@ -39,13 +39,7 @@ class HeldOutModel:
     def title(self, text: str) -> str:
         """An expression of the model, in the names that the job gave to its variables."""
         define = self.served.define
-        if text in define:
-            return define[text]
-        return re.sub(
-            r"(?<![\w.`])[A-Za-z_][\w.]*",
-            lambda name: f"({define[name[0]]})" if name[0] in define else name[0],
-            text,
-        )
+        return define.get(text) or substitute(text, define)
 
     def defines(self, side: str) -> dict[str, str]:
         samples = self.model.samples
