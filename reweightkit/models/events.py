@@ -1,7 +1,7 @@
 """Events as models see them, and what can be learned from a stream of them in bounded memory."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -20,25 +20,45 @@ class Events:
 
     x: Floats  # (features, events)
     weight: Floats
-    key: Keys  # zeros, unless a key was asked for
+    key: Keys  # decides the fold; zeros, unless a key was asked for
     category: Floats  # (category expressions, events)
+    # The same for all rows of one event, in every job. By default the key.
+    identity: Keys = field(default_factory=lambda: np.empty(0, np.uint64))
+    replica_weight: Array | None = None  # (replicas, events) float32, without the counts
+
+    def __post_init__(self) -> None:
+        if not len(self.identity):
+            object.__setattr__(self, "identity", self.key)
 
     @classmethod
-    def of(cls, x: Floats, weight: Floats | None = None, key: Keys | None = None) -> "Events":
-        """Events without categories."""
+    def of(
+        cls,
+        x: Floats,
+        weight: Floats | None = None,
+        key: Keys | None = None,
+        identity: Keys | None = None,
+    ) -> "Events":
+        """Events without categories. By default the weights are 1, and the identity is the key."""
         n = x.shape[1]
         weight = np.ones(n) if weight is None else weight
-        return cls(x, weight, np.zeros(n, np.uint64) if key is None else key, np.empty((0, n)))
+        key = np.zeros(n, np.uint64) if key is None else key
+        return cls(x, weight, key, np.empty((0, n)), key if identity is None else identity)
 
     @classmethod
     def join(cls, pieces: Sequence["Events"]) -> "Events":
+        """The rows of all the pieces, one after another."""
         if len(pieces) == 1:
             return pieces[0]
         columns = zip(*(piece._arrays() for piece in pieces), strict=True)
         return cls(*(np.concatenate(arrays, axis=-1) for arrays in columns))
 
     def _arrays(self) -> tuple[Array, ...]:
-        return self.x, self.weight, self.key, self.category
+        always = self.x, self.weight, self.key, self.category, self.identity
+        return always if self.replica_weight is None else (*always, self.replica_weight)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self._arrays())
 
     def __len__(self) -> int:
         return len(self.weight)
@@ -48,6 +68,16 @@ class Events:
             return Events(*(np.ascontiguousarray(a[..., rows]) for a in self._arrays()))
         index = np.flatnonzero(rows) if rows.dtype == bool else rows
         return Events(*(array.take(index, axis=-1) for array in self._arrays()))
+
+    def in_order(self) -> "Events":
+        """The rows by rising identity: an order that owes nothing to that of the files."""
+        order = np.argsort(self.identity)
+        ranked = self.identity[order]
+        tied = np.flatnonzero(ranked[1:] == ranked[:-1])
+        if len(tied := np.union1d(tied, tied + 1)):  # the candidates of an event, by their values
+            rows = order[tied]
+            order[tied] = rows[np.lexsort([self.weight[rows], *self.x[:, rows], ranked[tied]])]
+        return self[order]
 
     def category_rows(self) -> Iterator[tuple[Category, slice | Ints]]:
         """Each category that occurs, in rising order, with its rows."""

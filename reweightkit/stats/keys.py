@@ -87,3 +87,26 @@ def _poisson(key: Keys, salt: np.uint64) -> Bytes:
 def bootstrap_counts(key: Keys, *salts: int) -> Bytes:
     """How often each event occurs in a bootstrap replica; equal keys are drawn together."""
     return _poisson(key, salted(np.zeros(1, np.uint64), *salts, 2)[0])
+
+
+@jit()
+def _replica_counts(identity: Keys, counts: Bytes) -> None:
+    for i in range(len(identity)):
+        row = counts[i]
+        for r in range(len(row)):  # SplitMix64's stream, with the identity as its seed
+            draw = _mix(identity[i] + np.uint64(r + 1) * _GOLDEN) >> np.uint64(32)
+            count = 0
+            for k in range(len(_POISSON_STEPS)):
+                count += int(draw >= _POISSON_STEPS[k])
+            row[r] = count
+
+
+def replica_counts(identity: Keys, replicas: int) -> Bytes:
+    """How often each event occurs in each replica: Poisson(1) counts, (events, replicas).
+
+    A count follows from the event's identity and the replica's number alone, so every job draws
+    the same one.
+    """
+    counts = np.empty((len(identity), replicas), np.uint8)
+    _replica_counts(np.ascontiguousarray(identity), counts)
+    return counts
