@@ -1,0 +1,32 @@
+"""The variance of a sum over rows, where events are independent and their rows are not.
+
+A row's *influence* is what it adds to a statistic, to first order. The influences of an event's
+rows, in whichever sample they lie, are added before they are squared. So several candidates of an
+event raise the variance, and an event that is in both samples cancels in their difference.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from reweightkit.arrays import Array, Floats, Ints
+
+
+def variance_by_event(influences: Sequence[Array], events: Sequence[Ints] | None) -> Floats:
+    """The variance of the sum of all influences, for one statistic or for several at once.
+
+    `influences` holds an array for each sample, (rows,) or (statistics, rows), with the sign of
+    that sample in the statistic. `events` holds each row's event as a small number from 0, common
+    to all samples; None says that each row is an event of its own.
+    """
+    if events is None:
+        return np.asarray(sum(np.square(one).sum(axis=-1, dtype=np.float64) for one in influences))
+    event, joined = np.concatenate(events), np.concatenate(influences, axis=-1)
+    variances = [np.square(np.bincount(event, row)).sum() for row in np.atleast_2d(joined)]
+    return np.reshape(np.array(variances, np.float64), joined.shape[:-1])
+
+
+def influence_on_mean(values: Array, weight: Floats) -> Floats:
+    """Each row's influence on the weighted mean of `values`, (rows,) or (statistics, rows)."""
+    share = weight / weight.sum()
+    return np.asarray(share * (values - (share * values).sum(axis=-1, keepdims=True)))
