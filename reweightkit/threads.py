@@ -1,12 +1,16 @@
 """How many threads to use, and one pool of them. No result may depend on their number."""
 
+import operator
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from functools import cache
-from typing import TypeVar
+from functools import cache, reduce
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from reweightkit.arrays import Floats
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -59,6 +63,15 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> l
     if count == 1 or len(work) < 2:
         return [function(item) for item in work]
     return list(_pool(count).map(function, work))
+
+
+def block_sum(function: Callable[[slice], "Floats"], parts: Sequence[slice]) -> "Floats":
+    """The sum of `function` over one or more blocks, in the same order at any number of threads."""
+
+    def add(group: slice) -> "Floats":
+        return reduce(operator.add, map(function, parts[group]))
+
+    return reduce(operator.add, parallel_map(add, blocks(len(parts), -(-len(parts) // 16))))
 
 
 def fold_map(

@@ -1,19 +1,21 @@
 """The ratio of two histograms."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Literal, cast
 
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from reweightkit.arrays import Bytes, Floats
+from reweightkit.arrays import Floats, Ints
 from reweightkit.errors import JobError
 from reweightkit.record import LinearPredictor, OneOrMany
 from reweightkit.reweight.grid import Grid
 from reweightkit.reweight.method import Fit, Method, Pair
+from reweightkit.stats.resampling import Resampling
 from reweightkit.stats.weighted import effective_size
-from reweightkit.trees.binning import MISSING, Binning
+from reweightkit.threads import BLOCK, block_sum, blocks
+from reweightkit.trees.binning import MISSING, Binned, Binning
 
 MAX_CELLS = 1_000_000
 FEWEST_EVENTS = 5  # effective ones in an average cell
@@ -93,22 +95,26 @@ class Bins(Method):
         empty = Grid(
             n_features=len(edges), edges=edges, missing=missing, values=np.zeros(math.prod(shape))
         )
-        original, target = (self._fill(empty, sample.codes, sample.weight) for sample in samples)
+        original, target = (self._blurred(empty, _contents(empty, sample)) for sample in samples)
         return Fit(empty.model_copy(update={"values": _log_ratio(original, target)}))
 
-    def refit(
-        self, predictor: LinearPredictor, pair: Pair, counts: Iterable[tuple[Bytes, Bytes]]
-    ) -> Floats:
-        grid, original, target = cast(Grid, predictor), pair.original, pair.target
-        return np.array(
-            [
-                _log_ratio(
-                    self._fill(grid, original.codes, original.weight * of_original),
-                    self._fill(grid, target.codes, target.weight * of_target),
-                )
-                for of_original, of_target in counts
-            ]
-        )
+    def refit(self, predictor: LinearPredictor, pair: Pair, resampling: Resampling) -> Floats:
+        grid = cast(Grid, predictor)
+
+        def histograms(side: int, sample: Binned) -> Iterator[Floats]:
+            contents = _contents(grid, sample)
+            changes = resampling.changes(
+                side, sample.weight, lambda rows: _cells(grid, sample, rows)[None], len(contents)
+            )
+            # Rounding must not leave anything in a cell that a replica empties.
+            left = (
+                np.where(np.abs(contents + c) > 1e-5 * np.abs(c), contents + c, 0)
+                for c in changes.T
+            )
+            return (self._blurred(grid, replica) for replica in left)
+
+        both = zip(histograms(0, pair.original), histograms(1, pair.target), strict=True)
+        return np.array([_log_ratio(original, target) for original, target in both])
 
     def _check_size(self, shape: Sequence[int], events: float) -> None:
         cells = math.prod(shape)
@@ -122,23 +128,29 @@ class Bins(Method):
                 key="method",
             )
 
-    def _fill(self, grid: Grid, codes: Bytes, weight: Floats) -> Floats:
-        import boost_histogram as bh
-
-        axes = (bh.axis.Integer(0, n, underflow=False, overflow=False) for n in grid.shape)
-        histogram = bh.Histogram(*axes)
-        for start in range(0, len(weight), 2**20):  # it converts what it is given to doubles
-            rows = slice(start, start + 2**20)
-            bins = (np.minimum(c[rows], n - 1) for c, n in zip(codes, grid.shape, strict=True))
-            histogram.fill(*bins, weight=weight[rows])
-        contents = np.array(histogram.values())
+    def _blurred(self, grid: Grid, contents: Floats) -> Floats:
         if self.smoothing:
             from scipy.ndimage import gaussian_filter1d
 
+            cells = contents.reshape(grid.shape)
             for axis, edges in enumerate(grid.edges):
-                numbers = np.moveaxis(contents, axis, 0)[: len(edges) + 1]  # NaN has no neighbour
+                numbers = np.moveaxis(cells, axis, 0)[: len(edges) + 1]  # NaN has no neighbour
                 numbers[:] = gaussian_filter1d(numbers, self.smoothing, axis=0)
-        return contents.ravel()
+        return contents
+
+
+def _cells(grid: Grid, sample: Binned, rows: slice) -> Ints:
+    """The cell of each row. The code of NaN is the highest, and so goes to the last bin."""
+    return np.asarray(np.ravel_multi_index(tuple(sample.codes[:, rows]), grid.shape, mode="clip"))
+
+
+def _contents(grid: Grid, sample: Binned) -> Floats:
+    """The sample's weight in each cell."""
+    cells = len(grid.values)
+    return block_sum(
+        lambda rows: np.bincount(_cells(grid, sample, rows), sample.weight[rows], cells),
+        blocks(len(sample), max(BLOCK, cells)),
+    )
 
 
 def _log_ratio(original: Floats, target: Floats) -> Floats:

@@ -4,7 +4,7 @@ Every learner predicts the log odds, at equal total weights of the two samples.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Annotated, Literal, cast
 
 import numpy as np
@@ -21,10 +21,10 @@ from reweightkit.errors import InputError
 from reweightkit.record import ByName, LinearPredictor, Record
 from reweightkit.reweight.leaves import ORIGINAL_SHARE, by_feature, refit_leaves
 from reweightkit.reweight.method import Fit, Method, Pair
+from reweightkit.stats.resampling import Resampling
 from reweightkit.trees.binning import Binned
 from reweightkit.trees.forest import Forest
 
-Counts = Iterable[tuple[Bytes, Bytes]]
 Samples = tuple[Binned, Binned]
 
 _TOO_FEW = "a sample has too few effective events to hold some out"
@@ -43,7 +43,7 @@ class Trees(Boosting):
     name: Literal["trees"] = "trees"
 
     def fit(self, pair: Pair, seed: int) -> Fit:
-        lots = _lots(pair, seed)
+        lots = pair.deal(LOTS, seed)
 
         def losses(batches: Sequence[range], held: range) -> tuple[list[Batch], Batch]:
             parts = (_select(pair, lots, own, _MOST_FOR_TREES / len(batches)) for own in batches)
@@ -68,8 +68,8 @@ class Trees(Boosting):
         )
         return Fit(boosted.forest.rescaled(slope, offset), by_feature(boosted.gains))
 
-    def refit(self, predictor: LinearPredictor, pair: Pair, counts: Counts) -> Floats:
-        return refit_leaves(cast(Forest, predictor), pair, counts, self.learning_rate)
+    def refit(self, predictor: LinearPredictor, pair: Pair, resampling: Resampling) -> Floats:
+        return refit_leaves(cast(Forest, predictor), pair, resampling, self.learning_rate)
 
 
 class Logistic(Record):
@@ -81,8 +81,8 @@ class Logistic(Record):
         inputs = Inputs.suited_to(pair.binning, (pair.original, pair.target), by_rank=False)
         return _fit_output(pair, inputs, [], np.zeros(1 + len(inputs.entries)))
 
-    def refit(self, predictor: LinearPredictor, pair: Pair, counts: Counts) -> Floats:
-        return _refit_output(cast(Network, predictor), pair, counts)
+    def refit(self, predictor: LinearPredictor, pair: Pair, resampling: Resampling) -> Floats:
+        return _refit_output(cast(Network, predictor), pair, resampling)
 
 
 class MLP(Perceptron):
@@ -94,7 +94,7 @@ class MLP(Perceptron):
         inputs = Inputs.suited_to(pair.binning, (pair.original, pair.target), by_rank=True)
         if not inputs.entries:  # every feature is constant
             return Logistic().fit(pair, seed)
-        lots = _lots(pair, seed)
+        lots = pair.deal(LOTS, seed)
         for start in range(0, LOTS, _MLP_JUDGES):  # negative weights can outweigh a small part
             held, rest = range(start, start + _MLP_JUDGES), range(start + _MLP_JUDGES, start + LOTS)
             train = _select(pair, lots, rest, _MOST_FOR_LAYERS)
@@ -106,8 +106,8 @@ class MLP(Perceptron):
         layers, output = train_mlp(inputs, train, judges, self, seed)
         return _fit_output(pair, inputs, layers, np.insert(output, 1, [0.0] * len(inputs.entries)))
 
-    def refit(self, predictor: LinearPredictor, pair: Pair, counts: Counts) -> Floats:
-        return _refit_output(cast(Network, predictor), pair, counts)
+    def refit(self, predictor: LinearPredictor, pair: Pair, resampling: Resampling) -> Floats:
+        return _refit_output(cast(Network, predictor), pair, resampling)
 
 
 class Classifier(Method):
@@ -121,18 +121,8 @@ class Classifier(Method):
     def fit(self, pair: Pair, seed: int) -> Fit:
         return self.learner.fit(pair, seed)
 
-    def refit(self, predictor: LinearPredictor, pair: Pair, counts: Counts) -> Floats:
-        return self.learner.refit(predictor, pair, counts)
-
-
-def _lots(pair: Pair, seed: int) -> list[Bytes]:
-    """Deal each sample's events into lots. Neighbours that share a feature's value go in runs."""
-    random, lots = np.random.default_rng(seed), []
-    for sample, effects in zip((pair.original, pair.target), pair.design_effects, strict=True):
-        run = 1 if effects is None else int(np.clip(len(sample) // 1000, 1, 64))
-        runs = random.integers(0, LOTS, -(-len(sample) // run), np.uint8)
-        lots.append(runs.repeat(run)[: len(sample)])
-    return [dealt if own is None else own for dealt, own in zip(lots, pair.lots, strict=True)]
+    def refit(self, predictor: LinearPredictor, pair: Pair, resampling: Resampling) -> Floats:
+        return self.learner.refit(predictor, pair, resampling)
 
 
 def _select(pair: Pair, lots: Sequence[Bytes], chosen: range, most: float = np.inf) -> Samples:
@@ -162,10 +152,10 @@ def _fit_output(pair: Pair, inputs: Inputs, layers: list[Layer], start: Floats) 
     return Fit(network, _drivers(network, pair))
 
 
-def _refit_output(network: Network, pair: Pair, counts: Counts) -> Floats:
+def _refit_output(network: Network, pair: Pair, resampling: Resampling) -> Floats:
     """The prior is loose, so that the output also stands in for the layers, which stay."""
     problem = _output_problem(network, Inputs(pair.binning, network.inputs), pair, _LOOSE)
-    return problem.replicas(network.output, counts)
+    return problem.replicas(network.output, resampling)
 
 
 def _drivers(network: Network, pair: Pair) -> dict[tuple[int, ...], float]:

@@ -1,15 +1,15 @@
 """The gradient-boosted reweighter of A. Rogozhnikov."""
 
-from collections.abc import Iterable
 from typing import Literal, cast
 
 import numpy as np
 from pydantic import Field
 
-from reweightkit.arrays import Bytes, Floats
+from reweightkit.arrays import Floats
 from reweightkit.record import LinearPredictor
 from reweightkit.reweight.leaves import ORIGINAL_SHARE, by_feature, refit_leaves
 from reweightkit.reweight.method import Fit, Method, Pair
+from reweightkit.stats.resampling import Resampling
 from reweightkit.trees.forest import MAX_DEPTH, Forest
 from reweightkit.trees.grower import Grower, Limits, Pull
 from reweightkit.trees.kernels import SQUARES, WEIGHT, multiply_by_leaves
@@ -71,10 +71,8 @@ class GB(Method):
 
         return Fit(to_forest(pair.binning, trees, values), by_feature(gains))
 
-    def refit(
-        self, predictor: LinearPredictor, pair: Pair, counts: Iterable[tuple[Bytes, Bytes]]
-    ) -> Floats:
-        return refit_leaves(cast(Forest, predictor), pair, counts, self.learning_rate)
+    def refit(self, predictor: LinearPredictor, pair: Pair, resampling: Resampling) -> Floats:
+        return refit_leaves(cast(Forest, predictor), pair, resampling, self.learning_rate)
 
     def _log_ratio(self, want: Floats, have: Floats) -> Floats:
         """ln(W_target / W_original) in each leaf.

@@ -1,19 +1,18 @@
 """What the methods that grow a forest share: a limit on the leaves, and their replicas."""
 
-from collections.abc import Iterable
-
 import numpy as np
 
-from reweightkit.arrays import Bytes, Floats
+from reweightkit.arrays import Array, Bytes, Floats
 from reweightkit.reweight.method import Pair
-from reweightkit.trees.forest import Forest
-from reweightkit.trees.kernels import multiply_by_leaves
+from reweightkit.stats.resampling import Resampling, add_to_cells
+from reweightkit.trees.forest import LEAF, Forest
 from reweightkit.trees.tree import from_forest
 
 ORIGINAL_SHARE = 0.1  # of `min_samples_leaf` must be the original's: no weight can fill a void
 
 _STEPS = 5  # matches the spread between toys: see benchmarks/gb_accuracy.py
 _EXTRA = 5.0  # events added to each leaf, so that a replica which empties it stays tame
+_OVERLAP_ROWS = 20_000  # enough to tell how the leaves of different trees overlap
 
 
 def by_feature(gains: Floats) -> dict[tuple[int, ...], float]:
@@ -22,45 +21,47 @@ def by_feature(gains: Floats) -> dict[tuple[int, ...], float]:
 
 
 def refit_leaves(
-    forest: Forest, pair: Pair, counts: Iterable[tuple[Bytes, Bytes]], learning_rate: float
+    forest: Forest, pair: Pair, resampling: Resampling, learning_rate: float
 ) -> Floats:
-    """`Method.refit` for a forest that predicts the log ratio.
+    """`Method.refit` for a forest that predicts the log ratio, to first order.
 
     Tree by tree, each leaf takes up a share of the change that resampling has made to
-    ln(W_target / W_reweighted) in it. A new fit would place its splits on the fluctuations, which
-    the old splits catch only in part; so that share is what several boosting steps would take.
+    ln(W_target / W_reweighted) in it, less what the earlier trees have taken up. A new fit would
+    place its splits on the fluctuations, which the old splits catch only in part; so that share
+    is what several boosting steps would take.
     """
+    trees, nodes = from_forest(pair.binning, forest)[0], len(forest.feature)
+    if not trees:
+        return np.tile(forest.coefficients(), (len(resampling), 1))
+    codes = [np.ascontiguousarray(sample.codes) for sample in (pair.original, pair.target)]
+    log_ratio = pair.binning.evaluate(forest.predict, codes[0])
+    weights = [pair.original.weight * np.exp(log_ratio - log_ratio.max()), pair.target.weight]
+    total = (len(pair.original) + len(pair.target)) / 2  # so that an average event weighs 1
+    weights = [weight * (total / weight.sum()) for weight in weights]
+
+    def leaves(of: Bytes, rows: slice) -> Array:
+        return np.array([tree.leaves(of, rows) for tree in trees], np.uint32) + roots
+
+    def log_share_changes(side: int) -> Floats:
+        """Of each leaf's share of the sample: (nodes, replicas)."""
+        content = np.concatenate([tree.totals(codes[side], weights[side]) for tree in trees])
+        change = resampling.changes(side, weights[side], lambda r: leaves(codes[side], r), nodes)
+        change -= np.outer(content, change[: len(trees[0])].sum(axis=0) / total)
+        return np.asarray(change / np.copysign(np.abs(content) + _EXTRA, content)[:, None])
+
+    roots = forest.roots[:, None].astype(np.uint32)
+    shift = log_share_changes(1) - log_share_changes(0)
+
+    rows = slice(0, min(len(pair.original), _OVERLAP_ROWS))
+    size = np.abs(weights[0][rows, None]).astype(np.float32)
+    taken_up = np.zeros((len(size), len(resampling)), np.float32)  # by each row, times its size
     rate = 1 - (1 - learning_rate) ** _STEPS
-    trees, values = from_forest(pair.binning, forest)
-    original, target = (np.ascontiguousarray(s.codes) for s in (pair.original, pair.target))
-    total = (len(pair.original) + len(pair.target)) / 2
-    reweighted = pair.binning.evaluate(forest.predict, original)
-    reweighted -= reweighted.max()
-    np.exp(reweighted, out=reweighted)
-    reweighted *= pair.original.weight
-
-    def log_shares(totals: Floats) -> Floats:
-        scale = total / totals.sum() if totals.sum() > 0 else 0.0
-        return np.asarray(np.log(np.abs(scale * totals) + _EXTRA))
-
-    nominal = [
-        log_shares(tree.totals(target, pair.target.weight))
-        - log_shares(tree.totals(original, reweighted))
-        for tree in trees
-    ]
-    mean = reweighted.sum() / pair.original.weight.sum()
-    is_leaf = [tree.is_leaf for tree in trees]
-
-    rows = []
-    for of_original, of_target in counts:
-        have, want = reweighted * of_original, pair.target.weight * of_target
-        row = []
-        for tree, value, before, leaves in zip(trees, values, nominal, is_leaf, strict=True):
-            after = log_shares(tree.totals(target, want)) - log_shares(tree.totals(original, have))
-            shift = rate * (after - before)
-            tree.update(multiply_by_leaves, have, original, np.exp(shift))
-            row.append((value + shift)[leaves])
-        reached, due = have.sum(), mean * (pair.original.weight * of_original).sum()
-        offset = forest.offset + (np.log(due / reached) if min(reached, due) > 0 else 0.0)
-        rows.append(np.concatenate([*row, [offset]]))
-    return np.array(rows).reshape(-1, len(forest.coefficients()))
+    for root, tree in zip(forest.roots, trees, strict=True):
+        leaf, own = tree.leaves(codes[0], rows).astype(np.uint32), shift[root : root + len(tree)]
+        sums = np.zeros(own.shape, np.float32)
+        add_to_cells(leaf[None], taken_up, sums)
+        own -= sums / np.bincount(leaf, size[:, 0], len(tree)).clip(1e-30)[:, None]
+        own *= rate
+        taken_up += size * own.astype(np.float32)[leaf]
+    shifts = np.vstack([shift[forest.feature == LEAF], np.zeros(len(resampling))])  # the offset
+    return forest.coefficients() + shifts.T

@@ -1,14 +1,16 @@
 """What a reweighting method provides. Folds, categories and normalisation are not its job."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
-from reweightkit.arrays import Bytes, Floats
+from reweightkit.arrays import Bytes, Floats, Ints, Keys
 from reweightkit.record import LinearPredictor, Record
+from reweightkit.stats.keys import salted, uniform
+from reweightkit.stats.resampling import Resampling
 from reweightkit.trees.balance import evened
 from reweightkit.trees.binning import Binned, Binning
 
@@ -23,8 +25,32 @@ class Pair:
     design_effects: tuple[Floats | None, Floats | None] = (None, None)
     """In a sample with several rows for an event, how they raise the variance of each feature."""
 
-    lots: tuple[Bytes | None, Bytes | None] = (None, None)
-    """In such a sample, a random byte that the rows of an event share."""
+    identity: tuple[Keys, ...] = ()
+    """Of each side's rows, rising; by default, every row is an event of its own.
+
+    So the rows of an event are neighbours, and the first rows are a fair part of a sample.
+    """
+
+    def __post_init__(self) -> None:
+        if not self.identity:
+            rows = (np.arange(len(side), dtype=np.uint64) for side in (self.original, self.target))
+            own = tuple(np.sort(salted(numbers, side)) for side, numbers in enumerate(rows))
+            object.__setattr__(self, "identity", own)
+
+    @cached_property
+    def events(self) -> tuple[Ints, Ints] | None:
+        """The number of each row's event, common to both sides; None if no two rows share one."""
+        both = np.concatenate(self.identity)
+        both.sort(kind="stable")  # merges the two rising runs
+        is_new = np.append(True, both[1:] != both[:-1])
+        if is_new.all():
+            return None
+        distinct = both[is_new]
+        return distinct.searchsorted(self.identity[0]), distinct.searchsorted(self.identity[1])
+
+    def deal(self, groups: int, seed: int) -> list[Bytes]:
+        """For each side's rows, a random one of at most 256 groups. An event's rows share it."""
+        return [(uniform(keys, seed, 3) * groups).astype(np.uint8) for keys in self.identity]
 
     def evened(self) -> "Pair":
         """With weights that no longer follow the features, and the same ratio."""
@@ -57,16 +83,17 @@ class Method(Record):
         """Choose the edges from a hash-selected part of each sample, (features, events)."""
         return Binning.from_sample(np.hstack([original, target]))
 
+    def bytes_a_row(self, features: int) -> int:
+        """The memory that a fit takes for each row, beside the `Pair`. It bounds the rows."""
+        return 24
+
     @abstractmethod
     def fit(self, pair: Pair, seed: int) -> Fit:
         """Learn the ratio, to the same bits at any number of threads."""
 
     @abstractmethod
-    def refit(
-        self, predictor: LinearPredictor, pair: Pair, counts: Iterable[tuple[Bytes, Bytes]]
-    ) -> Floats:
-        """Return a row of coefficients for each bootstrap replica, at a fifth of a fit or less.
+    def refit(self, predictor: LinearPredictor, pair: Pair, resampling: Resampling) -> Floats:
+        """The predictor's coefficients in each replica of the pair: (replicas, coefficients).
 
-        `counts` says how often each original and target event occurs in a replica. With each row,
-        the replica's original has the mean correction that `predictor` gives to the whole.
+        Like the fit, each row is the log ratio only up to a constant.
         """

@@ -1,17 +1,18 @@
 """Fitting a method to each fold of the encoded samples, and again to each bootstrap replica."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from reweightkit import progress
-from reweightkit.arrays import Bytes, Floats
+from reweightkit.arrays import Floats
 from reweightkit.errors import InputError
 from reweightkit.models.events import Category
+from reweightkit.models.reweighter import Fold
 from reweightkit.reweight.method import Fit, Pair
-from reweightkit.stats.keys import bootstrap_counts
-from reweightkit.threads import fold_map
+from reweightkit.stats.resampling import Resampling
+from reweightkit.threads import blocks, fold_map
 from reweightkit.training.plan import SIDES, Plan
 from reweightkit.training.survey import Encoded
 from reweightkit.trees.binning import Binned, Binning
@@ -25,34 +26,32 @@ class Learned:
     replicas: Floats | None
 
 
-def _counts(plan: Plan, pair: Sequence[Encoded], k: int | None) -> Iterator[tuple[Bytes, Bytes]]:
-    """Each replica's bootstrap counts of the events that fold `k` trains on, or of all."""
-    keys = [sample.bootstrap_keys() for sample in pair]
-    if k is not None:
-        keys = [key[plan.rows(sample, k)] for key, sample in zip(keys, pair, strict=True)]
-    for r in range(plan.options.replicas):
-        yield (
-            bootstrap_counts(keys[0], plan.options.seed, 0, r),
-            bootstrap_counts(keys[1], plan.options.seed, 1, r),
-        )
-
-
 def replica_lean(plan: Plan) -> float:
     """The lean that adds the variance of the folds' mean, as their scatter estimates it."""
     folds, replicas = plan.options.folds, plan.options.replicas
     return float((folds - 1) ** -0.5) if plan.method.selects_terms and replicas and folds > 1 else 0
 
 
-def replica_scales(plan: Plan, pair: Sequence[Encoded]) -> Floats:
-    """A transfer factor is as uncertain as the two totals; a shape correction is not."""
-    if plan.options.normalize == "original" or not plan.options.replicas:
-        return np.ones(plan.options.replicas)
-    original, target = (sample.binned.weight for sample in pair)
-    nominal = target.sum() / original.sum()
-    ratios = [(target * t).sum() / (original * o).sum() for o, t in _counts(plan, pair, None)]
-    if not np.isfinite(ratios).all():
-        raise InputError("there are too few events for replicas")
-    return np.asarray(np.array(ratios) / nominal)
+def replica_scales(
+    plan: Plan, binning: Binning, pair: Sequence[Encoded], folds: Sequence[Fold]
+) -> Floats:
+    """The factors that give each replica of the reweighted original its due total."""
+    if not (replicas := plan.options.replicas):
+        return np.ones(0)
+    original, weight = pair[0], pair[0].binned.weight
+    reweighted, moved = np.empty(len(weight)), np.zeros(replicas)
+    for k, fold in enumerate(folds):
+        held_out = np.flatnonzero(original.fold == k)
+        for block in blocks(len(held_out), 1024):
+            rows = held_out[block]
+            x = binning.decode(original.binned.codes[:, rows])
+            reweighted[rows] = weight[rows] * fold.weigh(x)[0]
+            moved += fold.weigh_with(x, fold.replicas) @ weight[rows]
+    resampling = Resampling.bootstrap(replicas, [sample.identity for sample in pair])
+    side = int(plan.options.normalize == "target")
+    due = resampling.totals(side, pair[side].binned.weight) / pair[side].binned.weight.sum()
+    scales = due * reweighted.sum() ** 2 / (resampling.totals(0, reweighted) * moved)
+    return np.where(np.isfinite(scales) & (scales > 0), scales, 1.0)
 
 
 def fit_folds(
@@ -74,17 +73,17 @@ def fit_folds(
 
     def fit(task: tuple[Category, int]) -> Learned:
         category, k = task
-        lots = [None if s.lot is None else s.lot[plan.rows(s, k)] for s in pairs[category]]
         pair = Pair(
             binnings[category],
             without_fold(category, 0, k),
             without_fold(category, 1, k),
             design_effects[category],
-            (lots[0], lots[1]),
+            tuple(s.identity[plan.rows(s, k)] for s in pairs[category]),
         )
         result, replicas = plan.method.fit(pair, plan.options.seed + k), None
         if plan.options.replicas:
-            replicas = plan.method.refit(result.predictor, pair, _counts(plan, pairs[category], k))
+            resampling = Resampling.bootstrap(plan.options.replicas, pair.identity)
+            replicas = plan.method.refit(result.predictor, pair, resampling)
             if lean := replica_lean(plan):  # the folds' scatter repeats lean^4 of this variance
                 own = result.predictor.coefficients()
                 replicas = own + np.sqrt(1 - lean**4) * (replicas - own)

@@ -31,17 +31,17 @@ def train(plan: Plan, original: Stream, target: Stream) -> dict[Category, Traine
     # Target events beyond the original's range would pile their weight onto its last few events.
     ranges = {c: found.domain.widened(SINGLE_PRECISION) for c, found in surveys[0].items()}
     limits = None, None if plan.method.piles_up_at_edges else ranges
-    folds, seed, replicas = plan.options.folds, plan.options.seed, plan.options.replicas
+    folds, seed = plan.options.folds, plan.options.seed
     keyed = [
         marked or any(found.has_copies() for found in side.values())
         for marked, side in zip(plan.keys_mark_events, surveys, strict=True)
     ]
     sides = [
-        encode(stream, found, binnings, folds, seed, within, keyed=by_key, keep_keys=replicas > 0)
-        for stream, found, by_key, within in zip(
-            (original, target), surveys, keyed, limits, strict=True
-        )
+        encode(stream, found, binnings, folds, seed, within)
+        for stream, found, within in zip((original, target), surveys, limits, strict=True)
     ]
+    weights = {c: (sample.binned.weight, sample.fold) for c, sample in sides[0].items()}
+    sides = [{c: s[np.argsort(s.identity)] for c, s in side.items()} for side in sides]
     pairs = {category: (sides[0][category], sides[1][category]) for category in binnings}
     totals = {category: _totals(plan, category, pair) for category, pair in pairs.items()}
     for category, (_, sample) in pairs.items():
@@ -52,10 +52,6 @@ def train(plan: Plan, original: Stream, target: Stream) -> dict[Category, Traine
         for category, pairing in pairings.items()
     }
     learned = fit_folds(plan, binnings, pairs, effects)
-    scales = {category: replica_scales(plan, pair) for category, pair in pairs.items()}
-    weights = {c: (pair[0].binned.weight, pair[0].fold) for c, pair in pairs.items()}
-    del sides, pairs  # the codes make room for the predictions
-
     log_ratios = _predict(original, learned, {c: totals[c][0].events for c in totals})
     trained = {}
     for category, (of_original, of_target) in totals.items():
@@ -68,7 +64,7 @@ def train(plan: Plan, original: Stream, target: Stream) -> dict[Category, Traine
         correction = Correction(
             domain=domain,
             mean=mean,
-            replica_scales=scales[category],
+            replica_scales=replica_scales(plan, binnings[category], pairs[category], settled),
             replica_lean=replica_lean(plan),
             folds=settled,
         )

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from reweightkit.arrays import Bytes, Keys, Mask
-from reweightkit.classify.stopping import LOTS
+from reweightkit.arrays import Bytes, Ints, Keys, Mask
 from reweightkit.errors import InputError
 from reweightkit.models.domain import Domain
 from reweightkit.models.events import Category, Stream, Subsample, check_category_count
@@ -51,20 +50,16 @@ def survey(stream: Stream) -> dict[Category, Survey]:
 
 @dataclass(frozen=True)
 class Encoded:
-    """One category of a sample, at a byte a feature."""
+    """One category of a sample, at a byte a feature, by rising identity."""
 
     binned: Binned
     fold: Bytes
-    key: Keys | None
-    lot: Bytes | None  # a second, finer deal of the events
-    first: int  # how many events the categories before it hold
+    identity: Keys
     usable: Mask
 
-    def bootstrap_keys(self) -> Keys:
-        """Without keys, each row of each category is an event of its own."""
-        if self.key is not None:
-            return self.key
-        return np.arange(self.first, self.first + len(self.fold), dtype=np.uint64)
+    def __getitem__(self, rows: Ints) -> "Encoded":
+        binned = Binned(self.binned.codes.take(rows, axis=1), self.binned.weight[rows])
+        return Encoded(binned, self.fold[rows], self.identity[rows], self.usable[rows])
 
 
 def encode(
@@ -74,20 +69,14 @@ def encode(
     folds: int,
     seed: int,
     within: Mapping[Category, Domain] | None = None,
-    *,
-    keyed: bool = False,
-    keep_keys: bool = False,
 ) -> dict[Category, Encoded]:
-    """Events beyond `within` are not usable. In a `keyed` sample, each key is an event."""
-    encoded, first = {}, 0
+    """Events beyond `within` are not usable."""
+    encoded = {}
     for category, found in surveys.items():
         n = found.events
         binned = Binned(np.empty((len(found.domain.missing), n), np.uint8), np.empty(n))
-        key = np.empty(n, np.uint64) if keyed and keep_keys else None
-        lot = np.empty(n, np.uint8) if keyed else None
         fold, usable = np.empty(n, np.uint8), np.ones(n, bool)
-        encoded[category] = Encoded(binned, fold, key, lot, first, usable)
-        first += n
+        encoded[category] = Encoded(binned, fold, np.empty(n, np.uint64), usable)
 
     filled: dict[Category, int] = defaultdict(int)
     for chunk in stream:
@@ -99,10 +88,7 @@ def encode(
             into.fold[rows] = fold_of(events.key, folds, seed)
             if within:
                 into.usable[rows] = ~np.logical_or(*within[category].judge(events.x))
-            if into.lot is not None:
-                into.lot[rows] = fold_of(events.key, LOTS, ~seed)
-            if into.key is not None:
-                into.key[rows] = events.key
+            into.identity[rows] = events.identity
             filled[category] = rows.stop
     if any(filled[category] != found.events for category, found in surveys.items()):
         raise InputError("the input changed while it was being read")

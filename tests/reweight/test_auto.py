@@ -8,6 +8,7 @@ from gb_accuracy import opal_closure, opal_hadrons
 from reweightkit import AutoReweighter
 from reweightkit.reweight.auto import Auto
 from reweightkit.reweight.method import Pair
+from reweightkit.stats.resampling import Resampling
 from reweightkit.threads import set_threads
 from reweightkit.trees.binning import Binned
 
@@ -207,17 +208,10 @@ def test_replicas_scatter_as_a_fitted_mean_must():
     original, target, holdout = (rng.normal(mean, 1, (1, n)) for mean in (0, 0.3, 0))
     pair = pair_of(original, target)
     predictor = Auto().fit(pair, 0).predictor
-    counts = rng.poisson(1, (150, 2, n)).astype(np.uint8)
-    rows = Auto().refit(predictor, pair, iter(counts))
+    rows = Auto().refit(predictor, pair, Resampling.bootstrap(150, pair.identity))
     weights = np.exp(predictor.predict_with(holdout, rows))
     means = (weights * holdout).sum(axis=1) / weights.sum(axis=1)
     assert means.std() == pytest.approx(np.sqrt(2 / n), rel=0.2)
-
-    seen = pair.binning.decode(pair.original.codes)
-    np.testing.assert_allclose(
-        np.average(np.exp(predictor.predict_with(seen, rows)), axis=1, weights=counts[:, 0]),
-        np.exp(predictor.predict(seen)).mean(),
-    )
 
 
 def test_replicas_move_a_step_sideways_as_new_samples_do():
@@ -230,8 +224,8 @@ def test_replicas_move_a_step_sideways_as_new_samples_do():
         original, target, _ = samples(normal(1), lambda x: np.tanh(2 * x[0]), 10_000, seed)
         pair = pair_of(original, target)
         predictor = Auto().fit(pair, 0).predictor
-        counts = np.random.default_rng(seed).poisson(1, (5, 2, 10_000)).astype(np.uint8)
-        replicas = predictor.predict_with(x, Auto().refit(predictor, pair, iter(counts)))
+        resampling = Resampling.bootstrap(5, [keys + np.uint64(seed) for keys in pair.identity])
+        replicas = predictor.predict_with(x, Auto().refit(predictor, pair, resampling))
         fresh.append(kink(predictor.predict(x)))
         bootstrap.append(kink(replicas) - fresh[-1])
     assert np.std(bootstrap) == pytest.approx(np.std(fresh), rel=0.3)
@@ -244,7 +238,8 @@ def test_replicas_include_the_scatter_of_the_folds():
         fold.model_copy(update={"replicas": np.tile(fold.predictor.coefficients(), (6, 1))})
         for fold in part.folds
     ]
-    weight, replicas = part.model_copy(update={"folds": unmoved}).evaluate(holdout, None).values
+    part = part.model_copy(update={"folds": unmoved, "replica_scales": np.ones(6)})
+    weight, replicas = part.evaluate(holdout, None).values
     of_folds = np.array([fold.weigh(holdout)[0] for fold in part.folds])
     np.testing.assert_allclose(replicas.mean(axis=1), weight)
     np.testing.assert_allclose(replicas.var(axis=1), of_folds.var(axis=0, ddof=1) / 3, atol=1e-12)

@@ -1,9 +1,8 @@
 """Training: grow the model on ever larger parts of the samples, then add the smooth background."""
 
-from collections.abc import Iterable
 from typing import ClassVar, Literal
 
-from reweightkit.arrays import Bytes, Floats
+from reweightkit.arrays import Floats
 from reweightkit.record import LinearPredictor
 from reweightkit.reweight.auto.background import with_background
 from reweightkit.reweight.auto.candidates import Search
@@ -16,6 +15,7 @@ from reweightkit.reweight.auto.predictor import Steps
 from reweightkit.reweight.auto.replicas import replicas
 from reweightkit.reweight.auto.selection import score, select
 from reweightkit.reweight.method import Fit, Method, Pair
+from reweightkit.stats.resampling import Resampling
 
 _FIRST_STAGE = 50_000  # events of each sample, at most; each further stage has four times as many
 _MAX_PARAMETERS = 400
@@ -46,12 +46,11 @@ class Auto(Method):
             drivers(likelihood.at_most(_FIRST_STAGE), model, scales),
         )
 
-    def refit(
-        self, predictor: LinearPredictor, pair: Pair, counts: Iterable[tuple[Bytes, Bytes]]
-    ) -> Floats:
+    def refit(self, predictor: LinearPredictor, pair: Pair, resampling: Resampling) -> Floats:
         if not isinstance(predictor, Steps):
             raise TypeError("only a model of soft steps can be refitted")
-        return replicas(predictor, pair, counts)
+        factors = [resampling.factors(side, slice(None)) for side in (0, 1)]
+        return replicas(predictor, pair, zip(*factors, strict=True))
 
 
 def _stages(events: int) -> list[tuple[int, int]]:
