@@ -29,13 +29,13 @@ _BINARY = {
     "<=": "at_most",
     ">": "greater",
     ">=": "at_least",
-    "|": "bitwise<false>",
-    "&": "bitwise<true>",
+    "|": "bitwise<false>, true",
+    "&": "bitwise<true>, true",
     "<<": "shift_left",
     ">>": "shift_right",
     "+": "add",
     "-": "subtract",
-    "*": "multiply",
+    "*": "multiply, true",
     "/": "divide",
     "%": "modulo",
 }
@@ -44,12 +44,17 @@ _FUNCTIONS = {
     "double": "each<math::as_real>",
     "min": "each<math::lesser>",
     "max": "each<math::larger>",
-    "where": "each<choose>",
-    "Alt$": "each<alternative>",
+    "where": "each<choose, true>",
+    "Alt$": "each<alternative, true>",
     "Length$": "length",
     "Sum$": "total",
+    "Prod$": "product",
+    "InvariantMass$": "mass_of_lists",
     **dict.fromkeys(["Min$", "MinIf$"], "extreme<-1>"),
     **dict.fromkeys(["Max$", "MaxIf$"], "extreme<1>"),
+    **dict.fromkeys(["ArgMin$", "ArgMinIf$"], "extreme_index<-1>"),
+    **dict.fromkeys(["ArgMax$", "ArgMaxIf$"], "extreme_index<1>"),
+    "invariantMass": "invariant_mass",
 }
 ENTRY, ENTRIES = "entry_in_file", "entries_in_file"
 
@@ -65,7 +70,8 @@ def _code(operand: Operand) -> str:
         return f"constant(real({real(float(operand.data))}))"
     kind = {"b": "boolean", "i": "integer", "u": "large_unsigned"}[operand.data.dtype.kind]
     gap = ", true, true" if operand.gaps else ""
-    return f"constant(exact({int(operand.data) % 2**64}u, Type::{kind}{gap}))"
+    code = f"constant(exact({int(operand.data) % 2**64}u, Type::{kind}{gap}))"
+    return f"Condition{{{code}}}" if operand.is_bool else code
 
 
 class Body:
@@ -141,7 +147,7 @@ class Body:
                 return value
             case Call("Entry$"):
                 return self.counter(ENTRY)
-            case Call(name, arguments) if FUNCTIONS[name].variadic:
+            case Call(name, arguments) if FUNCTIONS[name].more == 1:
                 return reduce(lambda a, b: self._function(name, a, b), map(translate, arguments))
             case Call(name, arguments):
                 return self._function(name, *map(translate, arguments))

@@ -8,19 +8,37 @@ from reweightkit.expr.values import Refusal, Value, aligned, blanked, either, fl
 
 
 def subscript(value: Value, indices: list[Value | None]) -> Value:
-    """`x[i][j]`. An index of None keeps its level of lists; one that is a list gives a list."""
-    if len(indices) > len(value.offsets):
-        if value.offsets:
-            raise Refusal(f"{len(indices)} indices are too many for these lists; drop the last")
+    """`x[i][j]`. An index of None keeps its level of lists; one that is a list gives a list.
+
+    A list of conditions is a mask, and the next index counts the elements that passed it.
+    """
+    if not value.offsets:
         raise Refusal("only a list can be indexed, and this is one number per event; drop the [ ]")
     level = 0
     for index in indices:
+        if level >= len(value.offsets):
+            raise Refusal(f"{len(indices)} indices are too many for these lists; drop the last")
         if index is None:
             level += 1
+        elif index.is_bool and len(index.offsets) > level:
+            value = _masked(value, index)
         else:
             value = _pick(value, level, whole(index, "an index"))
             level = max(level, len(index.offsets))
     return value
+
+
+def _masked(value: Value, mask: Value) -> Value:
+    """The elements for which the mask is true, at the level of the mask's innermost lists."""
+    depth = len(mask.offsets)
+    if depth > len(value.offsets):
+        raise Refusal("the mask has more levels of lists than what it selects from")
+    mask.spread(value.offsets[:depth])  # refuses lists of unequal length
+    kept, inner = np.flatnonzero(mask.true), value.offsets[depth:]
+    outer = (*mask.offsets[:-1], np.concatenate([[0], np.cumsum(mask.true)])[mask.offsets[-1]])
+    if inner:
+        return _gather(value, outer, inner[0][kept], np.diff(inner[0])[kept], inner[1:])
+    return Value(value.data[kept], outer, None if value.gaps is None else value.gaps[kept])
 
 
 def _pick(value: Value, level: int, index: Value) -> Value:
@@ -74,6 +92,18 @@ def total(value: Value) -> Value:
     return Value(out)
 
 
+def product(value: Value) -> Value:
+    """The product of the elements that are not missing, from first to last; 1 without any."""
+    factors = alternative(value, Value(1.0))
+    if not value.offsets:
+        return factors
+    bounds = flattened(value.offsets)
+    filled = np.flatnonzero(np.diff(bounds))
+    out = np.ones(len(bounds) - 1)
+    out[filled] = np.multiply.reduceat(factors.floats, bounds[filled])
+    return Value(out)
+
+
 def extreme(sign: float, value: Value, cut: Value | None = None) -> Value:
     """The largest (sign 1) or smallest (-1) element that passes; as in ROOT, 0 without any."""
     if cut is not None:
@@ -85,6 +115,19 @@ def extreme(sign: float, value: Value, cut: Value | None = None) -> Value:
     out = np.empty(len(value.offsets[0]) - 1)
     extremes(_elements(value), flattened(value.offsets), sign, out)
     return Value(out)
+
+
+def extreme_index(sign: float, value: Value, cut: Value | None = None) -> Value:
+    """The index of the first element that equals `extreme`; missing where none passes."""
+    if cut is not None:
+        value = choose(cut, value, Value(np.nan))
+    if not value.offsets:
+        return Value(np.zeros(value.data.shape, np.int64), gaps=value.missing)
+    best = extreme(sign, value).spread(value.offsets)
+    bounds = flattened(value.offsets)
+    matches = np.append(np.flatnonzero(value.floats == best.data), bounds[-1])
+    first = matches[np.searchsorted(matches, bounds[:-1])]
+    return Value(first - bounds[:-1], gaps=first >= bounds[1:])
 
 
 def _elements(value: Value) -> Array:

@@ -28,6 +28,14 @@ def arithmetic(function: np.ufunc, *values: Value) -> Value:
     return with_gaps(result, offsets, either(a.gaps, b.gaps))
 
 
+def multiply(*values: Value) -> Value:
+    """A product of conditions is a condition, and so a mask, as in RDataFrame and Awkward."""
+    if not all(value.is_bool for value in values):
+        return arithmetic(np.multiply, *values)
+    (a, b), offsets = aligned(*values)
+    return with_gaps(a.data & b.data, offsets, either(a.gaps, b.gaps))
+
+
 def negate(value: Value) -> Value:
     if value.is_constant and not value.is_float and value.gaps is None:
         return constant(-int(value.data))  # a negative literal is as exact as a positive one
@@ -167,7 +175,7 @@ BINARY: dict[str, Callable[[Value, Value], Value]] = {
     ">>": partial(shift, ">>"),
     "+": partial(arithmetic, np.add),
     "-": partial(arithmetic, np.subtract),
-    "*": partial(arithmetic, np.multiply),
+    "*": multiply,
     "/": partial(arithmetic, np.divide),
     "%": remainder,
 }

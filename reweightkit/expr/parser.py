@@ -263,8 +263,10 @@ class _Parser:
             raise self.error(token, f"no function '{token.text}'", functions.advice(token.text))
         function = functions.FUNCTIONS[name]
         if not function.takes(len(arguments)):
-            wanted = f"{function.arguments}{' or more' if function.variadic else ''}"
+            least, more = function.arguments, function.more
+            wanted = f"{least}{f', {least + more}' * (more > 1)}{' or more' * (more > 0)}"
             problem = f"'{token.text}' takes {wanted} argument{'' if wanted == '1' else 's'}"
-            advice = f"; for a list, write {name.title()}$(x)" if function.variadic else ""
+            of_lists = "InvariantMass$(pt, eta, phi, m)" if more > 1 else f"{name.title()}$(x)"
+            advice = f"; for a list, write {of_lists}" if more else ""
             raise self.error(token, f"{problem}, not {len(arguments)},", advice)
         return Call(name, tuple(arguments))

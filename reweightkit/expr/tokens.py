@@ -8,7 +8,7 @@ from reweightkit.errors import JobError
 _TOKEN = re.compile(
     r"""
       (?P<number> 0[xX][0-9a-fA-F]+ | (?:[0-9]+\.?[0-9]*|\.[0-9]+) (?:[eE][-+]?[0-9]+)? )
-    | (?P<name> (?:(?:TMath|std)::)? [^\W\d]\w* (?:\.\w+)* \$? )
+    | (?P<name> (?:(?:TMath|std|(?:ROOT::)?VecOps)::)? [^\W\d]\w* (?:\.\w+)* \$? )
     | (?P<quoted> `[^`]+` )
     | (?P<symbol> \|\| | && | [=!<>]= | << | >> | \*\* | // | \S )
     """,

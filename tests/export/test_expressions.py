@@ -61,6 +61,12 @@ def test_random_expressions_and_the_subtle_ones(here):
         x > 1 || n == 0; !(x > 1 && n > 0); pt[Length$(pt) - 1]; Sum$(hits[][0]); Length$(hits)
         Sum$(pt[hits[0]]); Sum$(Alt$(hits[][0], 9)); MinIf$(pt, pt > 0); Max$(-pt); max(x, n, 1)
         (pt > 0)[1] | (n == 0); Length$(x); Sum$(pt * pt - x); n ? x : u ? 1 : 2; x + 5 % 0; 7 / 2
+        pt[pt < 1][0]; Sum$(hits[hits > 1]); Length$(hits[hits > 1][0]); pt[n > 0]
+        Sum$(hits[hits[][0] > 1][0]); Sum$(pt[(pt > 0) * (pt < 3)]); Sum$(pt[(pt > 0) & (x > 0)])
+        Sum$(pt[n ? pt > 1 : true]); Sum$(pt[Alt$(pt > 1, false)]); Sum$(pt[int(pt > 1)])
+        Sum$(hits[][hits[][0] > 1]); Sum$(pt[!isnan(pt)] > 0); Prod$(pt); Prod$(hits); ArgMin$(pt)
+        ArgMaxIf$(pt, pt < 2); InvariantMass$(pt, pt / 2, x, 1); acos(1 + x * 4e-7); acosh(1 - 1e-6)
+        Sum$(invariantMass(pt, x, 0, 1, 2, n, pt, 0, 1, 1, 1, 1)); Min$(deltaR(pt, n, x, 9))
     """
     texts = [text.strip() for text in subtle.replace("\n", ";").split(";") if text.strip()]
     scope = Scope(COLUMNS, DEFINES, 4)
@@ -71,7 +77,7 @@ def test_random_expressions_and_the_subtle_ones(here):
 def test_every_function_on_awkward_numbers(here):
     values = [np.nan, np.inf, -np.inf, 0.0, -0.0, 0.3, -0.5, 1, -1, 2.5, -3, 7, 40, 300, 1e30]
     x, y = np.reshape(np.meshgrid(values, values), (2, -1))
-    texts = [f"{name}({', '.join('xyx'[: f.arguments])})" for name, f in FUNCTIONS.items()]
+    texts = [f"{name}({', '.join('xyxyyxxy'[: f.arguments])})" for name, f in FUNCTIONS.items()]
     texts += ["x^2", "x^0.5", "x^-1", "x^0", "2^x"]
     assert not differences(texts, {"x": x, "y": y}, {})
 

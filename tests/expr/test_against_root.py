@@ -38,7 +38,7 @@ Entry$ % 2; Sum$(pt); Sum$(pt > 20); Sum$(pt * (pt > 20)); Sum$(pt * charge); Su
 Sum$(pt > 10 && charge > 0); Sum$(pt[1]); Sum$(x); Length$(pt[1]); Min$(pt); Max$(pt); Max$(-pt)
 Min$(abs(pt - 20)); MinIf$(pt, charge > 0); MaxIf$(pt, pt < 20); Sum$(pt > Max$(pt) / 2)
 vec[1]; vec[n % 3]; Sum$(vec^2); Length$(vec); cov[1][2]; Sum$(cov); Sum$(cov[1]); Sum$(cov[][2])
-Length$(cov); Max$(cov[0]); tau * 2; lambda + 1
+Length$(cov); Max$(cov[0]); tau * 2; lambda + 1; acos(1 + p * 1e-7); vec[x > 0]
 """.strip()
 EXPRESSIONS = [text.strip() for text in EXPRESSIONS.replace("\n", ";").split(";")]
 
@@ -122,3 +122,46 @@ def test_every_accepted_pair_of_operators_binds_as_in_root(judged):
         np.testing.assert_allclose(ours, expected[text], rtol=1e-12, err_msg=text)
         compared += 1
     assert compared > 200
+
+
+# Ours, and the same in RDataFrame. Its -1 stands for a missing value.
+VECTOR_OPERATIONS = {
+    "Sum$(pt[pt > 20])": "",
+    "Length$(pt[good])": "pt[good].size()",
+    "Sum$(eta[(pt > 20) * (abs(eta) < 1)])": "",
+    "Sum$(eta[good && pt > 10])": "",
+    "Alt$(eta[pt > 20][1], -1)": "eta[pt > 20].at(1, -1)",
+    "Prod$(eta)": "Product(eta)",
+    "Prod$(eta[!good])": "Product(eta[!good])",
+    "Alt$(ArgMax$(pt), -1)": "pt.empty() ? -1 : int(ArgMax(pt))",
+    "Alt$(ArgMin$(round(eta)), -1)": "eta.empty() ? -1 : int(ArgMin(round(eta)))",
+    "Alt$(pt[ArgMaxIf$(pt, good)], -1)": "Any(good) ? Max(pt[good]) : -1",
+    "Sum$(deltaPhi(phi, 9 * x))": "Sum(DeltaPhi(9 * x, phi))",
+    "deltaPhi(9 * x, 1)": "TVector2::Phi_mpi_pi(9 * x - 1)",
+    "Sum$(deltaR(eta, phi, x, 3))": "Sum(DeltaR(eta, 0 * eta + x, phi, 0 * phi + 3))",
+    "InvariantMass$(pt, eta, phi, m)": "InvariantMass(pt, eta, phi, m)",
+    "Sum$(invariantMass(pt, eta, phi, m, 30, x, 1, 0.1))": (
+        "Sum(InvariantMasses(pt, eta, phi, m, 0 * m + 30, 0 * m + x, 0 * m + 1, 0 * m + 0.1))"
+    ),
+}
+DATA_FRAME = """
+import json, sys, ROOT
+texts = ", ".join(f"double({text})" for text in json.loads(sys.argv[2]))
+frame = ROOT.RDataFrame("events", sys.argv[1]).Define("all", "ROOT::RVecD{%s}" % texts)
+print(json.dumps([list(row) for row in frame.AsNumpy(["all"])["all"]], default=float))
+"""
+
+
+def test_masks_and_collider_functions_agree_with_rdataframe(pyroot, tmp_path):
+    rng = np.random.default_rng(2)
+    counts = rng.integers(0, 6, ENTRIES)
+    n = counts.sum()
+    flat = {"pt": rng.exponential(30, n), "eta": rng.normal(size=n), "phi": rng.uniform(-3, 3, n)}
+    flat |= {"m": rng.uniform(1, 9, n), "good": rng.random(n) < 0.5}
+    columns = {name: ak.unflatten(values, counts) for name, values in flat.items()}
+    columns["x"] = rng.normal(size=ENTRIES)
+    theirs = [text or ours.replace("$", "") for ours, text in VECTOR_OPERATIONS.items()]
+    rows = pyroot(DATA_FRAME, write_tree(tmp_path / "a.root", columns), json.dumps(theirs))
+    scope = Scope(columns, {}, ENTRIES)
+    for text, expected in zip(VECTOR_OPERATIONS, np.transpose(json.loads(rows)), strict=True):
+        np.testing.assert_allclose(scope.numbers(text), expected, 1e-9, 1e-12, err_msg=text)

@@ -73,6 +73,14 @@ def scope():
         ("Sum$(hits[][1])", [3, 0, 6]),
         ("Sum$(hits * pt)", [80, 0, 550]),
         ("Sum$(hits[jet])", [5, 0, 0]),
+        ("Sum$(hits[hits > 2])", [3, 0, 15]),
+        ("Sum$(hits[pt > 20])", [1, 0, 11]),
+        ("hits[pt > 20][0][0]", [1, nan, 5]),
+        ("Prod$(pt)", [300, 1, 250]),
+        ("ArgMax$(pt)", [0, nan, 2]),
+        ("acos(1 + 1e-6) + acosh(1 - 1e-6)", [0] * 3),
+        ("asin(-1 - 1e-6)", [-np.pi / 2] * 3),
+        ("acos(1.001)", [nan] * 3),
         ("cube[1][0][1]", [5, 13, 21]),
         ("Sum$(cube[][1])", [18, 50, 82]),
         ("optional + 1", [2, nan, 4]),
@@ -115,6 +123,9 @@ def test_exact(scope, text, dtype, expected):
         ("x * pt > 20", "as in pt[0]"),
         ("hits[0]", "as in hits[0][0]"),
         ("Sum$(pt * jet_pt)", "unequal length"),
+        ("Sum$(pt[jet_pt > 0])", "unequal length"),
+        ("Sum$(pt[hits > 0])", "more levels"),
+        ("DeltaR(x, x, x, x)", "deltaR(eta1, phi1, eta2, phi2)"),
         ("x[0]", "only a list"),
         ("pt[0][0]", "too many"),
         ("x % 2", "int(x) or fmod(x, y)"),
@@ -139,7 +150,7 @@ def test_writing_to_a_mask_changes_nothing_else():
 
 def calls(*arguments):
     for name, function in FUNCTIONS.items():
-        yield f"{name}({', '.join(arguments[: function.arguments])})"
+        yield f"{name}({', '.join((arguments * 3)[: function.arguments])})"
 
 
 def test_functions_do_not_hide_a_missing_argument():

@@ -1,6 +1,12 @@
 // The functions of the expression language, by their names in it.
 namespace math {
 
+// A cosine or the like, which rounding can take just out of a function's domain.
+inline double within(Number x, double low, double high) {
+  const double inside = std::min(std::max(x.value, low), high);
+  return std::abs(x.value - inside) <= 1e-5 ? inside : x.value;
+}
+
 inline Number abs(Number x) { return real(std::abs(x.value)); }
 inline Number floor(Number x) { return real(std::floor(x.value)); }
 inline Number ceil(Number x) { return real(std::ceil(x.value)); }
@@ -18,28 +24,31 @@ inline Number log1p(Number x) { return real(std::log1p(x.value)); }
 inline Number sin(Number x) { return real(std::sin(x.value)); }
 inline Number cos(Number x) { return real(std::cos(x.value)); }
 inline Number tan(Number x) { return real(std::tan(x.value)); }
-inline Number asin(Number x) { return real(std::asin(x.value)); }
-inline Number acos(Number x) { return real(std::acos(x.value)); }
+inline Number asin(Number x) { return real(std::asin(within(x, -1, 1))); }
+inline Number acos(Number x) { return real(std::acos(within(x, -1, 1))); }
 inline Number atan(Number x) { return real(std::atan(x.value)); }
 inline Number sinh(Number x) { return real(std::sinh(x.value)); }
 inline Number cosh(Number x) { return real(std::cosh(x.value)); }
 inline Number tanh(Number x) { return real(std::tanh(x.value)); }
 inline Number asinh(Number x) { return real(std::asinh(x.value)); }
-inline Number acosh(Number x) { return real(std::acosh(x.value)); }
-inline Number atanh(Number x) { return real(std::atanh(x.value)); }
+inline Number acosh(Number x) { return real(std::acosh(within(x, 1, infinity))); }
+inline Number atanh(Number x) { return real(std::atanh(within(x, -1, 1))); }
 inline Number erf(Number x) { return real(std::erf(x.value)); }
 inline Number erfc(Number x) { return real(std::erfc(x.value)); }
 inline Number tgamma(Number x) { return real(std::tgamma(x.value)); }
 inline Number lgamma(Number x) {
   return real(std::isinf(x.value) ? x.value : std::lgamma(x.value));
 }
-inline Number square(Number x) { return multiply(x, x); }
+inline Number square(Number x) { return real(times(x.value, x.value)); }
 inline Number sign(Number x) { return real(x.absent() ? missing : (x.value > 0) - (x.value < 0)); }
-inline Number trunc(Number x) { return x.is_real() ? real(std::trunc(x.value)) : x; }
+inline Number trunc(Number x) {
+  if (x.type == Type::boolean) x.type = Type::integer;
+  return x.is_real() ? real(std::trunc(x.value)) : x;
+}
 inline Number as_real(Number x) { return real(x.value); }
-inline Number isnan(Number x) { return exact(x.absent(), Type::boolean); }
-inline Number isinf(Number x) { return exact(std::isinf(x.value), Type::boolean); }
-inline Number isfinite(Number x) { return exact(std::isfinite(x.value), Type::boolean); }
+inline Condition isnan(Number x) { return {exact(x.absent(), Type::boolean)}; }
+inline Condition isinf(Number x) { return {exact(std::isinf(x.value), Type::boolean)}; }
+inline Condition isfinite(Number x) { return {exact(std::isfinite(x.value), Type::boolean)}; }
 
 inline Number strict(Number x, Number y, double result) {
   return real(x.absent() || y.absent() ? missing : result);
@@ -78,4 +87,63 @@ inline Number prob(Number chi2, Number ndf) {
   return real(scale * sum + (a == std::trunc(a) ? 0 : std::erfc(std::sqrt(x))));
 }
 
+inline Number deltaPhi(Number phi1, Number phi2) {
+  constexpr double turn = 6.283185307179586;
+  const double difference = phi1.value - phi2.value;
+  return real(difference - times(turn, std::rint(difference / turn)));
+}
+
+inline Number deltaR(Number eta1, Number phi1, Number eta2, Number phi2) {
+  return sqrt(add(square(subtract(eta1, eta2)), square(deltaPhi(phi1, phi2))));
+}
+
 }  // namespace math
+
+// A sum of four-momenta.
+struct Momentum {
+  double e = 0, px = 0, py = 0, pz = 0;
+
+  Momentum plus(double pt, double eta, double phi, double m) const {
+    const double z = times(pt, std::sinh(eta));
+    const double energy = std::sqrt(times(pt, pt) + times(z, z) + times(m, m));
+    return {e + energy, px + times(pt, std::cos(phi)), py + times(pt, std::sin(phi)), pz + z};
+  }
+
+  Number mass() const {
+    const double squared = times(e, e) - times(px, px) - times(py, py) - times(pz, pz);
+    return real(std::sqrt(std::max(squared, 0.0)));
+  }
+};
+
+// From pt, eta, phi and mass of each object in turn.
+template <class... Values>
+auto invariant_mass(const Values&... values) {
+  if constexpr ((depth<Values> + ...) > 0) {
+    return zip([](const auto&... x) { return invariant_mass(x...); }, values...);
+  } else {
+    const double x[] = {values.value...};
+    Momentum sum;
+    for (const double* p = x; p < std::end(x); p += 4) sum = sum.plus(p[0], p[1], p[2], p[3]);
+    return sum.mass();
+  }
+}
+
+template <class... Values>
+void add_objects(Momentum& sum, const Values&... values) {
+  if constexpr ((depth<Values> + ...) > 0) {
+    std::size_t size = nowhere;
+    (measure(values, size), ...);
+    for (std::size_t i = 0; i < size; ++i) add_objects(sum, item(values, i)...);
+  } else {
+    const Momentum one = Momentum{}.plus(values.value...);
+    if (!std::isnan(one.e + one.px + one.py + one.pz)) sum = sum.plus(values.value...);
+  }
+}
+
+// Of an event's objects together, leaving out those for which something is missing.
+template <class... Values>
+Number mass_of_lists(const Values&... values) {
+  Momentum sum;
+  add_objects(sum, values...);
+  return sum.mass();
+}

@@ -6,11 +6,17 @@ struct List {
 };
 
 template <class T>
+inline constexpr bool holds_conditions = std::is_same_v<T, Condition>;
+template <class Item>
+inline constexpr bool holds_conditions<List<Item>> = holds_conditions<Item>;
+
+template <class T>
 inline constexpr int depth = 0;
 template <class Item>
 inline constexpr int depth<List<Item>> = 1 + depth<Item>;
 
 inline Number blanked(Number n) { return {missing, 0, n.type, n.nullable, false}; }
+inline Condition blanked(Condition c) { return {blanked(Number{c})}; }
 template <class Item>
 List<Item> blanked(const List<Item>& list) { return {{}, list.blank}; }
 
@@ -23,11 +29,12 @@ auto column(const T& branch) {
     return real(static_cast<double>(branch));
   } else if constexpr (std::is_same_v<T, char>) {  // ROOT's Char_t is signed on every machine
     return column(static_cast<signed char>(branch));
+  } else if constexpr (std::is_same_v<T, bool>) {
+    return Condition{exact(branch, Type::boolean)};
   } else if constexpr (std::is_integral_v<T>) {
-    const Type type = std::is_same_v<T, bool> ? Type::boolean
-                      : std::is_signed_v<T>   ? Type::integer
-                      : sizeof(T) < 8         ? Type::small_unsigned
-                                              : Type::large_unsigned;
+    const Type type = std::is_signed_v<T> ? Type::integer
+                      : sizeof(T) < 8     ? Type::small_unsigned
+                                          : Type::large_unsigned;
     return exact(static_cast<std::uint64_t>(branch), type);
   } else {
     using Element = typename std::iterator_traits<decltype(branch.begin())>::value_type;
@@ -38,7 +45,8 @@ auto column(const T& branch) {
 }
 
 constexpr std::size_t nowhere = std::numeric_limits<std::size_t>::max();
-inline const Number& item(const Number& n, std::size_t) { return n; }
+template <class Scalar>
+const Scalar& item(const Scalar& n, std::size_t) { return n; }
 template <class Item>
 const Item& item(const List<Item>& list, std::size_t i) {
   return i == nowhere ? list.blank : list.items[i];
@@ -64,11 +72,21 @@ auto zip(Function function, const Values&... values) {
   return list;
 }
 
-// A function of numbers, element by element.
-template <auto function, class... Values>
+template <class... Values>
+inline constexpr bool ends_in_two_conditions = false;
+template <>
+inline constexpr bool ends_in_two_conditions<Condition, Condition> = true;
+template <class Test>
+inline constexpr bool ends_in_two_conditions<Test, Condition, Condition> = true;
+
+// A function of numbers, element by element. Some make a condition of two conditions.
+template <auto function, bool keeps_conditions = false, class... Values>
 auto each(const Values&... values) {
-  if constexpr ((depth<Values> + ...) == 0) return function(values...);
-  else return zip([](const auto&... items) { return each<function>(items...); }, values...);
+  if constexpr ((depth<Values> + ...) > 0)
+    return zip([](const auto&... x) { return each<function, keeps_conditions>(x...); }, values...);
+  else if constexpr (keeps_conditions && ends_in_two_conditions<Values...>)
+    return Condition{function(values...)};
+  else return function(values...);
 }
 
 // An element of each list that lies `level` deep. A list of indices gives a list of elements.
@@ -89,11 +107,29 @@ auto pick(const Lists& lists, const Index& index) {
 
 struct Every {};  // the index []
 
+// The elements for which the mask is true, at the level of the mask's innermost lists.
+template <class Lists, class Mask>
+Lists masked(const Lists& lists, const Mask& mask) {
+  static_assert(depth<Lists> >= depth<Mask>, "the mask has too many levels of lists");
+  if constexpr (depth<Mask> > 1) {
+    return zip([](const auto& l, const auto& m) { return masked(l, m); }, lists, mask);
+  } else {
+    std::size_t size = lists.items.size();
+    measure(mask, size);
+    Lists kept = blanked(lists);
+    for (std::size_t i = 0; i < size; ++i)
+      if (mask.items[i].holds()) kept.items.push_back(lists.items[i]);
+    return kept;
+  }
+}
+
 template <int level, class Lists>
 auto subscript(const Lists& lists) { return lists; }
 template <int level, class Lists, class Index, class... More>
 auto subscript(const Lists& lists, const Index& index, const More&... more) {
   if constexpr (std::is_same_v<Index, Every>) return subscript<level + 1>(lists, more...);
+  else if constexpr (holds_conditions<Index> && depth<Index> > level)
+    return subscript<level>(masked(lists, index), more...);
   else return subscript<std::max(level, depth<Index>)>(pick<level>(lists, index), more...);
 }
 
@@ -120,6 +156,13 @@ Number total(const Value& value) {
   return real(sum);
 }
 
+template <class Value>
+Number product(const Value& value) {
+  double result = 1;
+  for_all(value, [&](double x) { result *= std::isnan(x) ? 1 : x; });
+  return real(result);
+}
+
 // The largest (sign 1) or smallest (-1) number; as in ROOT, 0 without any.
 template <int sign, class Value>
 Number extreme(const Value& value) {
@@ -131,6 +174,21 @@ Number extreme(const Value& value) {
 template <int sign, class Value, class Cut>
 Number extreme(const Value& value, const Cut& cut) {
   return extreme<sign>(each<choose>(cut, value, real(missing)));
+}
+
+// The index of the first such number; missing without any.
+template <int sign, class Value>
+Number extreme_index(const Value& value) {
+  const double best = extreme<sign>(value).value;
+  std::uint64_t index = 0;
+  bool found = false;
+  for_all(value, [&](double x) { index += !(found = found || x == best); });
+  return exact(found ? index : 0, Type::integer, true, !found);
+}
+
+template <int sign, class Value, class Cut>
+Number extreme_index(const Value& value, const Cut& cut) {
+  return extreme_index<sign>(each<choose>(cut, value, real(missing)));
 }
 
 template <class Value>

@@ -18,6 +18,9 @@ struct Number {
   Type wide_type() const { return is_large() ? type : Type::integer; }
 };
 
+// A number that the compiler knows to be boolean: a list of these is a mask, not a list of indices.
+struct Condition : Number {};
+
 inline Number real(double value) { return {value, 0, Type::real, true, false}; }
 
 inline Number exact(std::uint64_t bits, Type type, bool nullable = false, bool absent = false) {
@@ -63,18 +66,22 @@ inline Number negate(Number a) { return real(-a.value); }
 inline Number add(Number a, Number b) { return real(a.value + b.value); }
 inline Number subtract(Number a, Number b) { return real(a.value - b.value); }
 inline Number divide(Number a, Number b) { return real(a.value / b.value); }
+inline double times(double a, double b) {
+  volatile double product = a * b;  // rounded now, not fused with an addition
+  return product;
+}
 inline Number multiply(Number a, Number b) {
-  volatile double product = a.value * b.value;  // rounded now, not fused with an addition
-  return real(product);
+  if (a.type != Type::boolean || b.type != Type::boolean) return real(times(a.value, b.value));
+  return exact_of(a.bits & b.bits, Type::boolean, a, b);
 }
 
-inline Number logical_not(Number a) { return exact_of(!a.holds(), Type::boolean, a, a); }
-inline Number logical_or(Number a, Number b) {
+inline Condition logical_not(Number a) { return {exact_of(!a.holds(), Type::boolean, a, a)}; }
+inline Condition logical_or(Number a, Number b) {
   const bool holds = a.holds() || b.holds();
   const bool absent = !holds && (a.absent() || b.absent());
-  return exact(holds, Type::boolean, a.nullable || b.nullable, absent);
+  return {exact(holds, Type::boolean, a.nullable || b.nullable, absent)};
 }
-inline Number logical_and(Number a, Number b) {
+inline Condition logical_and(Number a, Number b) {
   return logical_not(logical_or(logical_not(a), logical_not(b)));
 }
 
@@ -89,12 +96,12 @@ inline bool below(Number a, Number b) {
   }
   return a.value < b.value;
 }
-inline Number less(Number a, Number b) { return exact_of(below(a, b), Type::boolean, a, b); }
-inline Number greater(Number a, Number b) { return less(b, a); }
-inline Number at_most(Number a, Number b) { return logical_not(less(b, a)); }
-inline Number at_least(Number a, Number b) { return logical_not(less(a, b)); }
-inline Number unequal(Number a, Number b) { return logical_or(less(a, b), less(b, a)); }
-inline Number equal(Number a, Number b) { return logical_not(unequal(a, b)); }
+inline Condition less(Number a, Number b) { return {exact_of(below(a, b), Type::boolean, a, b)}; }
+inline Condition greater(Number a, Number b) { return less(b, a); }
+inline Condition at_most(Number a, Number b) { return logical_not(less(b, a)); }
+inline Condition at_least(Number a, Number b) { return logical_not(less(a, b)); }
+inline Condition unequal(Number a, Number b) { return logical_or(less(a, b), less(b, a)); }
+inline Condition equal(Number a, Number b) { return logical_not(unequal(a, b)); }
 
 // An integer result that its right side may leave undefined.
 inline Number partial(std::uint64_t bits, Number a, Number b, bool defined) {
