@@ -1,8 +1,6 @@
-"""`inspect`: describe a model, or a ROOT file's trees, branches and provenance."""
+"""`inspect`: describe a model, or a file's trees, branches and provenance."""
 
-from reweightkit.formats.provenance import KEY, Provenance
-from reweightkit.formats.root.rootfile import decoding, open_root
-from reweightkit.formats.root.tree import Tree, trees_in
+from reweightkit.formats import contents_of, format_by_content, format_by_suffix
 from reweightkit.models import file as model_file
 from reweightkit.models.events import describe_category
 from reweightkit.report.base import Report
@@ -13,7 +11,7 @@ from reweightkit.storage import paths, remote
 def run(file: str) -> Report:
     place = paths.split_tree(paths.expand(file))
     name = remote.redact(place.location)
-    if name.endswith(".root") or paths.read_bytes(place.location, 3) == b"root":
+    if format_by_suffix(name) or format_by_content(place.location):
         return _describe_file(place)
     model, checksum = model_file.loads(paths.read_bytes(place.location, model_file.MAX_BYTES), name)
     shown = {
@@ -35,24 +33,24 @@ def run(file: str) -> Report:
 
 
 def _describe_file(place: paths.Place) -> FileDescription:
-    with open_root(place.location) as directory, decoding(remote.redact(place.location)):
-        kinds, trees = trees_in(directory), []
-        for name in [place.tree] if place.tree else kinds:
-            tree = Tree(place.location, name)
-            branches = tree.types()
-            tree.close()
-            kind = kinds.get(tree.name, "")
-            trees.append(
-                TreeDescription(name=tree.name, kind=kind, entries=tree.entries, branches=branches)
-            )
-        others = {
-            name: kind
-            for name, kind in directory.classnames(cycle=False).items()
-            if name not in (*kinds, KEY) and not kind.startswith("TDirectory")
-        }
-        return FileDescription(
-            uuid=str(directory.file.uuid),
-            trees=trees,
-            other_objects=others,
-            provenance=Provenance.read(directory),
+    contents = contents_of(place.location, place.tree)
+    trees = [
+        TreeDescription(
+            name=source.name,
+            kind=source.kind,
+            entries=source.entries,
+            branches=source.types(),
+            weight=source.weight,
+            index=list(source.index),
+            is_reshuffled=source.is_reshuffled,
         )
+        for source in contents.sources
+    ]
+    for source in contents.sources:
+        source.close()
+    return FileDescription(
+        uuid=contents.uuid,
+        trees=trees,
+        other_objects=contents.other_objects,
+        provenance=contents.provenance,
+    )

@@ -46,6 +46,17 @@ class TreeDescription(Figures):
     kind: str
     entries: int
     branches: dict[str, str]  # each with its type
+    weight: float
+    index: list[str]
+    is_reshuffled: bool
+
+    @property
+    def title(self) -> str:
+        facts = [self.kind, f"{self.entries:,} entries"]
+        facts += [f"weight {self.weight:g}"] * (self.weight != 1)
+        facts += [f"indexed by {' and '.join(self.index)}"] * bool(self.index)
+        facts += ["reshuffled"] * self.is_reshuffled
+        return f"{self.name} ({', '.join(facts)})"
 
 
 class FileDescription(Report):
@@ -57,11 +68,7 @@ class FileDescription(Report):
 
     def blocks(self) -> list[Block]:
         blocks: list[Block] = [
-            Table(
-                f"{tree.name} ({tree.kind}, {tree.entries:,} entries)",
-                ("branch", "type"),
-                list(tree.branches.items()),
-            )
+            Table(tree.title, ("branch", "type"), list(tree.branches.items()))
             for tree in self.trees
         ]
         if self.other_objects:

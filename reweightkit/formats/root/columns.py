@@ -2,9 +2,10 @@
 
 import re
 import struct
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import awkward as ak
@@ -13,69 +14,107 @@ import uproot
 from isal import isal_zlib
 
 from reweightkit.arrays import Array
+from reweightkit.formats.files import decoding
+from reweightkit.formats.nested import simplest
+from reweightkit.formats.source import Column
 
 
-class Column(ABC):
+class Blocks(Column):
     """Stored in blocks (baskets or clusters) that start at `offsets` and are read whole."""
 
-    def __init__(self, offsets: Sequence[int]) -> None:
-        self.offsets = offsets
+    def __init__(self, label: str, offsets: Sequence[int]) -> None:
+        self.label, self.offsets = label, offsets
         self._start = self._stop = 0
         self._held: Any = None
 
     @abstractmethod
     def _fetch(self, first: int, last: int) -> Any:
-        """The entries of the blocks from `first` up to `last`."""
+        """The entries of the blocks from `first` up to `last`; of none, for their type."""
 
     @abstractmethod
+    def _block_bytes(self) -> Sequence[float] | Array:
+        """About how much memory each block takes as doubles."""
+
     def empty(self) -> Any:
-        """No entries, but their type."""
+        with decoding(self.label):
+            return self._fetch(0, 0)
 
     def read(self, start: int, stop: int) -> Any:
-        if stop > self.offsets[-1]:
-            raise ValueError(f"it has only {self.offsets[-1]} entries")
-        if self._held is None or not self._start <= start <= stop <= self._stop:
-            first, last = bisect_right(self.offsets, start) - 1, bisect_left(self.offsets, stop)
-            self._start, self._stop = self.offsets[first], self.offsets[last]
-            self._held = self._fetch(first, last)
-            if len(self._held) != self._stop - self._start:
-                raise ValueError("a basket has the wrong number of entries")
+        with decoding(self.label):
+            if stop > self.offsets[-1]:
+                raise ValueError(f"it has only {self.offsets[-1]} entries")
+            if self._held is None or not self._start <= start <= stop <= self._stop:
+                first, last = bisect_right(self.offsets, start) - 1, bisect_left(self.offsets, stop)
+                self._start, self._stop, self._held = self.offsets[first], self.offsets[last], None
+                self._held = self._fetch(first, last)
+                if len(self._held) != self._stop - self._start:
+                    raise ValueError("a basket has the wrong number of entries")
         values = self._held[start - self._start : stop - self._start]
         if stop == self._stop:
             self._held = None
         return values
 
+    def nbytes(self, start: int, stop: int) -> float:
+        before, after = np.interp([start, stop], *self._bytes_before)
+        return float(after - before)
 
-class Decoded(Column):
+    @cached_property
+    def _bytes_before(self) -> tuple[Array, Array]:
+        with decoding(self.label):
+            sizes = np.cumsum(np.r_[0.0, self._block_bytes()])
+            return np.array(self.offsets, float), sizes[: len(self.offsets)]
+
+
+class Baskets(Blocks):
+    """A branch of a TTree."""
+
+    def __init__(self, label: str, branch: Any) -> None:
+        super().__init__(label, branch.entry_offsets)
+        self._branch, self._file = branch, branch.file.source.file
+
+    def _block_bytes(self) -> Array:
+        embedded = [len(basket.data) for basket in self._branch.embedded_baskets]
+        seeks = self._branch.member("fBasketSeek")[: len(self.offsets) - 1 - len(embedded)]
+        keys = self._file.read_ranges([(seek + 6, seek + 10) for seek in seeks.tolist()])
+        unpacked = np.r_[np.frombuffer(b"".join(keys), ">u4"), embedded]  # each key's fObjlen
+        return np.asarray(8 / _narrowest(self._branch.interpretation) * unpacked)
+
+
+def _narrowest(interpretation: Any) -> int:
+    """The bytes of a number in a branch; those of a float, if it holds objects."""
+    while isinstance(interpretation, uproot.AsJagged):
+        interpretation = interpretation.content
+    is_numbers = type(interpretation) is uproot.AsDtype
+    return min(8, int(interpretation.from_dtype.base.itemsize)) if is_numbers else 4
+
+
+class Decoded(Baskets):
     """Any branch that uproot can interpret, or the `members` within it."""
 
-    def __init__(self, branch: Any, members: Sequence[str]) -> None:
-        super().__init__(branch.entry_offsets)
-        self._branch, self._members = branch, members
+    def __init__(self, label: str, branch: Any, members: Sequence[str]) -> None:
+        super().__init__(label, branch)
+        self._members = members
 
     def _fetch(self, first: int, last: int) -> Any:
-        start, stop = self.offsets[first], self.offsets[last]
-        # uproot 5.7 fails on unsplit objects if the range ends where a basket does.
-        beyond = isinstance(self._branch.interpretation, uproot.AsStridedObjects)
-        values = self._branch.array(entry_start=start, entry_stop=stop + beyond, library="ak")
-        return self._picked(values[: stop - start])
-
-    def empty(self) -> Any:
-        # uproot gives an empty range of objects another type than a full one.
-        form = self._branch.interpretation.awkward_form(self._branch.file)
-        return self._picked(ak.Array(form.length_zero_array()))
-
-    def _picked(self, values: Any) -> Any:
+        branch, start, stop = self._branch, self.offsets[first], self.offsets[last]
+        if start == stop:  # uproot gives an empty range of objects another type than a full one
+            values = ak.Array(branch.interpretation.awkward_form(branch.file).length_zero_array())
+        else:
+            # uproot 5.7 fails on unsplit objects if the range ends where a basket does.
+            beyond = isinstance(branch.interpretation, uproot.AsStridedObjects)
+            values = branch.array(entry_start=start, entry_stop=stop + beyond, library="ak")
         for member in self._members:
             values = values[member]
-        return _simplest(values)
+        return simplest(values[: stop - start])
 
 
-class Field(Column):
+class Field(Blocks):
     """Of an RNTuple."""
 
-    def __init__(self, field: Any, offsets: Sequence[int]) -> None:
-        super().__init__(offsets)
+    def __init__(self, label: str, field: Any) -> None:
+        ntuple = field.ntuple
+        starts = [cluster.num_first_entry for cluster in ntuple.cluster_summaries]
+        super().__init__(label, [*starts, ntuple.num_entries])
         self._field = field
 
     def _fetch(self, first: int, last: int) -> Any:
@@ -83,22 +122,23 @@ class Field(Column):
         values = self._field.array(entry_start=start, entry_stop=stop, library="ak")
         if re.search(r"\bchar\b", self._field.typename):  # signed, as in a TTree; not so in uproot
             values = ak.values_astype(values, np.int8)
-        return _simplest(values)
+        return simplest(values)
 
-    def empty(self) -> Any:
-        return self._fetch(0, 0)
+    def _block_bytes(self) -> Sequence[float]:
+        ntuple = self._field.ntuple
+        keys = " ".join(self._field.to_akform()[0].expected_from_buffers())
+        columns = set(map(int, re.findall(r"column-(\d+)", keys)))
+        return [
+            8 * sum(page.num_elements for c in columns if c < len(pages) for page in pages[c].pages)
+            for pages in ntuple.page_link_list
+        ]
 
 
-def _simplest(values: Any) -> Any:
-    return ak.to_numpy(values) if isinstance(values.layout, ak.contents.NumpyArray) else values
-
-
-class Flat(Column):
+class Flat(Baskets):
     """Plain numbers, which is nearly every branch in use: about twice as fast as `Decoded`."""
 
-    def __init__(self, branch: Any) -> None:
-        super().__init__(branch.entry_offsets)
-        self._file = branch.file.source.file
+    def __init__(self, label: str, branch: Any) -> None:
+        super().__init__(label, branch)
         self._stored = branch.interpretation.from_dtype
         self._seeks = branch.member("fBasketSeek")
         self._sizes = branch.member("fBasketBytes")
@@ -113,14 +153,16 @@ class Flat(Column):
             and not branch.embedded_baskets
         )
 
-    def empty(self) -> Array:
-        return np.empty(0, self._stored.newbyteorder("="))
+    def _block_bytes(self) -> Array:
+        return 8 * np.diff(self.offsets)
 
     def _fetch(self, first: int, last: int) -> Array:
         spans = zip(self._seeks[first:last].tolist(), self._sizes[first:last].tolist(), strict=True)
         baskets = self._file.read_ranges([(seek, seek + size) for seek, size in spans])
         pieces = [np.frombuffer(_content(basket), self._stored) for basket in baskets]
-        return np.concatenate(pieces, dtype=self._stored.newbyteorder("="))
+        return np.concatenate(
+            pieces or [np.empty(0, self._stored)], dtype=self._stored.newbyteorder("=")
+        )
 
 
 def _content(basket: bytes) -> Any:

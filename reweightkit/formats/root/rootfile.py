@@ -1,51 +1,17 @@
 """Opening a ROOT file, local or remote, and refusing one that is not whole."""
 
-import os
 import queue
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 import uproot
 from uproot.source.chunk import Chunk, Source
 from uproot.source.futures import TrivialFuture
 
-from reweightkit.errors import InputError, ReweightkitError
-from reweightkit.storage import remote
-from reweightkit.storage.paths import reading
+from reweightkit.errors import InputError
+from reweightkit.formats.files import File, decoding
+from reweightkit.formats.provenance import Provenance
 
-
-class _LocalFile:
-    """Positioned reads, which threads can share; mapped pages would count as our memory."""
-
-    def __init__(self, path: str) -> None:
-        self._path = path
-        self._opening = threading.Lock()
-        with reading(path):
-            self._file = open(path, "rb", buffering=0)  # noqa: SIM115
-            self._status = os.fstat(self._file.fileno())
-        self.size = self._status.st_size
-
-    def read_ranges(self, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
-        if any(start < 0 or stop < start for start, stop in ranges):
-            raise ValueError("it points outside itself")
-        with reading(self._path):
-            with self._opening:
-                if self._file.closed:
-                    self._reopen()
-            descriptor = self._file.fileno()
-            return [os.pread(descriptor, min(b - a, self.size), a) for a, b in ranges]
-
-    def _reopen(self) -> None:
-        again = _LocalFile(self._path)
-        if (again.size, again._status.st_mtime_ns) != (self.size, self._status.st_mtime_ns):
-            again.close()
-            raise InputError(f"{self._path} changed while it was in use")
-        self._file = again._file
-
-    def close(self) -> None:
-        self._file.close()
+__all__ = ["decoding", "open_root", "records_in"]
 
 
 class _Source(Source):  # type: ignore[misc]
@@ -80,22 +46,10 @@ class _Source(Source):  # type: ignore[misc]
         return False  # the next read opens it again
 
 
-@contextmanager
-def decoding(what: str) -> Iterator[None]:
-    """Blame the file for whatever uproot or a codec raises: on bad bytes, that can be anything."""
-    try:
-        yield
-    except ReweightkitError:
-        raise
-    except Exception as error:
-        cause = next(iter(str(error).strip().splitlines()), "") or type(error).__name__
-        raise InputError(f"cannot read {what}, which may be damaged: {cause[:200]}") from None
-
-
-def open_root(location: str) -> Any:
+def open_root(file: File | str) -> Any:
     """The file's top directory. Closing it frees the handle, which the next read takes again."""
-    name = remote.redact(location)
-    file = remote.RemoteFile(location) if remote.is_remote(location) else _LocalFile(location)
+    file = File(file) if isinstance(file, str) else file
+    name = file.label
     try:
         if file.read_ranges([(0, 4)]) != [b"root"]:
             raise InputError(f"{name} is {'not a ROOT file' if file.size else 'empty (0 bytes)'}")
@@ -111,3 +65,9 @@ def open_root(location: str) -> Any:
     except BaseException:
         file.close()
         raise
+
+
+def records_in(directory: Any) -> list[Provenance]:
+    """One in a file that we wrote; `hadd` keeps each merged file's as a cycle."""
+    with decoding(directory.file_path):
+        return Provenance.records(directory)

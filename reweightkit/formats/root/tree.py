@@ -5,16 +5,20 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import uproot
 
 from reweightkit.errors import InputError, JobError, suggest
+from reweightkit.formats.files import File, decoding, samples_of
 from reweightkit.formats.provenance import Provenance
-from reweightkit.formats.root.columns import Column, Decoded, Field, Flat
-from reweightkit.formats.root.rootfile import decoding, open_root
-from reweightkit.storage import remote
+from reweightkit.formats.root.columns import Decoded, Field, Flat
+from reweightkit.formats.root.metadata import has_baskets_elsewhere, index_names, is_reshuffled
+from reweightkit.formats.root.rootfile import open_root
+from reweightkit.formats.source import Column, Source
 
 RNTUPLE = "ROOT::RNTuple"
 TREE_CLASSES = ("TTree", "TNtuple", "TNtupleD", RNTUPLE)
+_SAMPLED_BASKETS = 64
 
 
 def trees_in(directory: Any) -> dict[str, str]:
@@ -23,24 +27,52 @@ def trees_in(directory: Any) -> dict[str, str]:
     return {path: kind for path, kind in classes.items() if kind in TREE_CLASSES}
 
 
-class Tree:
-    """A collection of names. A file that holds nothing at all counts as a tree of no entries."""
+class Tree(Source):
+    """A source in a ROOT file."""
 
-    def __init__(self, location: str, name: str | None, *, or_only: bool = False) -> None:
+    def __init__(self, file: File | str, name: str | None, *, or_only: bool = False) -> None:
         """Open the tree `name`; the file's only tree if that is None or, with `or_only`, absent."""
-        self.location, self.label = location, remote.redact(location)
-        self.directory = open_root(location)
+        self.file = file = File(file) if isinstance(file, str) else file
+        self.location, self.label = file.location, file.label
+        self.directory = open_root(file)
         with self.directory, decoding(self.label):
             self.uuid = str(self.directory.file.uuid)
             self.provenance = Provenance.read(self.directory)
             trees = trees_in(self.directory)
             self.exists = bool(trees) or self._holds_objects()
             self.name = self._choose(trees, name, or_only) if self.exists else name or "events"
-            self.is_rntuple = trees.get(self.name) == RNTUPLE
+            self.kind = trees.get(self.name, "")
+            self.is_rntuple = self.kind == RNTUPLE
             self.entries = int(self._object.num_entries) if self.exists else 0
             self.width = len(self._branches)
+            self.fingerprint = file.digest(self._telling_bytes() if self.exists else [])
+            if self.exists and not self.is_rntuple:
+                self.weight = float(self._object.all_members.get("fWeight", 1))
+                self.is_reshuffled = is_reshuffled(self._object)
+                self.index = index_names(self._object)
         if self.entries < 0:
             raise InputError(f"{self.label} is damaged: its tree has {self.entries} entries")
+
+    def _telling_bytes(self) -> list[tuple[int, int]]:
+        """Parts of the file that change with the tree, and with nothing else in it.
+
+        The tree's record has the time of writing, and the place and size of every basket. A basket
+        has its own time at its start, and its codec's checksum at one end or the other.
+        """
+        key = self.directory.key(self.name)
+        parts = samples_of(key.fSeekKey, key.fSeekKey + key.fNbytes, 4)
+        if self.is_rntuple:
+            first, last = sorted(map(self._object.member, ("fSeekHeader", "fSeekFooter")))
+            return parts + samples_of(first, last + self._object.member("fNBytesFooter"))
+        branches = [b for b in self._object.itervalues() if not has_baskets_elsewhere(b)]
+        seeks, sizes = (
+            np.concatenate([[0], *(b.member(name)[: b.member("fWriteBasket")] for b in branches)])
+            for name in ("fBasketSeek", "fBasketBytes")
+        )
+        stored = np.flatnonzero(seeks)
+        for basket in stored[:: 1 + len(stored) // _SAMPLED_BASKETS]:
+            parts += samples_of(int(seeks[basket]), int(seeks[basket] + sizes[basket]), 2, 8192)
+        return parts
 
     def _holds_objects(self) -> bool:
         kinds = self.directory.classnames(cycle=False).values()
@@ -108,9 +140,6 @@ class Tree:
     def __iter__(self) -> Iterator[str]:
         return iter(self._branches)
 
-    def __len__(self) -> int:
-        return self.width
-
     def types(self) -> dict[str, str]:
         """Each branch's C++ type, by its longest name."""
         names = {id(branch): name for name, branch in self._branches.items()}
@@ -126,14 +155,14 @@ class Tree:
         if found is None:
             raise JobError(f"{self.label} has no branch '{name}'{suggest(name, self)}")
         branch, members = found
-        with decoding(f"the branch {name} of {self.label}"):
+        label = f"the branch {name} of {self.label}"
+        with decoding(label):
             if self.is_rntuple:
-                starts = [cluster.num_first_entry for cluster in self._object.cluster_summaries]
-                return Field(branch, [*starts, self.entries])
+                return Field(label, branch)
             if isinstance(branch.interpretation, uproot.AsGrouped):
                 inner = ", ".join(list(branch.keys(full_paths=False))[:5])
                 raise JobError(f"'{name}' is an object, not a number; use its members ({inner})")
-            return Flat(branch) if Flat.suits(branch) else Decoded(branch, members)
+            return Flat(label, branch) if Flat.suits(branch) else Decoded(label, branch, members)
 
     def close(self, *, forget: bool = False) -> None:
         """Free the file's handle and, with `forget`, the tree's description, until the next use."""

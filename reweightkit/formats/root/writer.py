@@ -1,60 +1,75 @@
 """New branches, as a friend tree or inside a copy of the input."""
 
-import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import awkward as ak
-import numpy as np
 import uproot
 
-from reweightkit.arrays import Array
-from reweightkit.errors import InputError
+from reweightkit.errors import JobError
 from reweightkit.formats.provenance import KEY, Provenance
 from reweightkit.formats.root.codec import DATA_CODEC
-from reweightkit.formats.root.rootfile import open_root
-from reweightkit.formats.root.tree import Tree
-from reweightkit.storage import remote
-
-Columns = Mapping[str, Array]
-Types = Mapping[str, np.dtype[Any]]
+from reweightkit.formats.root.tree import RNTUPLE, Tree
+from reweightkit.formats.sink import Columns, Sink, Types, joined
+from reweightkit.formats.source import Source
 
 _BASKET_ENTRIES = 100_000
 _BASKET_BYTES = 4 * 2**20
 
 
-def _baskets(chunks: Iterable[Columns]) -> Iterator[Columns]:
-    """Join small chunks, as from many small files: small baskets are slow to write and read."""
-    held: list[Columns] = []
-    entries = size = 0
+class RootFriend(Sink):
+    """A tree with the input's name: an RNTuple for an RNTuple, and else a TTree."""
 
-    def joined() -> Columns:
-        return {name: np.concatenate([chunk[name] for chunk in held]) for name in held[0]}
+    def write(
+        self,
+        path: Path,
+        like: Source,
+        types: Types,
+        chunks: Iterable[Columns],
+        provenance: Provenance,
+    ) -> None:
+        if like.kind == RNTUPLE:
+            _write_rntuple(path, like.name, types, chunks, provenance)
+            return
+        with path.open("w+b") as sink, uproot.recreate(sink, compression=DATA_CODEC) as file:
+            tree = file.mktree(like.name, dict(types))
+            for basket in joined(chunks, _BASKET_ENTRIES, _BASKET_BYTES):
+                tree.extend(basket)
+            file[KEY] = provenance.model_dump_json()
 
-    for chunk in chunks:
-        held.append(chunk)
-        entries += len(next(iter(chunk.values())))
-        size += sum(column.nbytes for column in chunk.values())
-        if entries >= _BASKET_ENTRIES or size >= _BASKET_BYTES:
-            yield joined() if len(held) > 1 else chunk
-            held, entries, size = [], 0, 0
-    if held:
-        yield joined()
 
+class RootCopy(RootFriend):
+    """The input's file, with the branches in its tree. Without a tree, it has nothing to copy."""
 
-def write_friend(
-    path: Path, like: Tree, types: Types, chunks: Iterable[Columns], provenance: Provenance
-) -> None:
-    """Write a tree with the name and the format of `like`."""
-    if like.is_rntuple:
-        _write_rntuple(path, like.name, types, chunks, provenance)
-        return
-    with path.open("w+b") as sink, uproot.recreate(sink, compression=DATA_CODEC) as file:
-        tree = file.mktree(like.name, dict(types))
-        for basket in _baskets(chunks):
-            tree.extend(basket)
-        file[KEY] = provenance.model_dump_json()
+    def check(self, like: Source, names: Collection[str]) -> None:
+        from reweightkit.formats.root.splice import check_extendable
+
+        if not isinstance(like, Tree):
+            raise JobError(
+                f"a copy has the format of its input, and {like.label} is no ROOT file; "
+                "give the output the input's suffix, or use `mode: friend`",
+                key="output.file",
+            )
+        if like.exists:
+            check_extendable(like.directory, like.name, names)
+
+    def write(
+        self,
+        path: Path,
+        like: Source,
+        types: Types,
+        chunks: Iterable[Columns],
+        provenance: Provenance,
+    ) -> None:
+        from reweightkit.formats.root.splice import extend_copy
+
+        if not like.exists:
+            super().write(path, like, types, chunks, provenance)
+            return
+        with cast(Tree, like).file as file:
+            file.copy_to(path)
+        extend_copy(path, like.name, types, chunks, {KEY: provenance.model_dump_json()})
 
 
 def _write_rntuple(
@@ -72,17 +87,4 @@ def _write_rntuple(
     extend_copy(path, name, types, chunks, {KEY: provenance.model_dump_json()})
 
 
-def write_copy(
-    path: Path, like: Tree, types: Types, chunks: Iterable[Columns], provenance: Provenance
-) -> None:
-    """Copy the file of `like`, and add the branches to that tree."""
-    from reweightkit.formats.root.splice import extend_copy
-
-    if remote.is_remote(like.location):
-        remote.download(like.location, path)
-    else:
-        shutil.copyfile(like.location, path)
-    with open_root(str(path)) as copy:
-        if str(copy.file.uuid) != like.uuid:  # the rows would come from another file
-            raise InputError(f"{remote.redact(like.location)} changed while it was in use")
-    extend_copy(path, like.name, types, chunks, {KEY: provenance.model_dump_json()})
+write_friend, write_copy = RootFriend().write, RootCopy().write

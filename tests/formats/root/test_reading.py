@@ -10,7 +10,7 @@ import pytest
 import uproot
 
 from reweightkit.errors import InputError, JobError
-from reweightkit.formats.root import rootfile
+from reweightkit.formats import files
 from reweightkit.formats.root.tree import Tree, trees_in
 from reweightkit.models.events import Events
 from reweightkit.sample import reader
@@ -55,22 +55,22 @@ def test_empty_files_among_others_are_ordinary(here):
 def test_only_the_branches_in_use_are_read(here, monkeypatch):
     write_tree("a.root", {f"x{j}": np.arange(50_000.0) for j in range(10)})
     sizes = []
-    plain = rootfile._LocalFile.read_ranges
+    plain = files._LocalFile.read_ranges
 
     def counting(self, ranges):
         sizes.extend(stop - start for start, stop in ranges)
         return plain(self, ranges)
 
-    monkeypatch.setattr(rootfile._LocalFile, "read_ranges", counting)
+    monkeypatch.setattr(files._LocalFile, "read_ranges", counting)
     read(["x3"], {"files": "a.root", "define": {"unused": "x4"}})
-    assert 400_000 < sum(sizes) < 450_000
+    assert 400_000 < sum(sizes) < 450_000 + 10 * 16_384  # and the fingerprint
 
 
 def test_threads_reopen_a_file_once(here, monkeypatch):
     """A second opening would close the descriptor that the first thread is reading from."""
-    file, openings = rootfile._LocalFile(write_tree("a.root", {"x": X})), []
-    reopen = file._reopen
-    monkeypatch.setattr(file, "_reopen", lambda: (openings.append(time.sleep(0.05)), reopen()))
+    file, openings = files._LocalFile(write_tree("a.root", {"x": X})), []
+    reopen = file._open
+    monkeypatch.setattr(file, "_open", lambda: (openings.append(time.sleep(0.05)), reopen()))
     file.close()
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(file.read_ranges, [[(0, 4)]] * 4)) == [[b"root"]] * 4

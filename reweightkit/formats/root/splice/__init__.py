@@ -6,7 +6,6 @@ extend      the two entry points, and the reading back
 container   the file: its header, directories, keys and class descriptions
 ttree       a TTree's record; `branches` writes what goes into it, `references` mends what moves
 rntuple     an RNTuple's footer, page lists and pages
-encoding    how ROOT lays out strings and objects
 rows        the new rows, cut to size and checksummed
 """
 

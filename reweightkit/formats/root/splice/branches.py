@@ -8,14 +8,14 @@ import uproot
 
 from reweightkit.arrays import Array
 from reweightkit.formats.root.codec import DATA_CODEC
-from reweightkit.formats.root.splice.container import Appender, Key
-from reweightkit.formats.root.splice.encoding import (
+from reweightkit.formats.root.encoding import (
     named,
     object_array,
     pointer,
     string,
     versioned,
 )
+from reweightkit.formats.root.splice.container import Appender, Key
 
 _LEAVES = {
     np.dtype(np.float64): (b"D", uproot.models.TLeaf.Model_TLeafD_v1),

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 import uproot
 
-from reweightkit.formats.root.splice.encoding import (
+from reweightkit.formats.root.encoding import (
     METADATA_CODEC,
     TOBJECT,
     Reader,

@@ -10,9 +10,9 @@ import uproot
 
 from reweightkit.arrays import Array
 from reweightkit.errors import InputError, JobError, StorageError
+from reweightkit.formats.root.encoding import UnsafeError
 from reweightkit.formats.root.rootfile import decoding, open_root
 from reweightkit.formats.root.splice.container import Container
-from reweightkit.formats.root.splice.encoding import UnsafeError
 from reweightkit.formats.root.splice.rntuple import NTupleRecord
 from reweightkit.formats.root.splice.rows import Rows, Types
 from reweightkit.formats.root.splice.ttree import TreeRecord

@@ -6,7 +6,7 @@ the index, friends and UserInfo come after the branches, so references to them m
 
 import re
 
-from reweightkit.formats.root.splice.encoding import (
+from reweightkit.formats.root.encoding import (
     COUNTED,
     KNOWN_CLASS,
     MAP_OFFSET,

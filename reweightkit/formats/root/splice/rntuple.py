@@ -13,14 +13,14 @@ from xxhash import xxh3_64_intdigest as checksum
 
 from reweightkit.arrays import Array
 from reweightkit.formats.root.codec import DATA_CODEC
-from reweightkit.formats.root.splice.container import WIDE, Appender, Container, Key, read_bytes
-from reweightkit.formats.root.splice.encoding import (
+from reweightkit.formats.root.encoding import (
     METADATA_CODEC,
     Reader,
     UnsafeError,
     compress,
     decompress,
 )
+from reweightkit.formats.root.splice.container import WIDE, Appender, Container, Key, read_bytes
 from reweightkit.formats.root.splice.rows import BLOCK_BYTES, Rows, Types
 
 _HEADER, _FOOTER, _PAGE_LIST = 1, 2, 3

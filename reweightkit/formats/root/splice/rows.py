@@ -7,7 +7,7 @@ import numpy as np
 import xxhash
 
 from reweightkit.arrays import Array
-from reweightkit.formats.root.splice.encoding import UnsafeError
+from reweightkit.formats.root.encoding import UnsafeError
 
 Types = Mapping[str, np.dtype[Any]]
 BLOCK_ROWS, BLOCK_BYTES = 32_768, 1 << 20  # the most in one basket or page

@@ -9,6 +9,14 @@ from typing import Any
 
 import uproot
 
+from reweightkit.formats.root.encoding import (
+    COUNTED,
+    MAP_OFFSET,
+    METADATA_CODEC,
+    Reader,
+    UnsafeError,
+    increase,
+)
 from reweightkit.formats.root.splice.branches import Branch
 from reweightkit.formats.root.splice.container import (
     LARGE,
@@ -17,14 +25,6 @@ from reweightkit.formats.root.splice.container import (
     Appender,
     Container,
     Key,
-)
-from reweightkit.formats.root.splice.encoding import (
-    COUNTED,
-    MAP_OFFSET,
-    METADATA_CODEC,
-    Reader,
-    UnsafeError,
-    increase,
 )
 from reweightkit.formats.root.splice.references import References
 from reweightkit.formats.root.splice.rows import Rows
