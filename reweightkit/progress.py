@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 Advance = Callable[[int], None]
-Listener = Callable[[str, int], AbstractContextManager[Advance]]
+Listener = Callable[[str, int | None], AbstractContextManager[Advance]]
 
 
 @contextmanager
-def _silent(description: str, total: int) -> Iterator[Advance]:
+def _silent(description: str, total: int | None) -> Iterator[Advance]:
     yield lambda steps: None
 
 
@@ -20,6 +20,9 @@ def listen(listener: Listener | None) -> None:
     _listener = listener or _silent
 
 
-def task(description: str, total: int) -> AbstractContextManager[Advance]:
-    """Open a step of `total` units: `with task("fitting", 3) as advance: advance(1)`."""
+def task(description: str, total: int | None) -> AbstractContextManager[Advance]:
+    """Open a step of `total` units: `with task("fitting", 3) as advance: advance(1)`.
+
+    A total of None is for work that interrupts other steps now and then; a log names it once.
+    """
     return _listener(description, total)
