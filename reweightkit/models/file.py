@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from reweightkit.errors import InputError
 from reweightkit.models.base import FORMAT_VERSION, Model
 from reweightkit.models.kinds import MODELS, validate_kind
+from reweightkit.models.migration import migrated
 
 MAX_BYTES = 256 * 2**20
 # Short values, and above all empty lists, take many times their length in memory.
@@ -54,7 +55,7 @@ def loads(content: bytes, name: str) -> tuple[Model, str]:
             )
         recorded = fields.pop("checksum", None)
         checksum = _digest(fields)
-        model: Model = validate_kind(MODELS, fields)
+        model: Model = validate_kind(MODELS, migrated(fields))
         if recorded not in (None, checksum):
             raise ValueError(
                 "its content does not match its checksum "
@@ -68,6 +69,4 @@ def loads(content: bytes, name: str) -> tuple[Model, str]:
         raise InputError(f"{name} is not a usable model: it is nested too deeply") from None
     except (ValueError, OverflowError) as error:
         raise InputError(f"{name} is not a usable model: {error!s:.600}") from None
-    except MemoryError:
-        raise InputError(f"{name} is not a usable model: it does not fit in memory") from None
     return model, checksum
