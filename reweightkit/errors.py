@@ -32,7 +32,7 @@ class InputError(ReweightkitError, ValueError):
 
 
 class StorageError(ReweightkitError):
-    """Storage or the network failed: worth a retry."""
+    """Storage or the network failed, or memory ran out: worth a retry."""
 
     exit_code = 4
 
@@ -41,6 +41,22 @@ class FailedError(ReweightkitError):
     """A fit or a check failed."""
 
     exit_code = 5
+
+
+# How the system and the libraries say it, where they raise no MemoryError.
+_NO_MEMORY = re.compile(
+    "cannot allocate memory|failed to map segment|cannot map zero-fill|can't start new thread"
+    "|bad_alloc|unable to allocate|out of memory",
+    re.IGNORECASE,
+)
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Whether a lack of memory is behind an exception, or behind one that led to it."""
+    if error is None:
+        return False
+    says_so = not isinstance(error, ReweightkitError) and _NO_MEMORY.search(str(error))
+    return isinstance(error, MemoryError) or bool(says_so) or is_out_of_memory(error.__context__)
 
 
 def without_tokens(text: str) -> str:

@@ -1,5 +1,7 @@
 """The installed command, in processes of its own."""
 
+import json
+import logging
 import os
 import signal
 import subprocess
@@ -8,10 +10,14 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 
-from models.fuzzing import FIXTURES
-from support import read_tree, run_job, write_tree
+from reweightkit.errors import InputError
+from reweightkit.jobs import apply
+from reweightkit.report.base import Note, Report
+from support import REPO, command, read_tree, run_job, write_tree
 
+FIXTURES = REPO / "tests/models/fixtures/v1"
 PROGRAM = Path(sys.executable).with_name("reweightkit")
 HEAVY = {"numpy", "pydantic", "uproot", "numba", "scipy", "sklearn", "matplotlib", "iminuit"}
 
@@ -56,11 +62,10 @@ def test_apply_works_where_numba_can_cache_nowhere(here):
     nowhere = {
         "NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator",
         "NUMBA_CACHE_DIR": "/proc/x",
-        "NUMBA_DEBUG_CACHE": "1",
     }
     arguments = [PROGRAM, "apply", "m.json", "a.root", "-o", "o.root"]
-    out = subprocess.check_output(arguments, text=True, env=os.environ | nowhere)
-    assert "[cache]" not in out
+    done = subprocess.run(arguments, text=True, capture_output=True, env=os.environ | nowhere)
+    assert (done.returncode, done.stderr.count("compiling")) == (0, 1)
     np.testing.assert_array_equal(read_tree("o.root")["rw"], read_tree("w.root")["rw"])
 
 
@@ -109,3 +114,50 @@ def test_a_signal_does_not_wait_for_the_fits(here):
             assert process.wait(timeout=10) == 128 + signal.SIGTERM
         finally:
             process.kill()
+
+
+@pytest.mark.parametrize("redirection", ["2>&-", ">&- 2>&- <&-", "2>/dev/full", "2>&1 | true"])
+def test_closed_streams_leave_the_exit_code_alone(here, redirection):
+    Path("wrong.yaml").write_text("model: m.json")
+    script = f'set -o pipefail; "$0" --help {redirection} && "$0" apply wrong.yaml {redirection}'
+    assert subprocess.run(["bash", "-c", script, PROGRAM], capture_output=True).returncode == 2
+
+
+def test_a_terminal_without_greek_letters(here):
+    arguments = [PROGRAM, "inspect", write_tree("a.root", {"\u03b7": np.zeros(1)})]
+    for option in ([], ["--json"]):
+        out = subprocess.check_output(
+            arguments + option, env=os.environ | {"PYTHONIOENCODING": "ascii"}
+        )
+        assert b"\\u03b7" in out
+    assert json.loads(out)["command"] == "inspect"
+
+
+APPLY = "apply", FIXTURES / "bins.json", FIXTURES / "input.root", "-o", "o.root"
+
+
+@pytest.mark.parametrize("option", ["-q", "--json"])
+def test_no_option_hides_a_warning(here, monkeypatch, option):
+    class Doubtful(Report):
+        def blocks(self):
+            return [Note("all is well"), Note("in the report", "warning")]
+
+    def run(job, options):
+        logging.getLogger("reweightkit.anywhere").warning("in the log")
+        return Doubtful(command="apply")
+
+    monkeypatch.setattr(apply, "run", run)
+    assert command(*APPLY, option).err == "warning: in the log\nwarning: in the report\n"
+
+
+def test_running_out_of_memory_is_one_line_and_worth_a_retry(here, monkeypatch):
+    def run(job, options):
+        try:
+            np.empty(2**60, "u1")
+        except Exception:
+            raise InputError("the file may be damaged") from None
+
+    monkeypatch.setattr(apply, "run", run)
+    done = command(*APPLY)
+    assert (done.code, done.err.count("\n")) == (4, 1)
+    assert "out of memory" in done.err

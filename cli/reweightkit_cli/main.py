@@ -11,7 +11,8 @@ from typing import Any
 import click
 
 from reweightkit import __version__
-from reweightkit.errors import ReweightkitError
+from reweightkit.errors import ReweightkitError, StorageError, is_out_of_memory
+from reweightkit_cli import streams
 
 Command = Callable[..., None]
 
@@ -28,7 +29,7 @@ def cli() -> None:
 
     \b
     Exit codes: 0 done, 1 a bug, 2 a wrong job, 3 an unusable input,
-    4 a storage failure (worth a retry), 5 a failed fit or check.
+    4 storage or memory failed (worth a retry), 5 a failed fit or check.
     """
 
 
@@ -43,7 +44,7 @@ _JOB_OPTIONS = (
     _JSON,
     _FORCE,
     click.option("--depfile", metavar="FILE", help="Write the files read as a rule for Make."),
-    click.option("-q", "--quiet", is_flag=True, help="No progress and no tables."),
+    click.option("-q", "--quiet", is_flag=True, help="Show only warnings and errors."),
     click.option("-v", "--verbose", is_flag=True, help="Log each step."),
 )
 
@@ -140,13 +141,18 @@ def run(arguments: Sequence[str] | None = None) -> int:
         return error.exit_code
     except click.Abort:
         return 128 + signal.SIGINT
-    except ReweightkitError as error:
+    except Exception as error:
+        if is_out_of_memory(error):
+            error = StorageError("out of memory; give the job more, or use fewer --threads")
+        if not isinstance(error, ReweightkitError):
+            raise
         click.echo(f"error: {error}", err=True)
         return error.exit_code
     return 0
 
 
 def main() -> None:
+    streams.protect()
     # A batch system ends a job with a signal; unwinding removes the temporary files.
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGXCPU):
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup

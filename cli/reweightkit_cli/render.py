@@ -1,5 +1,6 @@
 """Reports on stdout."""
 
+import json
 import math
 import sys
 from contextlib import suppress
@@ -16,11 +17,15 @@ from reweightkit.report.base import Cell, Note, Report, Table, brief
 _STYLES = {"plain": "", "good": "green", "warning": "yellow", "bad": "bold red"}
 
 
-def show(report: Report, *, as_json: bool = False) -> None:
+def show(report: Report, *, as_json: bool = False, quiet: bool = False) -> None:
+    """Print the report. Where its text is not shown, its warnings go to stderr."""
+    for block in report.blocks() if as_json or quiet else ():
+        if isinstance(block, Note) and block.tone in ("warning", "bad"):
+            click.echo(f"warning: {block.text}", err=True)
     try:
-        if as_json:
-            click.echo(report.model_dump_json(indent=1))
-        else:
+        if as_json:  # in ASCII, which is valid JSON on any terminal
+            click.echo(json.dumps(json.loads(report.model_dump_json()), indent=1))
+        elif not quiet:
             _print_blocks(report)
     except OSError as error:
         with suppress(OSError):

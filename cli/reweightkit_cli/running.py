@@ -51,7 +51,6 @@ def run_job(
             report = run(job, RunOptions(job_file=job_file, **options))
     except JobError as error:
         raise loader.locate(document, error) from None
-    if as_json or not quiet:
-        show(report, as_json=as_json)
+    show(report, as_json=as_json, quiet=quiet)
     if report.failure:
         raise FailedError(report.failure)
