@@ -1,27 +1,13 @@
 """The job of `apply`."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Self
 
-from pydantic import Field, ValidationError, WrapValidator, model_validator
+from pydantic import Field, model_validator
 
-from reweightkit.config.common import BranchOutput, ModelEntry
 from reweightkit.errors import JobError
 from reweightkit.record import OneOrMany, Record
-from reweightkit.sample.part import Location, Sample
-
-
-def _either(value: Any, validate: Any) -> Any:
-    try:
-        return validate(value)
-    except ValidationError:
-        raise ValueError(f"should be `input` or a positive number, not '{value}'") from None
-
-
-Normalization = Annotated[Literal["input"] | Annotated[float, Field(gt=0)], WrapValidator(_either)]
-
-
-class ApplyEntry(ModelEntry):
-    normalize: Normalization | None = Field(None, description="As in the job, for this model.")
+from reweightkit.sample.part import ApplyEntry, Location, Normalization, Sample
+from reweightkit.serving.output import BranchOutput
 
 
 class ApplyOutput(BranchOutput):

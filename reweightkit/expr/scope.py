@@ -17,7 +17,11 @@ from reweightkit.expr.values import Refusal, Value, constant, from_column
 
 
 class Scope:
-    """Columns (NumPy or Awkward arrays) and defines, for one thread."""
+    """Columns (NumPy or Awkward arrays) and defines, for one thread.
+
+    A result has a row for each event or, given the offsets of the events' `objects`, for each of
+    those: a list gives its elements, and an event's value repeats.
+    """
 
     def __init__(
         self,
@@ -25,18 +29,21 @@ class Scope:
         defines: Mapping[str, str],
         entries: int,
         first_entry: int = 0,
+        objects: Ints | None = None,
     ) -> None:
         self.columns = columns
         self.defines = defines
         self.entries = entries
         self.first_entry = first_entry
+        self.objects = objects
+        self.rows = entries if objects is None else int(objects[-1])
         self._branches: dict[str, Value] = {}
         self._defined: dict[str, Value] = {}
 
     def numbers(self, text: str) -> Floats:
-        """A float64 for each event, NaN where missing. It may be shared: do not write to it."""
+        """A float64 for each row, NaN where missing. It may be shared: do not write to it."""
         with np.errstate(all="ignore"):
-            return self._per_event(self._result(text).floats)
+            return self._per_row(self._result(text).floats)
 
     def matrix(self, texts: Sequence[str], rows: slice | Ints, count: int) -> Floats:
         """`numbers` of each text at `count` rows; a plain branch is converted straight into it."""
@@ -49,27 +56,44 @@ class Scope:
         return matrix
 
     def mask(self, text: str) -> Mask:
-        """Which events pass a cut: those whose value is neither zero nor missing."""
+        """Which rows pass a cut: those whose value is neither zero nor missing."""
         with np.errstate(all="ignore"):
-            return self._per_event(self._result(text).true).copy()
+            return self._per_row(self._result(text).true).copy()
 
     def exact(self, text: str) -> Array:
         """As int64 or uint64 if the value is an integer that cannot be missing, else as float64."""
         with np.errstate(all="ignore"):
             value = self._result(text)
             is_exact = not value.is_float and value.gaps is None
-            return self._per_event(value.integers if is_exact else value.floats).copy()
+            return self._per_row(value.integers if is_exact else value.floats).copy()
 
-    def _per_event(self, array: Array) -> Array:
-        return np.ascontiguousarray(array) if array.ndim else np.full(self.entries, array)
+    def value(self, text: str) -> Value:
+        """The expression as it stands: a constant, a number for each event, or lists."""
+        with np.errstate(all="ignore"):
+            self._define(text)
+            return self._evaluate_text(text)
 
-    def _result(self, text: str) -> Value:
+    def _per_row(self, array: Array) -> Array:
+        return np.ascontiguousarray(array) if array.ndim else np.full(self.rows, array)
+
+    def _define(self, text: str) -> None:
         for name, is_define, holder in uses([text], self.defines, skip=self._defined):
             if is_define:
                 self._defined[name] = self._evaluate_text(holder)
             elif name not in self.columns and name not in CONSTANTS:
                 raise no_branch(name, holder, self.columns, self.defines)
-        value = self._evaluate_text(text)
+
+    def _result(self, text: str) -> Value:
+        value = self.value(text)
+        if self.objects is not None and len(value.offsets) < 2:
+            try:
+                return value.spread((self.objects,))
+            except Refusal:
+                raise JobError(
+                    f"'{_brief(text)}' is a list of another length than `each`; pick an element "
+                    "of it, reduce it with Sum$, Min$ or Max$, or give its model its own `each`",
+                    text=text,
+                ) from None
         if value.offsets:
             raise JobError(
                 f"'{_brief(text)}' is a list in each event, not one number; "
@@ -82,7 +106,7 @@ class Scope:
         values = {name: self._lookup(name) for name in parse(text).names}
         name = max(values, key=lambda name: len(values[name].offsets))
         first = name + "[0]" * len(values[name].offsets)
-        return f"pick an element, as in {first}, or use Sum$, Min$, Max$ or Length$"
+        return f"pick an element, as in {first}, use Sum$, Min$, Max$ or Length$, or set `each`"
 
     def _evaluate_text(self, text: str) -> Value:
         try:

@@ -21,12 +21,23 @@ class Span(FileRecord):
 
 
 class ServedModel(Record):
+    """A model, and the branches that depend on it."""
+
     file: str | None
     kind: str
     checksum: str
     branches: list[str]
     rule: WeightRule
     factor: float = 1.0
+    format_version: int = 1
+    replicas: int = 0  # how many
+    exact: bool = False  # whether its uncertainty is to count as none
+    source: str = ""  # what a budget by source varies: this model, or several that move together
+
+    @property
+    def varies(self) -> bool:
+        """Whether its branches differ from one replica to the next."""
+        return bool(self.replicas) and not self.exact
 
 
 class Provenance(Record):

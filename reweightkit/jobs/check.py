@@ -19,7 +19,6 @@ from reweightkit.models.events import describe_category
 from reweightkit.report.base import Report
 from reweightkit.report.check import CategoryCheck, CheckReport, ModelStatus, Stage, StageCheck
 from reweightkit.report.coverage import Cancelled, Uncovered
-from reweightkit.serving.served import Served
 from reweightkit.stats.weighted import effective_size
 from reweightkit.trees import balance
 from reweightkit.trees.binning import Binned, Binning
@@ -52,7 +51,7 @@ def run(job: CheckJob, options: RunOptions) -> Report:
     work = Workspace("check", job, job.output, options)
     chains = [[], *filter(None, [job.model]), *job.compare]
     entries = {entry.model_dump_json(): entry for chain in chains for entry in chain}
-    models = [HeldOutModel(Served.load(entry, work)) for entry in entries.values()]
+    models = [HeldOutModel(work.load(entry)) for entry in entries.values()]
     links = [[list(entries).index(entry.model_dump_json()) for entry in chain] for chain in chains]
     datasets = work.open(job.original, "original"), work.open(job.target, "target")
     doubts: set[str] = set()

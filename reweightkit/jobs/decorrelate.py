@@ -18,8 +18,8 @@ from reweightkit.models.score import ScoreFold, ScoreModel
 from reweightkit.models.training_weights import TrainingWeightModel
 from reweightkit.report.base import Report
 from reweightkit.report.decorrelate import DecorrelateReport, MethodReport
+from reweightkit.sample.applied import AppliedModel
 from reweightkit.serving.scored_sample import IS_SIGNAL, plan_delivery
-from reweightkit.serving.served import Served
 from reweightkit.stats.roc import roc
 from reweightkit.training.classes import Loaded
 from reweightkit.training.selection import Source
@@ -69,7 +69,7 @@ def run(job: DecorrelateJob, options: RunOptions) -> Report:
     with work:
         figures = {"methods": {0: {"method", "auc", "auc_within_bins", "cuts"}}, "events": True}
         model = model.with_summary(report.model_dump_json(include=figures))  # type: ignore[arg-type]
-        served = [Served(*work.save_model(model), work.model_name)]
+        served = [AppliedModel(*work.save_model(model), work.model_name)]
         if name and learned.weights:
             fields = source.model_fields(range(len(source.inputs)))
             weights = TrainingWeightModel(
@@ -80,10 +80,10 @@ def run(job: DecorrelateJob, options: RunOptions) -> Report:
                 labelled=not job.data,
                 weights=learned.weights,
             )
-            served.append(Served(weights, served[0].checksum))
+            served.append(AppliedModel(weights, served[0].checksum))
         if delivery.targets:
             delivery.prepare(served)
-            report.branches = delivery.write(served)
+            report.branches = delivery.write()
         if work.wants_plots:
             from reweightkit.report.plots.decorrelate import decorrelate_plots
 

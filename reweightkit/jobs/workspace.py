@@ -12,8 +12,9 @@ from reweightkit.models.base import Model
 from reweightkit.record import Record
 from reweightkit.report.base import DryRunReport, Report, SampleFound
 from reweightkit.report.plots.settings import PlotSettings
+from reweightkit.sample.applied import AppliedModel, location_of, read_model
 from reweightkit.sample.dataset import Dataset
-from reweightkit.sample.part import Part
+from reweightkit.sample.part import ModelEntry, Part
 from reweightkit.storage import paths, remote
 from reweightkit.storage.staging import Staging, check_folder, check_target
 
@@ -77,9 +78,13 @@ class Workspace:
 
     def load_model(self, text: str) -> tuple[Model, str]:
         """A model and its checksum."""
-        self.read(location := paths.expand(text))
-        content = paths.read_bytes(location, model_file.MAX_BYTES)
-        return model_file.loads(content, remote.redact(location))
+        self.read(paths.expand(text))
+        return read_model(text)
+
+    def load(self, entry: ModelEntry) -> AppliedModel:
+        """The model or histogram of an entry, with its settings."""
+        self.read(location_of(entry))
+        return AppliedModel.load(entry)
 
     def plan(self, target: str, key: str, *, is_root: bool) -> None:
         self._targets.append((target, key, is_root))

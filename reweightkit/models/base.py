@@ -13,6 +13,7 @@ from pydantic import Field, JsonValue, model_validator
 from reweightkit.arrays import Array, Floats, Ints
 from reweightkit.errors import InputError
 from reweightkit.expr import Formula
+from reweightkit.models.domain import Domain
 from reweightkit.models.events import MAX_CATEGORIES, Events, describe_category
 from reweightkit.record import Record, identifier
 from reweightkit.threads import blocks, parallel_map
@@ -36,7 +37,10 @@ class Status(IntFlag):
 
 @dataclass(frozen=True)
 class Output:
-    """A branch that a model writes, named by the model's `branch` and this suffix."""
+    """A branch that a model writes, named by the model's `branch` and this suffix.
+
+    The replicas of an output have its suffix followed by `_replicas`.
+    """
 
     suffix: str = ""
     role: Literal["correction", "sweight", "score", "replicas"] = "correction"
@@ -86,6 +90,7 @@ class TrainingSample(Record):
     parts: list[TrainingPart]
     define: dict[str, Formula]  # those that carry over to other samples of its kind
     key: KeyRule
+    each: Formula | None = None  # the list whose elements were its rows
     sketch: list[Annotated[int, Field(ge=0, lt=2**53)]] = []  # of its rows, if there are no folds
 
 
@@ -130,6 +135,20 @@ class Model(Record):
     def _evaluate(self, part: int, events: Events, out_of_fold: bool) -> Evaluation:
         """Evaluate at least one event, all of the category `category_values[part]`."""
 
+    @property
+    def replica_count(self) -> int:
+        """From format version 2 on, replica r of every model is the same resampling of events."""
+        return next((out.shape[0] for out in self.outputs() if out.role == "replicas"), 0)
+
+    @property
+    def each(self) -> str | None:
+        """The list whose elements it was trained on; None for events."""
+        return next((sample.each for sample in self.samples.values()), None)
+
+    def training_range(self) -> Domain | None:
+        """The features' range, beyond which the status is OUTSIDE_TRAINING."""
+        return None
+
     def uses_keys(self, out_of_fold: bool | None) -> bool:
         """Whether each event goes to the fold that never saw it; None asks for the default."""
         return False
@@ -166,6 +185,20 @@ class Model(Record):
 
         parallel_map(fill, self._blocks(events))
         return Evaluation(values, status)
+
+    def evaluate_replica(
+        self, events: Events, replica: int, out_of_fold: bool | None = None
+    ) -> Evaluation:
+        """The outputs of `without_replicas()`, with their values in one replica."""
+        result = self.evaluate(events, out_of_fold)
+        found = dict(zip(self.outputs(), result.values, strict=True))
+        replicas = {out.suffix: values for out, values in found.items() if out.role == "replicas"}
+        chosen = [
+            replicas[name][:, replica] if (name := f"{out.suffix}_replicas") in replicas else values
+            for out, values in found.items()
+            if out.role != "replicas"
+        ]
+        return Evaluation(chosen, result.status)
 
     def _blocks(self, events: Events) -> list[tuple[int, slice | Ints]]:
         parts = {tuple(values): part for part, values in enumerate(self.category_values)}

@@ -1,7 +1,7 @@
 """Events as models see them, and what can be learned from a stream of them in bounded memory."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -49,8 +49,18 @@ class Events:
         """The rows of all the pieces, one after another."""
         if len(pieces) == 1:
             return pieces[0]
+        if count := max(
+            len(p.replica_weight) if p.replica_weight is not None else 0 for p in pieces
+        ):
+            pieces = [piece._with_replica_weight(count) for piece in pieces]
         columns = zip(*(piece._arrays() for piece in pieces), strict=True)
         return cls(*(np.concatenate(arrays, axis=-1) for arrays in columns))
+
+    def _with_replica_weight(self, count: int) -> "Events":
+        """A part of a sample may have a weight that no replica varies, where another has not."""
+        if self.replica_weight is not None:
+            return self
+        return replace(self, replica_weight=np.tile(self.weight.astype(np.float32), (count, 1)))
 
     def _arrays(self) -> tuple[Array, ...]:
         always = self.x, self.weight, self.key, self.category, self.identity

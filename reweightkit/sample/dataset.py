@@ -4,13 +4,16 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 from reweightkit.errors import InputError, JobError
 from reweightkit.expr.names import likely_meant
-from reweightkit.formats.provenance import Span, rows_of
-from reweightkit.formats.root.tree import Tree
-from reweightkit.models.base import FileRecord
-from reweightkit.sample.part import Part
+from reweightkit.formats import open_source
+from reweightkit.formats.provenance import ServedModel, Span, rows_of
+from reweightkit.formats.source import Source
+from reweightkit.sample.applied import AppliedModel, by_branch, location_of
+from reweightkit.sample.part import ApplyEntry, Part
+from reweightkit.sample.totals import Totals
 from reweightkit.storage import paths, remote
 
 # Trees stay parsed between the look-up and the reading, up to about 150 MB of their branches.
@@ -21,15 +24,23 @@ _KEPT_BRANCHES = 20_000
 class Member:
     """A tree that serves an input's rows, from its entry `offset` on."""
 
-    tree: Tree
+    tree: Source
     offset: int = 0
 
 
 class Input:
-    """One file of a sample."""
+    """One file of a sample. It holds the names of its branches, its models' and its totals."""
 
-    def __init__(self, dataset: "Dataset", part: Part, place: paths.Place) -> None:
-        self._dataset = dataset
+    def __init__(
+        self,
+        dataset: "Dataset",
+        part: Part,
+        place: paths.Place,
+        models: Sequence[AppliedModel],
+        totals: Totals,
+    ) -> None:
+        self._dataset, self.models, self.totals = dataset, models, totals
+        self.computed = by_branch(models)
         self.part, self.dry_run = part, dataset.dry_run
         self.location, self.label = place.location, remote.redact(place.location)
         self.place = paths.Place(paths.identity(place.location), place.tree or part.tree)
@@ -40,7 +51,7 @@ class Input:
         self.used: set[str] = set()  # the branches and defines that the job has asked for
 
     @cached_property
-    def tree(self) -> Tree:
+    def tree(self) -> Source:
         tree = self._dataset.open(self.location, self.place.tree)
         if not tree.exists and len(self._dataset.inputs) == 1:
             raise InputError(f"{self.label} holds no tree")
@@ -51,20 +62,23 @@ class Input:
         """The tree itself, then its friends."""
         return [Member(self.tree), *(self._dataset.friend(self, f) for f in self.friend_places)]
 
-    def span(self, start: int = 0, stop: int | None = None) -> Span:
-        stop = self.tree.entries if stop is None else stop
-        return Span(**dict(record_of(self.tree)), tree=self.tree.name, start=start, stop=stop)
-
     def __contains__(self, name: object) -> bool:
-        return any(name in member.tree for member in self.members)
+        return name in self.computed or name in self.part.totals or self.stores(name)
 
     def __iter__(self) -> Iterator[str]:
-        return (name for member in self.members for name in member.tree)
+        stored = (name for member in self.members for name in member.tree)
+        return chain(stored, self.computed, self.part.totals)
 
     def __len__(self) -> int:
-        return sum(len(member.tree) for member in self.members)
+        stored = sum(len(member.tree) for member in self.members)
+        return stored + len(self.computed) + len(self.part.totals)
+
+    def stores(self, name: object) -> bool:
+        """Whether the tree or a friend has this branch."""
+        return any(name in member.tree for member in self.members)
 
     def holder(self, name: str) -> Member:
+        """The one tree that stores this branch."""
         holders = [member for member in self.members if name in member.tree]
         if len(holders) > 1:
             files = " and ".join(member.tree.label for member in holders)
@@ -73,6 +87,18 @@ class Input:
                 "drop the friend, or write it under another `output.branch`"
             )
         return holders[0]
+
+    def stored_models(self, branch: str) -> list[ServedModel]:
+        """The models that a branch in one of our outputs depends on.
+
+        Its replicas vary them all at once, so together they are one source.
+        """
+        written = (member.tree.provenance for member in self.members)
+        models = [m for record in written if record for m in record.models if branch in m.branches]
+        if branch in self.part.exact:
+            models = [model.model_copy(update={"exact": True}) for model in models]
+        joint = "+".join(sorted({model.source for model in models if model.varies}))
+        return [m.model_copy(update={"source": joint if m.varies else m.checksum}) for m in models]
 
     def check_defines(self) -> None:
         """A misspelt define would leave the job to read the branch that it was to replace."""
@@ -91,28 +117,41 @@ class Input:
             self._dataset.release(member.tree)
 
 
-def record_of(tree: Tree) -> FileRecord:
-    return FileRecord(file=tree.label, uuid=tree.uuid, entries=tree.entries)
-
-
 class Dataset:
     def __init__(self, sample: Sequence[Part], name: str, *, dry_run: bool = False) -> None:
         self.parts, self.name, self.dry_run = sample, name, dry_run
-        self.inputs = [
-            Input(self, part, place) for part in sample for place in paths.find_files(part.files)
-        ]
+        self.inputs: list[Input] = []
+        self._models: dict[str, AppliedModel] = {}
+        for part in sample:
+            places = paths.find_files(part.files)
+            models = [self._load(entry).among(part.each) for entry in part.models]
+            totals = Totals(part.totals, [place.location for place in places], dry_run=dry_run)
+            self.inputs += [Input(self, part, place, models, totals) for place in places]
         self._branches = 0
         self._kept: set[int] = set()
         self._friends: dict[paths.Place, dict[paths.Place, Member]] = {}
         self._sharing: dict[paths.Place, dict[paths.Place, Input]] = {}
         seen = set()
         for input in self.inputs:
+            rows: tuple[object, ...]
             rows = input.place, input.part.cut, input.part.weight, str(input.part.define)
+            rows += input.part.each, str(input.part.models)
             if rows in seen:
                 raise JobError(f"{input.label} is named twice", key=name)
             seen.add(rows)
             for place in input.friend_places:
                 self._sharing.setdefault(place, {}).setdefault(input.place, input)
+
+    def _load(self, entry: ApplyEntry) -> AppliedModel:
+        if entry.normalize == "input":
+            raise JobError(
+                "in a sample, `normalize` takes a number: the one that `apply` prints with "
+                "`normalize: input`",
+                key=f"{self.name}.models",
+            )
+        if (text := entry.model_dump_json()) not in self._models:
+            self._models[text] = AppliedModel.load(entry)
+        return self._models[text]
 
     @property
     def entries(self) -> int:
@@ -122,20 +161,21 @@ class Dataset:
         """Every file that the sample is read from."""
         lists = [name for part in self.parts for name in paths.lists_in(part.files)]
         friends = [place.location for place in self._sharing]
-        return [*lists, *(input.location for input in self.inputs), *friends]
+        models = [location_of(entry) for part in self.parts for entry in part.models]
+        return [*lists, *(input.location for input in self.inputs), *friends, *models]
 
-    def opened(self) -> list[Tree]:
+    def opened(self) -> list[Source]:
         """The trees that have been looked at: all of them, except in a shard."""
         return [input.tree for input in self.inputs if "tree" in vars(input)]
 
-    def open(self, location: str, name: str | None, *, or_only: bool = False) -> Tree:
-        tree = Tree(location, name, or_only=or_only)
+    def open(self, location: str, name: str | None, *, or_only: bool = False) -> Source:
+        tree = open_source(location, name, or_only=or_only)
         self._branches += tree.width
         if self._branches <= _KEPT_BRANCHES:
             self._kept.add(id(tree))
         return tree
 
-    def release(self, tree: Tree) -> None:
+    def release(self, tree: Source) -> None:
         tree.close(forget=id(tree) not in self._kept)
 
     def friend(self, input: Input, place: paths.Place) -> Member:
@@ -153,7 +193,7 @@ class Dataset:
             members, spans, offset = {}, [], 0
             for key, other in self._sharing[place].items():
                 members[key] = Member(tree, offset)
-                spans.append(other.span())
+                spans.append(other.tree.span())
                 offset += other.tree.entries
                 if other is not input:
                     self.release(other.tree)
@@ -162,7 +202,7 @@ class Dataset:
         return self._friends[place][input.place]
 
 
-def _check_alignment(friend: Tree, spans: Sequence[Span], trusted: bool) -> None:
+def _check_alignment(friend: Source, spans: Sequence[Span], trusted: bool) -> None:
     entries = sum(span.entries for span in spans)
     inputs = spans[0].file if len(spans) == 1 else f"the {len(spans)} files that name it"
     if friend.entries != entries:

@@ -1,14 +1,94 @@
 """A sample, as a job describes it."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, WrapValidator, model_validator
 
+from reweightkit.errors import JobError
 from reweightkit.expr import Formula
-from reweightkit.record import OneOrMany, Record
+from reweightkit.models.base import BranchName
+from reweightkit.record import OneOrMany, Record, identifier
 
 Location = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
 Defines = Annotated[dict[str, Formula], BeforeValidator(lambda value: value or {})]
+Totals = Annotated[dict[BranchName, str], BeforeValidator(lambda value: value or {})]
+
+
+def _input_or_number(value: Any, validate: Any) -> Any:
+    try:
+        return validate(value)
+    except ValidationError:
+        raise ValueError(f"should be `input` or a positive number, not '{value}'") from None
+
+
+Normalization = Annotated[
+    Literal["input"] | Annotated[float, Field(gt=0)], WrapValidator(_input_or_number)
+]
+
+
+class ModelEntry(Record):
+    """A model to serve: its file name alone, or these keys."""
+
+    file: Location | None = Field(None, description="A model file.")
+    histogram: Location | None = Field(
+        None, description="In place of `file`: a histogram of weights, as `maps.root:name`."
+    )
+    features: Annotated[list[Formula], OneOrMany] = Field(
+        [], description="What stands on each axis of the histogram."
+    )
+    invalid: float | None = Field(
+        None, description="The weight in a histogram's negative or NaN bins, else an error."
+    )
+    branch: BranchName | None = Field(None, description="In place of the model's own.")
+    define: Defines = Field({}, description="For this model alone; they win over the sample's.")
+    out_of_fold: bool | None = Field(
+        None, description="Use the fold that never saw the event, in place of the folds' average."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_file_name(cls, data: Any) -> Any:
+        return {"file": data} if isinstance(data, str) else data
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.file is None) == (self.histogram is None):
+            raise JobError("give either `file` or `histogram`")
+        if self.histogram and not self.features:
+            raise JobError("a histogram needs `features`, one for each axis")
+        if self.file and (self.features or self.invalid is not None):
+            raise JobError("`features` and `invalid` are for a histogram; `define` renames")
+        return self
+
+
+class ApplyEntry(ModelEntry):
+    """A model of `apply` or of a sample: its file name alone, or these keys."""
+
+    each: Formula | None = Field(
+        None, description="A list: the model gives a value for each of its elements."
+    )
+    prefixes: Annotated[list[Annotated[str, identifier("prefix", 100)]], OneOrMany] = Field(
+        [], max_length=100, description="In a flat tree, the model serves each of these objects."
+    )
+    cut: Formula | None = Field(None, description="Which objects count, for this model alone.")
+    normalize: Normalization | None = Field(None, description="As in `apply`, for this model.")
+    extrapolate: bool = Field(
+        False, description="Go on where most rows lie outside the training range."
+    )
+    replicas: int = Field(
+        0, ge=0, le=1000, description="For a histogram: so many draws from its bins' errors."
+    )
+    exact: bool = Field(False, description="Its uncertainty counts as none; no replica varies it.")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.each and self.prefixes:
+            raise JobError("give `each` for a list or `prefixes` for a flat tree, not both")
+        if len(set(self.prefixes)) < len(self.prefixes):
+            raise JobError("a prefix is listed twice", key="prefixes")
+        if self.replicas and not self.histogram:
+            raise JobError("a saved model gets its replicas in training", key="replicas")
+        return self
 
 
 class Part(Record):
@@ -25,6 +105,13 @@ class Part(Record):
         [], description="Row-aligned branches: one file for all inputs, or a template."
     )
     define: Defines = Field({}, description="Names for expressions; they win over branches.")
+    models: Annotated[list[ApplyEntry], OneOrMany] = Field(
+        [], max_length=100, description="Models whose branches are computed on the way, in order."
+    )
+    totals: Totals = Field(
+        {}, description="Names for sums over all the files: `Tree:expression` or `histogram:bin`."
+    )
+    each: Formula | None = Field(None, description="A list whose elements are the rows.")
     event_id: Annotated[list[Formula], OneOrMany] = Field(
         [], description="What identifies an event, so that its candidates share a fold."
     )
@@ -32,11 +119,20 @@ class Part(Record):
     trust_friends: bool = Field(
         False, description="Accept friends whose provenance names other files, as after `hadd`."
     )
+    exact: Annotated[list[BranchName], OneOrMany] = Field(
+        [], description="Branches of our friends whose uncertainty counts as none."
+    )
 
     @model_validator(mode="before")
     @classmethod
     def _from_file_name(cls, data: Any) -> Any:
         return {"files": data} if isinstance(data, str) else data
+
+    @model_validator(mode="after")
+    def _distinct_names(self) -> Self:
+        for name in (name for name in self.totals if name in self.define):
+            raise JobError(f"'{name}' is both a total and a define", key=f"totals.{name}")
+        return self
 
 
 Sample = Annotated[list[Part], OneOrMany, Field(min_length=1)]

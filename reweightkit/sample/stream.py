@@ -9,7 +9,7 @@ from reweightkit.errors import InputError, JobError
 from reweightkit.expr import CONSTANTS, branches_needed, defines_behind, names_behind
 from reweightkit.models.base import KeyRule, TrainingPart, TrainingSample
 from reweightkit.models.events import Events
-from reweightkit.sample.dataset import Dataset, Input, record_of
+from reweightkit.sample.dataset import Dataset, Input
 from reweightkit.sample.key_choice import choose_key
 from reweightkit.sample.reader import Query, Reader
 from reweightkit.validation.guards import WeightGuard
@@ -79,11 +79,16 @@ class SampleStream:
         parts = []
         alike = groupby(self.dataset.inputs, lambda input: (input.part, self._aliases(input)))
         for (part, aliases), inputs in alike:
-            files = [record_of(input.tree) for input in inputs]
+            files = [input.tree.record() for input in inputs]
             parts.append(
                 TrainingPart(files=files, cut=part.cut, define=part.define, aliases=aliases)
             )
-        return TrainingSample(parts=parts, define=self.defines(), key=self.query.key or KeyRule())
+        lists = {part.each for part in self.dataset.parts}
+        each = lists.pop() if len(lists) == 1 else None
+        define = self.defines(*filter(None, [each]))
+        return TrainingSample(
+            parts=parts, define=define, key=self.query.key or KeyRule(), each=each
+        )
 
     def _aliases(self, input: Input) -> dict[str, str]:
         defines, aliases = self.query.defines(input), input.tree.aliases

@@ -2,54 +2,58 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from reweightkit import __version__, progress
-from reweightkit.arrays import Array
-from reweightkit.config.common import BranchOutput
 from reweightkit.errors import JobError
-from reweightkit.formats.provenance import Provenance, Span
-from reweightkit.formats.root.writer import write_copy, write_friend
-from reweightkit.jobs.workspace import Workspace
+from reweightkit.formats import provenance_at, sink_for
+from reweightkit.formats.provenance import Provenance, ServedModel, Span
+from reweightkit.formats.sink import Types, element_type
 from reweightkit.models.base import Model
 from reweightkit.report.branches import ModelSummary
-from reweightkit.sample.dataset import Dataset, Input, record_of
-from reweightkit.sample.reader import Chunk, Reader
-from reweightkit.serving.served import Served, Tally
+from reweightkit.sample.applied import AppliedModel
+from reweightkit.sample.chunk import Chunk
+from reweightkit.sample.dataset import Dataset, Input
+from reweightkit.sample.step import Columns
+from reweightkit.serving.branches import NewBranches, totals_of
+from reweightkit.serving.output import BranchOutput, OutputFiles
+from reweightkit.serving.tally import Tally
 from reweightkit.storage import paths, remote
-from reweightkit.storage.staging import exists, provenance_at
+from reweightkit.storage.staging import exists
 from reweightkit.threads import blocks, parallel_map
-from reweightkit.validation.guards import weights_in_use
 
 _KEY = "output.file"
 
 
 @dataclass(frozen=True)
 class Piece:
+    """A range of an input's entries."""
+
     input: Input
     start: int = 0
     stop: int | None = None
 
     @property
     def span(self) -> Span:
-        return self.input.span(self.start, self.stop)
+        return self.input.tree.span(self.start, self.stop)
 
 
 class Delivery:
-    """The ROOT outputs for one sample; none, if `output.file` is not named."""
+    """The new branches' files for one sample; none, if `output.file` is not named."""
 
-    def __init__(self, work: Workspace, dataset: Dataset, output: BranchOutput) -> None:
+    def __init__(self, work: OutputFiles, dataset: Dataset, output: BranchOutput) -> None:
         self._work, self._dataset, self._output = work, dataset, output
         self._weighted = any(part.weight for part in dataset.parts)
-        self._readers: dict[Input, Reader] = {}
+        self._models: Sequence[AppliedModel] = ()
+        self._branches: dict[Input, NewBranches] = {}
+        self._types: Types = {}
         self.targets = self._plan(output.file) if output.file else {}
         self.skipped: list[str] = []
         self.entries = 0
         for target in self.targets:
+            sink_for(target, output.mode)
             work.plan(target, _KEY, is_root=True)
 
     def _plan(self, template: str) -> dict[str, list[Piece]]:
@@ -81,30 +85,41 @@ class Delivery:
 
     def check_names(self, names: Sequence[str]) -> None:
         """Refuse branch names that clash. A trainer can ask before it has a model."""
+        self._check_distinct(names)
+        self._check_sinks([*names, *filter(None, [self._output.product])])
+
+    def _check_distinct(self, names: Sequence[str]) -> None:
         names = [*names, *filter(None, [self._output.product])]
         for name in (name for name, count in Counter(names).items() if count > 1):
             raise JobError(f"two branches would be named '{name}'; give each model its `branch`")
-        for pieces in self.targets.values() if self._output.mode == "copy" else ():
-            from reweightkit.formats.root.splice import check_extendable
 
-            tree = pieces[0].input.tree
-            if tree.exists:
-                check_extendable(tree.directory, tree.name, names)
-                self._dataset.release(tree)
+    def _check_sinks(self, names: Collection[str]) -> None:
+        for target, pieces in self.targets.items() if self._output.mode == "copy" else ():
+            sink_for(target, "copy").check(pieces[0].input.tree, names)
+            self._dataset.release(pieces[0].input.tree)
 
-    def prepare(self, served: Sequence[Served]) -> None:
+    def prepare(self, models: Sequence[AppliedModel]) -> None:
         """Look up all that the models need."""
-        self.check_names([name for s in served for name, _ in s.types(self._weighted)])
-        if self._output.product and not any(s.named("correction") for s in served):
+        product = self._output.product
+        if product and not any(applied.named("correction") for applied in models):
             raise JobError("there is no correction to multiply", key="output.product")
+        each = self._dataset.parts[0].each
+        self._models = [applied.among(each) for applied in models]
+        names = [name for applied in self._models for name in applied.branches()]
+        names += [name for applied in models if self._weighted for name in totals_of(applied)]
+        self._check_distinct(names)
         for target, pieces in self.targets.items():
             self._check_shard(target)
-            for piece in pieces:
-                self._readers[piece.input] = Reader(piece.input, [s.query for s in served])
-                piece.input.check_defines()
-        for input in [input for input in self._readers if input.tree.entries][:1]:
-            for one in served:
-                one.check_defines(input)
+            for input in (piece.input for piece in pieces):
+                self._branches[input] = NewBranches(
+                    input, models, weighted=self._weighted, product=product
+                )
+                input.check_defines()
+        filled = [new for input, new in self._branches.items() if input.tree.entries]
+        for step in filled[0].steps if filled else ():
+            step.check_defines()
+        self._types = _common_types(filled or list(self._branches.values()))
+        self._check_sinks(self._types)
 
     def _check_shard(self, target: str) -> None:
         options = self._work.options
@@ -125,32 +140,29 @@ class Delivery:
 
     def write_trained(self, model: Model) -> list[ModelSummary]:
         """A trainer's last step: save the model, and write what `apply` would for its sample."""
-        served = [Served(*self._work.save_model(model), self._work.model_name)]
+        applied = AppliedModel(*self._work.save_model(model), self._work.model_name)
         if not self.targets:
             return []
-        self.prepare(served)
-        return self.write(served)
+        self.prepare([applied])
+        return self.write()
 
-    def write(self, served: Sequence[Served], *, one_by_one: bool = False) -> list[ModelSummary]:
+    def write(self, *, one_by_one: bool = False) -> list[ModelSummary]:
         """Stage every output or, `one_by_one`, put each in place as soon as it is whole."""
-        types = dict(pair for s in served for pair in s.types(self._weighted))
-        if self._output.product:
-            types[self._output.product] = np.dtype("f8")
-        width = 4 * sum(math.prod(dtype.shape) for dtype in types.values())
-        tallies = [Tally(s) for s in served]
+        width = 4 * sum(math.prod(element_type(kind).shape) for kind in self._types.values())
+        tallies = [Tally(applied) for applied in self._models]
         job = self._work.job_record()
-        due = {target: self._provenance(target, served, job) for target in self.targets}
+        due = {target: self._provenance(target, job) for target in self.targets}
         if self._work.options.skip_existing:
             self.skipped = [target for target, record in due.items() if _is_done(target, record)]
         for target in self.skipped:
             del due[target]
         self.entries = sum(s.stop - s.start for record in due.values() for s in record.inputs)
 
-        def rows(pieces: Sequence[Piece]) -> Iterator[dict[str, Array]]:
+        def rows(pieces: Sequence[Piece]) -> Iterator[Columns]:
             for piece in pieces:
-                reader = self._readers[piece.input]
-                for chunk in reader.chunks(piece.start, piece.stop, width=width):
-                    for columns in self._evaluate(chunk, served):
+                new = self._branches[piece.input]
+                for chunk in new.reader.chunks(piece.start, piece.stop, width=width):
+                    for columns in self._evaluate(chunk, new):
                         for tally in tallies:
                             tally.add(columns)
                         yield columns
@@ -161,55 +173,57 @@ class Delivery:
                 pieces = self.targets[target]
                 trees = [piece.input.tree for piece in pieces]
                 like = next((tree for tree in trees if tree.exists), trees[0])
-                copying = self._output.mode == "copy" and like.exists
                 with self._work.staging.file(target) as path:
-                    (write_copy if copying else write_friend)(
-                        path, like, types, rows(pieces), record
-                    )
+                    sink = sink_for(target, self._output.mode)
+                    sink.write(path, like, self._types, rows(pieces), record)
                 if one_by_one:
                     self._check_shard(target)  # again, as shards run side by side
                     self._work.staging.commit()
         return [tally.summary() for tally in tallies]
 
-    def _evaluate(self, chunk: Chunk, served: Sequence[Served]) -> list[dict[str, Array]]:
+    def _evaluate(self, chunk: Chunk, new: NewBranches) -> list[Columns]:
         """A thread takes a block from branches to weights, so that it stays in its cache."""
+        # With categories, each would get few of a block's events; a model sorts them itself.
+        if any(len(applied.model.category_values) > 1 for applied in self._models):
+            return [new.columns(chunk, self._types)]
+        pieces = [chunk[entries] for entries in blocks(chunk.entries)]
+        return parallel_map(lambda block: new.columns(block, self._types), pieces)
 
-        def columns_of(block: Chunk) -> dict[str, Array]:
-            columns: dict[str, Array] = {}
-            for one in served:
-                columns |= one.columns(block, self._weighted)
-            if self._output.product:
-                factors = (columns[name] for s in served for name in s.named("correction"))
-                columns[self._output.product] = math.prod(factors, start=block.weight)
-            return columns
-
-        categories = max(len(one.model.category_values) for one in served)
-        if categories > 1:  # each would get few of a block's events; a model sorts them itself
-            return [columns_of(chunk)]
-        return parallel_map(columns_of, [chunk[rows] for rows in blocks(chunk.entries)])
-
-    def _provenance(self, target: str, served: Sequence[Served], job: dict[str, Any]) -> Provenance:
+    def _provenance(self, target: str, job: dict[str, Any]) -> Provenance:
         inputs = [piece.input for piece in self.targets[target]]
-        first = next((input for input in inputs if input.tree.entries), inputs[0])
-        models = [one.record(first) for one in served]
-        for one, record in zip(served, models, strict=True):
-            if self._output.product and one.named("correction"):
-                record.branches.append(self._output.product)
-        # A product with sWeights is bound by their rules, and a copy keeps the branches it had.
-        products = [*(n for s in served for n in s.totals()), *filter(None, [self._output.product])]
-        models += [m.model_copy(update={"branches": products}) for m in weights_in_use(first)]
-        if self._output.mode == "copy" and first.tree.provenance:
-            models += first.tree.provenance.models
-        friends = {m.tree.uuid: record_of(m.tree) for input in inputs for m in input.members[1:]}
+        filled = [input for input in inputs if input.tree.entries] or inputs[:1]
+        models: list[ServedModel] = []
+        for input in {id(input.part): input for input in filled}.values():
+            models += [model for model in self._branches[input].records() if model not in models]
+        if self._output.mode == "copy" and filled[0].tree.provenance:  # it keeps their branches
+            models += filled[0].tree.provenance.models
+        friends = {m.tree.uuid: m.tree.record() for input in inputs for m in input.members[1:]}
+        totals = list({id(i.totals): i.totals.found for i in filled if i.totals.found}.values())
         return Provenance(
             version=__version__,
-            job=job,
+            job=job | {"totals": totals} if totals else job,
             mode=self._output.mode,
             models=models,
             inputs=[piece.span for piece in self.targets[target]],
             friends=list(friends.values()),
             shard=None if paths.is_template(self._output.file or "") else self._work.options.shard,
         )
+
+
+def _common_types(inputs: Sequence[NewBranches]) -> Types:
+    """The branches of all the inputs, which differ at most in which of them have replicas."""
+    types: dict[str, Any] = {}
+    for new in inputs:
+        own = new.types()
+        clashes = [name for name in own if types.get(name, own[name]) != own[name]]
+        clashes += [n for n in types.keys() ^ own.keys() if types and not n.endswith("_replicas")]
+        if clashes:
+            raise JobError(
+                f"'{clashes[0]}' would differ between {inputs[0].input.label} and "
+                f"{new.input.label} in its `each` or its replicas; give them a job each"
+            )
+        types |= own
+    return types
 
 
 def _is_done(target: str, record: Provenance) -> bool:

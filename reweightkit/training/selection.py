@@ -12,12 +12,13 @@ from reweightkit.errors import InputError, JobError, suggest
 from reweightkit.expr import defines_behind
 from reweightkit.jobs.workspace import Workspace
 from reweightkit.models.events import Events
+from reweightkit.sample.applied import AppliedModel
 from reweightkit.sample.dataset import Dataset, Input
 from reweightkit.sample.reader import SAMPLE_ALONE, Chunk, Query
+from reweightkit.sample.step import ModelStep, branches_of
 from reweightkit.sample.stream import SampleStream, settle_keys
-from reweightkit.serving.served import Served
 from reweightkit.training.classes import Loaded, load
-from reweightkit.validation.guards import WeightGuard, branches_of, weights_in_use
+from reweightkit.validation.guards import WeightGuard, weights_in_use
 
 if TYPE_CHECKING:
     from reweightkit.models.splot import SplotModel
@@ -105,7 +106,7 @@ class Source:
                         key="data.weight",
                     )
 
-    def _load_splot(self, work: Workspace, location: str) -> Served:
+    def _load_splot(self, work: Workspace, location: str) -> AppliedModel:
         from reweightkit.models.splot import SplotModel
 
         model, checksum = work.load_model(location)
@@ -118,7 +119,7 @@ class Source:
                 key="signal_species" if self._job.signal_species else "splot",
             )
         self.splot = model
-        return Served(model, checksum)
+        return AppliedModel(model, checksum)
 
     def load(self, folds: int, *, with_variables: bool = False) -> Loaded:
         """`exact` holds the feature if it is a score, the controls, and perhaps the variables."""
@@ -199,9 +200,11 @@ class _FitGuard(WeightGuard):
     """For sWeights that are computed on the way, in place of being read."""
 
     def __init__(
-        self, input: Input, query: Query, served: Served, model: "SplotModel", species: str
+        self, input: Input, query: Query, served: AppliedModel, model: "SplotModel", species: str
     ) -> None:
-        super().__init__(input, query, f"{model.branch}_{species}", [served.record(input)])
+        super().__init__(
+            input, query, f"{model.branch}_{species}", [ModelStep(served, input).record()]
+        )
         self._model = model
 
     def _weighted(self, chunk: Chunk) -> Mask:

@@ -17,7 +17,7 @@ from reweightkit.models.reweighter import Correction, ReweighterModel
 from reweightkit.report.coverage import Cancelled, Uncovered
 from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.report.reweighter import CategoryReport, FeatureClosure
-from reweightkit.serving.served import count_status
+from reweightkit.serving.tally import count_status
 from reweightkit.threads import blocks, parallel_map
 from reweightkit.training.plan import Trained
 

@@ -3,7 +3,7 @@
 The provenance of the file that holds a weight branch says where that weight is valid.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,25 +11,17 @@ import numpy as np
 
 from reweightkit.arrays import Floats, Mask
 from reweightkit.errors import JobError
-from reweightkit.expr import branches_needed
 from reweightkit.expr.conditions import conditions
 from reweightkit.formats.provenance import ServedModel
+from reweightkit.sample.chain import models_in
 from reweightkit.sample.dataset import Input
 from reweightkit.sample.reader import SAMPLE_ALONE, Chunk, Query
-
-
-def branches_of(text: str, defines: Mapping[str, str]) -> set[str]:
-    return set(branches_needed([text], defines))
+from reweightkit.sample.step import branches_of
 
 
 def weights_in_use(input: Input, weight: str | None = None) -> list[ServedModel]:
     """The models whose branches enter the sample's weight, or the one given."""
-    weight = weight or input.part.weight
-    if not weight or not input.tree.entries:
-        return []
-    names = branches_of(weight, SAMPLE_ALONE.defines(input))
-    records = [member.tree.provenance for member in input.members]
-    return [m for record in records if record for m in record.models if names & set(m.branches)]
+    return models_in(input, weight or input.part.weight or "1")
 
 
 def _revealed(model: ServedModel, behind: set[str]) -> str | None:

@@ -12,16 +12,17 @@ from reweightkit.models.base import KeyRule, Model, TrainingPart, TrainingSample
 from reweightkit.models.events import Events
 from reweightkit.models.reweighter import ReweighterModel
 from reweightkit.models.sketch import Overlap
+from reweightkit.sample.applied import AppliedModel
 from reweightkit.sample.dataset import Input
 from reweightkit.sample.reader import Query, Reader
-from reweightkit.serving.served import Served, count_status
+from reweightkit.serving.tally import count_status
 from reweightkit.validation.guards import weights_in_use
 
 
 class HeldOutModel:
     is_compared = True  # whether its features are, and its correction goes on top of the weight
 
-    def __init__(self, served: Served) -> None:
+    def __init__(self, served: AppliedModel) -> None:
         self.served, self.model = served, served.model
         if not served.named("correction"):
             raise JobError(
@@ -55,7 +56,13 @@ class HeldOutModel:
                 text=input.part.weight,
             )
         query = Query(
-            model.features, model.categories, None, None, self.defines(side), self.served.define
+            model.features,
+            model.categories,
+            None,
+            None,
+            self.defines(side),
+            self.served.define,
+            each=model.each,
         )
         if len(self.each_fold) == 1:
             return query

@@ -18,9 +18,9 @@ from reweightkit.errors import InputError, JobError
 from reweightkit.formats.provenance import ServedModel
 from reweightkit.jobs.workspace import Workspace
 from reweightkit.models.events import Events
+from reweightkit.sample.applied import AppliedModel
 from reweightkit.sample.dataset import Dataset, Input
 from reweightkit.sample.reader import Query, Reader
-from reweightkit.serving.served import Served
 from reweightkit.storage import paths
 from reweightkit.validation.guards import weights_in_use
 from reweightkit.validation.holdout import HeldOutModel, parts_with
@@ -33,7 +33,9 @@ class WrittenWeight(HeldOutModel):
 
     is_compared = False
 
-    def __init__(self, served: Served, records: dict[Input, ServedModel], doubts: set[str]) -> None:
+    def __init__(
+        self, served: AppliedModel, records: dict[Input, ServedModel], doubts: set[str]
+    ) -> None:
         super().__init__(served)
         self._records, self._doubts = records, doubts
         self.knows_the_files = False
@@ -105,10 +107,12 @@ def written_weights(
     return traced
 
 
-def _load(work: Workspace, record: ServedModel) -> Served | None:
+def _load(work: Workspace, record: ServedModel) -> AppliedModel | None:
     """Only from this machine: the name comes from a file, and not from the job."""
     with suppress(InputError, JobError):
         if record.file and os.path.isfile(paths.expand(record.file)):
             model, checksum = work.load_model(record.file)
-            return Served(model, checksum, record.file) if checksum == record.checksum else None
+            return (
+                AppliedModel(model, checksum, record.file) if checksum == record.checksum else None
+            )
     return None

@@ -223,7 +223,7 @@ def test_keeping_the_total_does_not_evaluate_the_replicas_twice(monkeypatch):
         (["-o", "$OUT/o.root"], "write $OUT with braces"),
         (["-o", "davs://host/o.root?authz=SECRET"], "davs://host/o.root is neither"),
         (["-o", "o.root:Tree"], "name the file alone"),
-        (["-o", " "], "must be a file"),
+        (["-o", "o.txt"], "decides its format"),
         (["-oo.root", "--set=input.friends=*_sw.root"], "is a pattern"),
         (["-oo.root", "--set=input.friends=[root://u:SECRET@host//f.root?authz=SECRET]"], "quotes"),
     ],
@@ -273,7 +273,7 @@ def test_only_our_own_output_is_replaced():
         ("data.root", [], "--force"),
         ("mc.root", ["--force"], "is an input"),
         ("link.root", ["--force"], "is an input"),
-        ("gb.json", ["--force"], "is an input"),
+        ("o.root", ["--force", "--set=output.report=gb.json"], "is an input"),
         ("o.root", ["--set=output.report=data.root"], "--force"),
     ]:
         done = command("apply", "gb.json", "mc.root", "-o", output, *more)

@@ -1,0 +1,48 @@
+"""The models behind a sample's branches: its own `models`, and those that wrote its friends."""
+
+from collections.abc import Iterable, Sequence
+
+from reweightkit.expr import branches_needed
+from reweightkit.formats.provenance import ServedModel
+from reweightkit.sample.chunk import SAMPLE_ALONE
+from reweightkit.sample.dataset import Input
+from reweightkit.sample.step import ModelStep
+
+
+def step_of(input: Input, branch: str) -> ModelStep:
+    """The step of the sample's `models` that computes a branch."""
+    applied = input.computed[branch]
+    later = input.models[input.models.index(applied) :]
+    return ModelStep(applied, input, [name for model in later for name in model.branches()])
+
+
+def models_in(input: Input, text: str) -> list[ServedModel]:
+    """The models whose branches stand in an expression of the sample."""
+    names = branches_needed([text], SAMPLE_ALONE.defines(input))
+    return _models_of(input, names, follow=False)
+
+
+def models_behind(input: Input, texts: Sequence[str]) -> list[ServedModel]:
+    """The models that expressions of the sample depend on, also through other models' inputs."""
+    return models_behind_branches(input, branches_needed(texts, SAMPLE_ALONE.defines(input)))
+
+
+def models_behind_branches(input: Input, branches: Iterable[str]) -> list[ServedModel]:
+    """The models that these branches depend on, also through other models' inputs."""
+    return _models_of(input, branches, follow=True)
+
+
+def _models_of(input: Input, branches: Iterable[str], *, follow: bool) -> list[ServedModel]:
+    if not input.tree.entries:
+        return []
+    names, found = list(branches), []
+    for name in names:  # it grows on the way
+        if name in input.computed:
+            step = step_of(input, name)
+            record = step.record()
+            models = [record] if name in record.branches else []
+            names += [other for other in step.inputs if follow and other not in names]
+        else:
+            models = input.stored_models(name)
+        found += [model for model in models if model not in found]
+    return found

@@ -1,0 +1,230 @@
+"""Some entries of an input, and what a model or a job asks of their rows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import awkward as ak
+import numpy as np
+
+from reweightkit.arrays import Array, Floats, Ints, Keys, Mask
+from reweightkit.errors import InputError, JobError
+from reweightkit.expr import Scope, branches_behind, defines_behind
+from reweightkit.models.base import KeyRule, Model
+from reweightkit.models.events import Events
+from reweightkit.sample.dataset import Input
+
+
+@dataclass(frozen=True)
+class Query:
+    """What is wanted of each row."""
+
+    features: Sequence[str]
+    categories: Sequence[str] = ()
+    key: KeyRule | None = None
+    cut: str | None = None  # on top of the sample's
+    define: Mapping[str, str] = field(default_factory=dict)  # the sample's own win over these
+    override: Mapping[str, str] = field(default_factory=dict)  # and these over the sample's
+    each: str | None = None  # a model's: it holds where the sample has that list and no `each`
+    replicas: int = 0  # how many of the weight's are wanted
+
+    @classmethod
+    def of(cls, model: Model, out_of_fold: bool | None = None, **more: Any) -> "Query":
+        """What `model.evaluate(events, out_of_fold)` needs."""
+        key = model.key if model.uses_keys(out_of_fold) else None
+        define = model.define
+        if model.each:  # the features need not go through the defines that it does
+            known = next(iter(model.samples.values())).define
+            define = {name: known[name] for name in defines_behind([model.each], known)} | define
+        query = cls(model.features, model.categories, key, model.cut, define, each=model.each)
+        return replace(query, **more)
+
+    def defines(self, input: Input) -> dict[str, str]:
+        """What names stand for in this input."""
+        return {**input.tree.aliases, **self.define, **input.part.define, **self.override}
+
+    def event_id(self, input: Input) -> Sequence[str]:
+        if self.key is None or not self.key.event_id:
+            return ()
+        own, trained = input.part.event_id, self.key.event_id
+        if own and len(own) != len(trained):
+            raise JobError(
+                f"the model finds an event's fold by the event_id [{', '.join(trained)}]; "
+                f"give {len(trained)} like it, or none",
+                text=own[0],
+            )
+        return own if own and set(own) != set(trained) else trained
+
+    def texts(self, input: Input) -> list[str]:
+        """Every expression that it evaluates on this input."""
+        behind_key = self.event_id(input) or (self.key.values_behind if self.key else ())
+        return [*self.features, *self.categories, *behind_key, *filter(None, [self.cut])]
+
+    def origin(self, text: str | None, input: Input) -> str:
+        """A line for an error about `text`, if that comes from a model and not from the job."""
+        for name, definition in self.define.items():
+            if definition == text and name not in {**input.part.define, **self.override}:
+                return f"\nThe model defines {name} as {text}; override that with `define:`."
+        if text in self.event_id(input) and not input.part.event_id:
+            return (
+                "\nThe model finds an event's fold by it. Give this sample its `event_id` or, if "
+                "it shares no events with the training, `out_of_fold: false` to `apply`."
+            )
+        if self.key and text in self.key.values_behind and text not in self.features:
+            return (
+                "\nThe model finds an event's fold by it. Give it with `define` or, if this "
+                "sample shares no events with the training, `out_of_fold: false` to `apply`."
+            )
+        return ""
+
+
+SAMPLE_ALONE = Query(())
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """The columns of `entries` events. Its rows are those events or, with `each`, their objects."""
+
+    input: Input
+    start: int
+    entries: int
+    columns: Mapping[str, Any]
+    objects: Ints | None = None  # where each event's objects begin, and the last one's end
+    replica_weight: Array | None = None  # (replicas, rows), if a query asked for it
+
+    def __getitem__(self, entries: slice) -> "Chunk":
+        first, last = entries.start, entries.stop
+        columns = {name: column[entries] for name, column in self.columns.items()}
+        objects, rows = None, entries
+        if self.objects is not None:
+            objects = self.objects[first : last + 1] - self.objects[first]
+            rows = slice(self.objects[first], self.objects[last])
+        weight = None if self.replica_weight is None else self.replica_weight[:, rows]
+        return Chunk(self.input, self.start + first, last - first, columns, objects, weight)
+
+    @property
+    def rows(self) -> int:
+        return self.entries if self.objects is None else int(self.objects[-1])
+
+    def by(self, each: str | None, query: Query = SAMPLE_ALONE) -> "Chunk":
+        """With the elements of the list `each` as its rows; the events, if that is None."""
+        if each is None:
+            return self if self.objects is None else replace(self, objects=None)
+        offsets = self.event_scope(query).value(each).offsets
+        if len(offsets) != 1:
+            kind = "lists of lists" if offsets else "one number in each event"
+            raise JobError(f"`each` takes a list, and '{each}' is {kind}", text=each)
+        return replace(self, objects=offsets[0])
+
+    def per_row(self, values: Array) -> Array:
+        """Repeat each event's value for its objects."""
+        return values if self.objects is None else np.repeat(values, np.diff(self.objects), axis=0)
+
+    def scope(self, query: Query) -> Scope:
+        """Evaluates expressions for each row."""
+        defines = query.defines(self.input)
+        return Scope(self.columns, defines, self.entries, self.start, self.objects)
+
+    def event_scope(self, query: Query) -> Scope:
+        """Evaluates expressions for each event."""
+        return Scope(self.columns, query.defines(self.input), self.entries, self.start)
+
+    @cached_property
+    def passed(self) -> Mask:
+        """Which rows pass the sample's cut."""
+        cut = self.input.part.cut
+        return self.scope(SAMPLE_ALONE).mask(cut) if cut else np.ones(self.rows, bool)
+
+    def passing(self, conditions: Sequence[str], *, on_lists: bool) -> Mask:
+        """Which rows meet these conditions of the sample's cut, with or without those on lists."""
+        scope, passed = self.scope(SAMPLE_ALONE), np.ones(self.rows, bool)
+        for condition in conditions:
+            if on_lists or not scope.value(condition).offsets:
+                passed &= scope.mask(condition)
+        return passed
+
+    @cached_property
+    def weight(self) -> Floats:
+        """The sample's weight; 0 for rows that fail its cut."""
+        return self.weight_where(self.passed)
+
+    def weight_where(self, passed: Mask) -> Floats:
+        """The sample's weight; 0 for rows that have not `passed`."""
+        text = self.input.part.weight
+        if text is None:
+            return passed.astype(np.float64)
+        weight = np.where(passed, self.scope(SAMPLE_ALONE).numbers(text), 0.0)
+        for row in np.flatnonzero(~np.isfinite(weight))[:1]:
+            entry = self.start + self.per_row(np.arange(self.entries))[row]
+            raise InputError(
+                f"the weight '{text}' is {weight[row]} at entry {entry} of "
+                f"{self.input.label}; cut such rows away"
+            )
+        return weight
+
+    def events(self, query: Query) -> tuple[Mask, Events]:
+        """Which rows pass the cuts, and those rows."""
+        passed, events = self.select(query, self.passed, self.weight)
+        if query.replicas and self.replica_weight is not None:
+            events = replace(events, replica_weight=self.replica_weight.compress(passed, axis=1))
+        return passed, events
+
+    def select(
+        self, query: Query, passed: Mask, weight: Floats, nominal: "Chunk | None" = None
+    ) -> tuple[Mask, Events]:
+        """Which of the rows that have `passed` also pass the query's cut, and those rows.
+
+        Where the columns are a replica's, the keys come from the `nominal` chunk.
+        """
+        scope = self.scope(query)
+        passed = passed & scope.mask(query.cut) if query.cut else passed
+        rows = slice(None) if passed.all() else np.flatnonzero(passed)
+        weight = weight[rows]
+        x, category = (
+            scope.matrix(texts, rows, len(weight)) for texts in (query.features, query.categories)
+        )
+        key = np.zeros(len(weight), np.uint64)
+        if query.key:
+            keyed = nominal or self
+            key = self.per_row(keyed._keys(query, query.key, keyed.event_scope(query)))[rows]
+        return passed, Events(x, weight, key, category)
+
+    def _keys(self, query: Query, rule: KeyRule, scope: Scope) -> Keys:
+        from reweightkit.stats.keys import hash_columns  # numba, which many models do without
+
+        if event_id := query.event_id(self.input):
+            return hash_columns((_whole(scope.exact(text)) for text in event_id), self.entries)
+        # Raw values, since computed ones differ in the last bit from one library to the next.
+        names = branches_behind(rule.values_behind, scope.defines, self.columns)
+        columns = [_fingerprint(self.columns[name]) for name in names]
+        if rule.with_entry:
+            columns.append(np.arange(self.start, self.start + self.entries))
+            columns.append(np.full(self.entries, self.input.tree.entries))
+        return hash_columns(columns, self.entries)
+
+
+def _whole(values: Array) -> Array:
+    """An event number hashes alike whether it is stored as an integer or as a float."""
+    if values.dtype.kind != "f":
+        return values
+    exact = (np.abs(values) < 2.0**63) & (values == np.trunc(values))
+    return np.where(exact, np.where(exact, values, 0).astype(np.int64), values.view(np.int64))
+
+
+def _fingerprint(column: Any) -> Array:
+    """One number for each event's value, or for its list of values."""
+    from reweightkit.stats.keys import hash_columns
+
+    if column.ndim == 1:
+        values = np.asarray(column)
+        if values.dtype.kind in "iu" and values.itemsize == 8:  # keep an event number's last digits
+            values = np.fmod(values, 2**53)
+        return values.astype(np.float64, copy=False)
+    while column.ndim > 2:
+        column = ak.flatten(column, axis=2)
+    values = np.asarray(ak.flatten(column), np.float64)
+    running = np.zeros(len(values) + 1, np.uint64)
+    np.cumsum(hash_columns([values], len(values)), out=running[1:])  # wraps, so it is exact
+    ends = np.cumsum(np.asarray(ak.num(column)))
+    return np.diff(running[np.r_[0, ends]])

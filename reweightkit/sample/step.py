@@ -1,0 +1,266 @@
+"""A model at work on one input: from the columns of a chunk to the model's branches."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from functools import cached_property, reduce
+from typing import Any
+
+import awkward as ak
+import numpy as np
+
+from reweightkit.arrays import Array, Ints, Mask
+from reweightkit.errors import JobError, suggest
+from reweightkit.expr import (
+    bracketed,
+    branches_needed,
+    defines_behind,
+    names_behind,
+    quote,
+    substitute,
+)
+from reweightkit.expr.conditions import conditions
+from reweightkit.formats.provenance import ServedModel
+from reweightkit.models.base import Evaluation, KeyRule, Model, Status, WeightRule
+from reweightkit.models.events import Events
+from reweightkit.sample.applied import AppliedModel
+from reweightkit.sample.chunk import SAMPLE_ALONE, Chunk, Query
+from reweightkit.sample.dataset import Input
+
+Columns = dict[str, Any]  # NumPy arrays, and Awkward arrays for lists; events first
+
+
+def branches_of(text: str, defines: Mapping[str, str]) -> set[str]:
+    """The branches behind an expression."""
+    return set(branches_needed([text], defines))
+
+
+def remembered_each(input: Input, query: Query) -> str | None:
+    """The `each` of a query's model, if that is a list here; a flat tree has a row an object."""
+    if not query.each:
+        return None
+    names = branches_needed([query.each], query.defines(input))
+    if not input.tree.entries:  # it may have no branches to go by
+        return query.each
+    if not all(map(input.stores, names)):
+        return None
+    columns = {name: input.holder(name).tree.column(name).empty() for name in names}
+    is_list = Chunk(input, 0, 0, columns).event_scope(query).value(query.each).offsets
+    return query.each if is_list else None
+
+
+class ModelStep:
+    """`pending` names the branches of the sample's models that come with or after this one."""
+
+    def __init__(self, applied: AppliedModel, input: Input, pending: Collection[str] = ()) -> None:
+        self.applied, self.input, self._pending = applied, input, set(pending)
+        model, own = applied.model, SAMPLE_ALONE.defines(input)
+        cut = " && ".join(bracketed(text) for text in (model.cut, applied.cut) if text) or None
+        # With `PIDK: morph_PIDK`, the model behind morph_PIDK still reads the branch.
+        before = {
+            name: model.define.get(name, quote(name))
+            for name in (input.part.define if pending else ())
+            if input.stores(name) and branches_of(quote(name), own) & self._pending
+        }
+        query = Query.of(model, applied.out_of_fold, cut=cut, override=before | applied.define)
+        self.each = None if applied.prefixes else applied.each or remembered_each(input, query)
+        self.query = replace(query, each=None)
+        self.queries = self._by_prefix() if applied.prefixes else {"": self.query}
+        self._conditions = conditions(input.part.cut, own) if input.part.cut else []
+        self._early = [c for c in self._conditions if not pending or self._is_settled(c)]
+
+    def _is_settled(self, condition: str) -> bool:
+        """Whether a condition of the cut can drop rows before the sample's models have run.
+
+        One on a model's branch may not be known yet, or keep other rows in a replica.
+        """
+        input = self.input
+        return not any(
+            name in input.computed or any(model.varies for model in input.stored_models(name))
+            for name in branches_of(condition, SAMPLE_ALONE.defines(input))
+        )
+
+    def _by_prefix(self) -> dict[str, Query]:
+        """A name takes each prefix if the sample has it so, in place of one that it has already."""
+        query, input, prefixes = self.query, self.input, self.applied.prefixes
+        if not input.tree.entries:
+            return dict.fromkeys(prefixes, query)
+        own = SAMPLE_ALONE.defines(input)
+        stems = {}
+        for name in branches_needed(query.texts(input), {**query.define, **query.override}):
+            stem = min((name.removeprefix(prefix) for prefix in prefixes), key=len)
+            if any(prefix + stem in input or prefix + stem in own for prefix in prefixes):
+                stems[name] = stem
+        if not stems:
+            raise JobError(
+                f"{input.label} has no input of {self.applied.file} with the prefix "
+                f"{prefixes[0]}; say what follows the prefix with `define`, as in {{probe_P: P}}",
+                text=prefixes[0],
+            )
+
+        def with_prefix(prefix: str) -> Query:
+            names = {name: quote(prefix + stem) for name, stem in stems.items()}
+            model, override = (
+                {name: substitute(text, names) for name, text in define.items()}
+                for define in (query.define, query.override)
+            )
+            plain = {name: new for name, new in names.items() if name not in model | override}
+
+            def renamed(text: str) -> str:
+                return substitute(text, plain)
+
+            return replace(
+                query,
+                features=[renamed(text) for text in query.features],
+                categories=[renamed(text) for text in query.categories],
+                cut=query.cut and renamed(query.cut),
+                key=query.key and _renamed(query.key, renamed),
+                define=model,
+                override=override,
+            )
+
+        return {prefix: with_prefix(prefix) for prefix in prefixes}
+
+    def needs(self) -> list[Query]:
+        """All that it evaluates."""
+        objects = Query([self.each or "0"], define=self.query.define, override=self.query.override)
+        return [*self.queries.values(), objects, Query(self._early)]
+
+    @cached_property
+    def inputs(self) -> list[str]:
+        """The branches that its values depend on."""
+        queries = self.queries.values()
+        found = (branches_needed(q.texts(self.input), q.defines(self.input)) for q in queries)
+        return list(dict.fromkeys(name for names in found for name in names))
+
+    def check_defines(self) -> None:
+        """A misspelt name would leave the model to read the branch that it was to replace."""
+        applied, key = self.applied, self.applied.model.key
+        texts = [*self.query.texts(self.input), *key.event_id, *key.values_behind]
+        texts += filter(None, [applied.each, applied.model.each])
+        defines = self.query.defines(self.input)
+        used = [*defines_behind(texts, defines), *names_behind(texts, defines)]
+        for name in (name for name in applied.define if name not in used):
+            problem = f"{applied.file} does not use '{name}'{suggest(name, used)}"
+            raise JobError(problem, text=applied.define[name])
+
+    def record(self) -> ServedModel:
+        """For provenance and the guards, with the rule in terms of this input's own branches."""
+        applied, model = self.applied, self.applied.model
+        defines = self.query.defines(self.input)
+        not_for = {v: sorted(branches_of(v, defines)) for v in model.fitted_variables()}
+        only_for = None
+        if model.weighs_only_features():
+            only_for = sorted(set(branches_needed(model.features, defines)))
+        return ServedModel(
+            file=applied.file,
+            kind=model.kind,
+            checksum=applied.checksum,
+            branches=[*applied.outputs(), *applied.event_products()],
+            rule=WeightRule(not_for=not_for, only_for=only_for),
+            factor=applied.factor,
+            format_version=model.format_version,
+            replicas=model.replica_count,
+            exact=applied.exact,
+            source=applied.source,
+        )
+
+    def rows(self, chunk: Chunk) -> tuple[Chunk, Mask]:
+        """The chunk with this model's rows, and those among them that the sample's cut leaves."""
+        of_sample = self.input.part.each
+        if self.each != of_sample or not of_sample:
+            rows = chunk.by(self.each, self.query)
+        else:
+            rows = chunk.by(of_sample) if chunk.objects is None else chunk
+        # Conditions on the sample's objects say nothing about other rows.
+        on_lists = self.each == of_sample if of_sample else bool(self.each or not self._pending)
+        if on_lists and self._early == self._conditions:
+            return rows, rows.passed
+        return rows, rows.passing(self._early, on_lists=on_lists)
+
+    @cached_property
+    def _nominal(self) -> AppliedModel:
+        return replace(self.applied, model=self.applied.model.without_replicas())
+
+    def columns(self, chunk: Chunk, *, with_replicas: bool = False) -> Columns:
+        """The model's branches, with values also for the rows that fail a cut."""
+        applied = self.applied if with_replicas else self._nominal
+        return self._columns(chunk, applied, applied.model.evaluate)
+
+    def columns_in_replica(self, chunk: Chunk, inputs: Columns, replica: int | None) -> Columns:
+        """As `columns`, from other `inputs`, and with this replica of the model unless None."""
+        model: Model = self.applied.model
+
+        def evaluate(events: Events, out_of_fold: bool | None) -> Evaluation:
+            if replica is None:
+                return self._nominal.model.evaluate(events, out_of_fold)
+            return model.evaluate_replica(events, replica, out_of_fold)
+
+        return self._columns(chunk, self._nominal, evaluate, inputs)
+
+    def _columns(
+        self,
+        chunk: Chunk,
+        applied: AppliedModel,
+        evaluate: Callable[[Events, bool | None], Evaluation],
+        inputs: Columns | None = None,
+    ) -> Columns:
+        nominal, allowed = self.rows(chunk)
+        rows = replace(nominal, columns={**nominal.columns, **inputs}) if inputs else nominal
+        no_weight = np.broadcast_to(1.0, rows.rows)
+        products = {output: name for name, output in applied.event_products().items()}
+        columns: Columns = {}
+        factors = defaultdict(list)
+        for prefix, query in self.queries.items():
+            passed, events = rows.select(query, allowed, no_weight, nominal)
+            result = evaluate(events, applied.out_of_fold)
+            branch = prefix + applied.branch
+            for output, values in zip(applied.model.outputs(), result.values, strict=True):
+                values = values if applied.factor == 1 else values * applied.factor
+                columns[branch + output.suffix] = _spread(values, passed, output.when_cut)
+                if output in products:
+                    factors[products[output]].append(_event_product(values, passed, rows.objects))
+            columns[f"{branch}_status"] = _spread(result.status, passed, Status.CUT.value)
+        columns = {name: as_column(values, rows.objects) for name, values in columns.items()}
+        return columns | {name: reduce(np.multiply, parts) for name, parts in factors.items()}
+
+
+def _renamed(key: KeyRule, renamed: Callable[[str], str]) -> KeyRule:
+    return key.model_copy(update={"values_behind": [renamed(text) for text in key.values_behind]})
+
+
+def _spread(values: Array, passed: Mask, elsewhere: float) -> Array:
+    """A value for every row, from those of the rows that passed."""
+    if len(values) == len(passed):
+        return values
+    column = np.full((len(passed), *values.shape[1:]), elsewhere, values.dtype)
+    column[passed] = values
+    return column
+
+
+def _event_product(values: Array, passed: Mask, objects: Ints | None) -> Array:
+    """For each event, the product of the values of its objects that passed; 1 without any."""
+    if objects is None:
+        return _spread(values, passed, 1.0)
+    offsets = np.r_[0, np.cumsum(passed)][objects]
+    has_any = offsets[1:] > offsets[:-1]
+    return _spread(np.multiply.reduceat(values, offsets[:-1][has_any]), has_any, 1.0)
+
+
+def as_column(values: Array, objects: Ints | None) -> Any:
+    """The rows' values as a column of events: lists, if the rows are objects."""
+    if objects is None:
+        return values
+    content = ak.contents.NumpyArray(values)
+    return ak.Array(ak.contents.ListOffsetArray(ak.index.Index64(objects), content))
+
+
+def as_rows(column: Any) -> tuple[Array, Ints | None]:
+    """The inverse of `as_column`."""
+    if isinstance(column, np.ndarray):
+        return column, None
+    if column.layout.is_numpy or column.layout.is_regular:
+        return ak.to_numpy(column), None
+    lists = column.layout.to_ListOffsetArray64(True)
+    objects = np.asarray(lists.offsets.data)
+    return ak.to_numpy(lists.content[: objects[-1]]), objects

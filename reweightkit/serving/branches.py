@@ -1,0 +1,170 @@
+"""The branches that some models add to one input: their types, values and provenance."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from reweightkit.arrays import Array
+from reweightkit.errors import JobError
+from reweightkit.expr.conditions import conditions
+from reweightkit.formats.provenance import ServedModel
+from reweightkit.formats.sink import ListOf, Types, element_type
+from reweightkit.models.base import WeightRule
+from reweightkit.sample.applied import AppliedModel
+from reweightkit.sample.chain import models_behind, models_behind_branches, models_in
+from reweightkit.sample.chunk import SAMPLE_ALONE, Chunk
+from reweightkit.sample.dataset import Input
+from reweightkit.sample.reader import Reader
+from reweightkit.sample.replicas import ChunkReplicas, common_count
+from reweightkit.sample.step import Columns, ModelStep, as_column, as_rows
+
+
+def totals_of(applied: AppliedModel) -> dict[str, str]:
+    """The branches that hold a product with the sample's weight, each with its other factor."""
+    return {f"{name}_total": name for name in applied.named("correction", "sweight")}
+
+
+class NewBranches:
+    """Making one checks every name. `weighted` asks for the products with the sample's weight."""
+
+    def __init__(
+        self,
+        input: Input,
+        models: Sequence[AppliedModel],
+        *,
+        weighted: bool = False,
+        product: str | None = None,
+    ) -> None:
+        self.input, self._weighted, self._product = input, weighted, product
+        self.steps = [ModelStep(applied.among(input.part.each), input) for applied in models]
+        queries = [query for step in self.steps for query in step.needs()]
+        self._in_weight = models_behind(input, [input.part.weight or "1"])
+        self._in_inputs = {step: models_behind_branches(input, step.inputs) for step in self.steps}
+        self._replicas = self._count_replicas()
+        count = max(self._replicas.values(), default=0)
+        self.reader = Reader(input, queries, replicas=count, rehearse=False)
+        if input.dry_run and input.tree.entries:
+            self.columns(self.reader.empty(), self.types())
+        input.close()
+
+    def _count_replicas(self) -> dict[str, int]:
+        """The branches whose replicas are not simply one model's, and how many each has."""
+        counts, factors = {}, []
+        for step, behind in self._in_inputs.items():
+            applied, models = step.applied, [step.record(), *behind]
+            if common_count(behind):
+                outputs = applied.outputs() | applied.event_products()
+                own = (name for name, output in outputs.items() if output.role != "replicas")
+                counts |= dict.fromkeys(own, common_count(models))
+            with suppress(JobError):  # nobody asked for these, and whoever uses one is refused
+                if common_count(self._in_weight):
+                    count = common_count([*models, *self._in_weight])
+                    counts |= dict.fromkeys(totals_of(applied), count)
+            factors += models if applied.event_factors() else []
+        factors += self._in_weight
+        # Replicas of format version 1 cannot be multiplied, and a job of that time did not ask to.
+        if self._product and any(m.varies and m.format_version > 1 for m in factors):
+            counts[self._product] = common_count(factors)
+        if len(set(counts.values())) > 1:  # from unrelated chains, but one pass has one number
+            common_count(
+                [*self._in_weight, *(m for found in self._in_inputs.values() for m in found)]
+            )
+        return counts
+
+    def types(self) -> Types:
+        """The type of each branch."""
+        types: dict[str, np.dtype[Any] | ListOf] = {}
+        for step in self.steps:
+            applied = step.applied
+            rows = {name: np.dtype(("f8", out.shape)) for name, out in applied.outputs().items()}
+            rows |= dict.fromkeys(totals_of(applied) if self._weighted else (), np.dtype("f8"))
+            rows |= dict.fromkeys(applied.statuses(), np.dtype("i4"))
+            types |= {name: ListOf(t, step.each) if step.each else t for name, t in rows.items()}
+            types |= {n: np.dtype(("f8", out.shape)) for n, out in applied.event_products().items()}
+        if self._product:
+            types[self._product] = np.dtype("f8")
+        for name, count in self._replicas.items():
+            kind, dtype = types[name], np.dtype(("f8", (count,)))
+            types[f"{name}_replicas"] = (
+                ListOf(dtype, kind.each) if isinstance(kind, ListOf) else dtype
+            )
+        return types
+
+    def columns(self, chunk: Chunk, types: Types) -> Columns:
+        """The values of the branches in `types`, which may be those of several inputs together."""
+        replicas = self.reader.replicas(chunk)
+        columns: Columns = {}
+        for step in self.steps:
+            passed_on = any(model.varies for model in self._in_inputs[step])
+            columns |= step.columns(chunk, with_replicas=not passed_on)
+            if passed_on:
+                columns |= replicas.of_step(step)
+            if self._weighted:
+                columns |= self._totals(step, chunk, columns, replicas)
+        if self._product:
+            columns |= self._products(self._product, chunk, columns, replicas)
+        for name in types.keys() - columns.keys():  # replicas that only other parts vary
+            values, objects = as_rows(columns[name.removesuffix("_replicas")])
+            (count,) = element_type(types[name]).shape
+            columns[name] = as_column(values[:, None].repeat(count, axis=1), objects)
+        return {name: columns[name] for name in types}
+
+    def _totals(
+        self, step: ModelStep, chunk: Chunk, columns: Columns, replicas: ChunkReplicas
+    ) -> Columns:
+        found: Columns = {}
+        for name, factor in totals_of(step.applied).items():
+            rows, passed = step.rows(chunk)
+            values = as_rows(columns[factor])[0]
+            found[name] = as_column(values * rows.weight_where(passed), rows.objects)
+            if name in self._replicas:
+                varied = _in_replicas(factor, columns) * replicas.weight_where(passed, rows).T
+                found[f"{name}_replicas"] = as_column(varied, rows.objects)
+        return found
+
+    def _products(
+        self, name: str, chunk: Chunk, columns: Columns, replicas: ChunkReplicas
+    ) -> Columns:
+        """An event's weight times its corrections, among them the products over its objects."""
+        events, cut = chunk.by(None), self.input.part.cut or "1"
+        passed = events.passing(conditions(cut, SAMPLE_ALONE.defines(self.input)), on_lists=False)
+        factors = [factor for step in self.steps for factor in step.applied.event_factors()]
+        found = {name: reduce(np.multiply, map(columns.get, factors), events.weight_where(passed))}
+        if name in self._replicas:
+            varied = (_in_replicas(factor, columns) for factor in factors)
+            weight = replicas.weight_where(passed, events).T
+            found[f"{name}_replicas"] = reduce(np.multiply, varied, weight)
+        return found
+
+    def records(self) -> list[ServedModel]:
+        """For provenance: every model that was used, with the new branches that depend on it."""
+        input, product = self.input, list(filter(None, [self._product]))
+        own, behind, with_weight = [], [], list(product)
+        for step, models in self._in_inputs.items():
+            record, totals = step.record(), list(totals_of(step.applied))
+            record.branches.extend(totals + (product if step.applied.event_factors() else []))
+            own.append(record)
+            behind += [_indirect(model, record.branches) for model in models]
+            with_weight += totals
+        # A product with sWeights is bound by their rules.
+        factors = models_in(input, input.part.weight or "1")
+        for model in self._in_weight:
+            as_factor = model.model_copy(update={"branches": with_weight})
+            behind.append(as_factor if model in factors else _indirect(model, with_weight))
+        behind += [_indirect(model, []) for model in models_behind(input, [input.part.cut or "1"])]
+        return [*own, *behind]
+
+
+def _indirect(model: ServedModel, branches: list[str]) -> ServedModel:
+    """A model that these branches depend on without being a product with its weights."""
+    return model.model_copy(update={"branches": branches, "rule": WeightRule()})
+
+
+def _in_replicas(branch: str, columns: Columns) -> Array:
+    """(rows, replicas), or (rows, 1) for a branch without any."""
+    if f"{branch}_replicas" in columns:
+        return as_rows(columns[f"{branch}_replicas"])[0]
+    return as_rows(columns[branch])[0][:, None]

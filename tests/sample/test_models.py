@@ -1,0 +1,184 @@
+"""`models` and `totals` in a sample, against the same steps taken through files."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import uproot
+
+from reweightkit.errors import JobError
+from reweightkit.models.events import Events
+from reweightkit.sample.applied import read_model
+from reweightkit.sample.chain import models_behind
+from reweightkit.sample.dataset import Dataset
+from reweightkit.sample.part import Part
+from reweightkit.sample.reader import Query, Reader
+from reweightkit.sample.replicas import common_count
+from support import read_tree, run_job, write_tree
+
+N, R = 2000, 4
+BOTH = [{"file": "a.json", "branch": "a"}, {"file": "b.json", "branch": "b"}]
+
+
+def sample(seed, shift=0.0):
+    rng = np.random.default_rng(seed)
+    columns = {name: rng.normal(shift, 1, N) for name in "xy"}
+    return columns | {"w": rng.uniform(0.5, 2, N), "year": rng.integers(2017, 2019, N)}
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        write_tree("mc.root", sample(1))
+        write_tree("data.root", sample(2, 0.3))
+        for name, feature, replicas in (("a", "x", R), ("b", "y", R), ("odd", "y", 3)):
+            job = {"original": "mc.root", "target": "data.root", "features": feature}
+            job |= {"method": "bins", "replicas": replicas, "output": {"model": f"{name}.json"}}
+            assert run_job("train-reweighter", job).code == 0
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def files(trained, here):
+    shutil.copytree(trained, here, dirs_exist_ok=True)
+
+
+def applied(model, output="o.root", product=None, **part):
+    job = {"model": model, "input": {"files": "mc.root"} | part, "output": {"file": output}}
+    job["output"] |= {"product": product} if product else {}
+    done = run_job("apply", job)
+    assert done.code == 0, done.err
+    return read_tree(output)
+
+
+def read(queries=(), replicas=0, **part):
+    (input,) = Dataset([Part(**{"files": "mc.root"} | part)], "sample").inputs
+    reader = Reader(input, queries, replicas=replicas)
+    (chunk,) = reader.chunks()
+    return chunk, reader.replicas(chunk)
+
+
+def test_a_training_takes_a_model_as_it_takes_its_friend():
+    applied("a.json", "friend.root")
+    found = []
+    for way in ({"models": "a.json"}, {"friends": "friend.root"}):
+        original = {"files": "mc.root", "weight": "rw * w", "cut": "rw < 1.5"} | way
+        job = {"original": original, "target": "data.root", "features": "y", "method": "bins"}
+        job |= {"replicas": R, "output": {"model": "c.json"}}
+        assert run_job("train-reweighter", job).code == 0
+        found.append(json.loads(Path("c.json").read_text())["parts"])
+    assert found[0] == found[1]
+
+
+@pytest.mark.parametrize("way", [{"models": BOTH}, {"friends": "o.root"}])
+def test_expressions_follow_every_replica(way):
+    out, w = applied(BOTH), sample(1)["w"]
+    a, b = out["a_replicas"].T, out["b_replicas"].T
+    part = {"weight": "both * sqrt(w)", "cut": "a > 0.9", "define": {"both": "a * b"}} | way
+    chunk, replicas = read([Query(["a + Entry$", "x"])], R, **part)
+    np.testing.assert_array_equal(replicas.weight, a * b * np.sqrt(w) * (a > 0.9))
+    np.testing.assert_array_equal(replicas.numbers("a + Entry$"), a + np.arange(N))
+    assert replicas.numbers("x").shape == (1, N)
+    first, second = models_behind(chunk.input, ["both"])
+    assert (first.file, second.file, common_count([first, second])) == ("a.json", "b.json", R)
+    expected = out["a"] * b * np.sqrt(w) * (out["a"] > 0.9)
+    np.testing.assert_array_equal(replicas.only(second.source).weight, expected)
+
+    query = Query(["x"], replicas=R)
+    passed, events = read([query], **part)[0].events(query)
+    np.testing.assert_allclose(events.replica_weight, (a * b * np.sqrt(w))[:, passed], rtol=1e-6)
+
+
+def test_replicas_pass_through_a_later_model():
+    a = applied("a.json")["rw_replicas"]
+    later = {"file": "b.json", "branch": "b", "define": {"y": "3 * log(a)"}}
+    model = read_model("b.json")[0]
+    each = [model.evaluate(Events.of(3 * np.log(a[None, :, r]))).values for r in range(R)]
+    expected = np.array([values[1][:, r] for r, values in enumerate(each)])
+    chunk, replicas = read(replicas=R, models=[BOTH[0], later], weight="b")
+    np.testing.assert_array_equal(replicas.weight, expected)
+    _, first = models_behind(chunk.input, ["b"])
+    np.testing.assert_array_equal(replicas.only(first.source).weight, [v[0] for v in each])
+    np.testing.assert_array_equal(applied(later, models=BOTH[0])["b_replicas"].T, expected)
+
+
+def test_products_have_replicas_and_carry_them_into_later_jobs():
+    out, w = applied(BOTH, product="p", weight="w"), sample(1)["w"][:, None]
+    np.testing.assert_array_equal(out["p_replicas"], w * out["a_replicas"] * out["b_replicas"])
+    for weight, expected in (("p", out["p_replicas"]), ("a_total", w * out["a_replicas"])):
+        found = read(replicas=R, friends="o.root", weight=weight)[1].weight
+        np.testing.assert_allclose(found.T, expected, rtol=1e-14)
+    applied(BOTH[1], "chained.root", models=BOTH[0], weight="a * w")
+    chunk, replicas = read(replicas=R, friends="chained.root", weight="b_total")
+    np.testing.assert_allclose(replicas.weight.T, out["p_replicas"], rtol=1e-14)
+    assert {model.file for model in models_behind(chunk.input, ["b_total"])} == {"a.json", "b.json"}
+
+
+def test_replicas_that_do_not_match_are_refused():
+    fields = json.loads(Path("b.json").read_text()) | {"format_version": 1, "checksum": None}
+    Path("old.json").write_text(json.dumps(fields))
+    for file, message in (("odd.json", "3 replicas"), ("old.json", "reweightkit 0.1")):
+        models = [BOTH[0], {"file": file, "branch": "b"}]
+        job = {"model": models, "input": "mc.root", "output": {"file": "o.root", "product": "p"}}
+        done = run_job("apply", job)
+        assert (done.code, message in done.err) == (2, True)
+        with pytest.raises(JobError, match=message):
+            read([Query((), replicas=R)], models=models, weight="a * b")
+        applied(models, "friend.root")
+        with pytest.raises(JobError, match=message):
+            read([Query((), replicas=R)], friends="friend.root", weight="a * b")
+        read([Query((), replicas=R)], friends="friend.root", weight="a * b", exact="b")
+        models[1]["exact"] = True
+        out = applied(models, product="p")
+        np.testing.assert_array_equal(out["p_replicas"], out["a_replicas"] * out["b"][:, None])
+
+
+def test_a_model_sees_neither_rows_that_are_cut_nor_defines_of_its_own_branch():
+    with uproot.recreate("map.root") as file:
+        file["h"] = np.array([-1.0, 2.0]), np.array([-9.0, 0, 9])
+    entry = {"histogram": "map.root:h", "features": "x"}
+    chunk, _ = read(models=entry, cut="x > 0 && rw > 1", weight="rw")
+    np.testing.assert_array_equal(chunk.weight, 2.0 * (sample(1)["x"] > 0))
+    chunk, _ = read(models="a.json", define={"x": "rw"}, weight="x")
+    np.testing.assert_array_equal(chunk.weight, applied("a.json")["rw"])
+
+
+@pytest.mark.parametrize(
+    ("models", "message"),
+    [
+        (["a.json", "b.json"], "two branches would be named 'rw'"),
+        (["b.json", {"file": "a.json", "branch": "w"}], "give that model another `branch`"),
+        ([{"file": "a.json", "define": {"x": "b"}}, BOTH[1]], "must come after b.json"),
+        ([{"file": "a.json", "define": {"X": "y"}}], "does not use 'X'"),
+    ],
+)
+def test_a_wrong_chain_is_named(models, message):
+    with pytest.raises(JobError, match=message):
+        read(models=models, weight="w * rw")
+
+
+def test_totals_are_summed_over_all_files_also_in_a_shard():
+    def write(number):
+        with uproot.update(write_tree(f"in/{number}.root", sample(number))) as file:
+            file.mktree("Runs", {"sumw": "f8"}).extend({"sumw": np.array([number, 10.0])})
+            file["flow"] = np.array([100.0 * number, 7]), np.arange(3.0)
+
+    def weight(*more):
+        part = {"files": "in/*.root:events", "weight": "a / n", "totals": totals}
+        job = {"model": "a.json", "input": part, "output": {"file": "o.root"}}
+        done = run_job("apply", job, "--shard=0/2", "--skip-existing", *more)
+        return done.err if done.code else (out := read_tree("o.root"))["rw_total"] / out["rw"]
+
+    totals = {"a": "Runs:2 * sumw", "n": "flow:1"}
+    write(1), write(2)
+    np.testing.assert_allclose(weight(), 46 / 300)
+    write(3)  # the first shard has the same file as before
+    np.testing.assert_allclose(weight(), 72 / 600)
+    assert "no branch 'sum'" in weight("--set=input.totals.a=Runs:sum", "--dry-run")
+    assert "bins 1 to 2" in weight("--set=input.totals.n=flow:4")
+    assert "no tree 'Run'" in weight("--set=input.totals.n=Run:sumw")
+    assert "Tree:expression" in weight("--set=input.totals.n=sumw")
