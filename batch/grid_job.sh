@@ -15,8 +15,9 @@ set -eu
 python=${PYTHON:-python3}
 scratch=.reweightkit  # relative, since pip and PYTHONPATH would split some paths at ; or :
 
-# The packages of an LCG view or of an experiment's software would shadow ours.
-unset PYTHONPATH
+# The packages of an LCG view or of an experiment's software would shadow ours, and its PYTHONHOME
+# would give this Python the standard library of another.
+unset PYTHONPATH PYTHONHOME
 export PYTHONNOUSERSITE=1
 cache=$PWD/$scratch/cache
 export XDG_CACHE_HOME="$cache" MPLCONFIGDIR="$cache" NUMBA_CACHE_DIR="$cache"

@@ -145,12 +145,12 @@ def grid(scratch):
     view = scratch / "view"
     view.mkdir()
     (view / "numpy.py").write_text("raise ImportError('the numpy of another environment')")
-    node = {"HOME": "/proc", "PYTHONPATH": str(view), "PATH": os.defpath}
+    node = {"HOME": "/proc", "PYTHONPATH": str(view), "PYTHONHOME": str(view), "PATH": os.defpath}
     node["PYTHON"] = os.path.realpath(sys.executable)
     for command, job in CHAIN.items():
         run("batch/grid_job.sh", command, f"configs/{job}.yaml", cwd=folder, **node)
     run("batch/grid_job.sh", "apply", "absent.json", "x", "-o", "y", cwd=folder, codes=[3], **node)
-    return folder, "no writable home, a foreign PYTHONPATH"
+    return folder, "no writable home, a foreign PYTHONPATH and PYTHONHOME"
 
 
 def condor(scratch):
@@ -164,18 +164,21 @@ def condor(scratch):
     flaky.chmod(0o755)
     settings = {"CONDOR_CONFIG": str(pool / "config"), "PATH": f"{pool}/bin:{os.environ['PATH']}"}
 
+    desk = scratch / "submission"  # apart from the data, as AFS is from EOS
+    shutil.copytree(scratch / "source/batch", desk / "batch")
+
     def submit(folder):
         """The command lines that ran, and DAGMan's last word."""
-        run("batch/condor/submit.sh", cwd=folder, **settings)
+        run("batch/condor/submit.sh", cwd=desk, REWEIGHTKIT_FOLDER=str(folder), **settings)
         run(
             "condor_wait",
             "-wait",
             "1200",
             "batch/condor/chain.dag.dagman.log",
-            cwd=folder,
+            cwd=desk,
             **settings,
         )
-        log = (folder / "batch/condor/chain.dag.dagman.out").read_text()
+        log = (desk / "batch/condor/chain.dag.dagman.out").read_text()
         return (folder / "calls").read_text().splitlines(), "EXITING WITH STATUS 0" in log
 
     master = subprocess.Popen(["condor_master", "-f"], env=os.environ | settings)

@@ -16,8 +16,12 @@ from reweightkit.storage.patterns import files_matching, is_pattern
 MAX_LIST_BYTES = 64 * 2**20
 _PLACEHOLDERS = ("stem", "parent", "path")
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
-# The last ".root", perhaps with ".1" or a URL's query behind it, and then a colon.
-_WITH_TREE = re.compile(r"(.*\.root(?:\.\d+)?(?:\?[^/]*=.*?)?):([^:&=]+)", re.DOTALL)
+# A file's name, and an object's after a colon. A URL's query may stand before or after the latter,
+# and the colon in an EOS token (authz=zteos64:...) belongs to the token.
+_QUERY = r"(?:\?[^/]*=.*?)?"
+_WITH_TREE = re.compile(
+    rf"(.*\.(?:root(?:\.\d+)?|json(?:\.gz)?){_QUERY})(?<!zteos64):([^:&=?]+)({_QUERY})", re.DOTALL
+)
 _USERS_FAULT = (errno.ENOENT, errno.EACCES, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG)
 
 
@@ -92,7 +96,7 @@ def split_tree(text: str) -> Place:
     if os.path.exists(text):
         return Place(text)
     if match := _WITH_TREE.fullmatch(text):
-        return Place(match[1], match[2].strip())
+        return Place(match[1] + match[3], match[2].strip())
     location, _, tree = text.rpartition(":")
     return Place(location, tree) if os.path.isfile(location) else Place(text)
 

@@ -37,6 +37,9 @@ VECTOR_LENGTH, VECTOR_ELEMENT = 1024, 256_000  # what any server takes in one ve
 # The protocol's kXR_NotFile, kXR_isDirectory and kXR_NotFound; kXR_NotAuthorized, kXR_fsReadOnly
 # and kXR_AuthFailed; and the client's own errLoginFailed and errAuthFailed.
 MISSING, DENIED, NO_LOGIN = (3015, 3016, 3011), (3010, 3025, 3030), (203, 204)
+UNSUPPORTED = 3013  # kXR_Unsupported
+PARTIAL = 3  # the client's suPartial: a success for which some server gave no answer
+BY_NAME = 256  # kXR_prefname: Kerberos and TLS need a server's name, not its address
 
 _SCHEME = re.compile(r"x?roots?://")
 _QUERY = re.compile(r"\?(?=[^?/]*=)")  # any other question mark is a wildcard
@@ -81,13 +84,38 @@ class _Url(NamedTuple):
         system = _client().FileSystem(self.server + self.query)
         return _answer(getattr(system, request)(self.path + self.query, *arguments))
 
+    def ask_if_there(self, request: str, *arguments: Any) -> Any:
+        """As `ask`, but None where there is no such path."""
+        try:
+            return self.ask(request, *arguments)
+        except _RequestError as error:
+            if error.missing:
+                return None
+            raise
+
+    def on_each_server(self) -> list["_Url"]:
+        """This path on each server behind a redirector, whether it holds the path or not."""
+        client = _client()
+        host = _answer(client.FileSystem(self.server + self.query).protocol())
+        if host.hostinfo & client.flags.HostTypes.IS_SERVER:
+            return [self]
+        try:
+            places = self._replace(path=f"*{self.path}").ask("deeplocate", BY_NAME)
+        except _RequestError as error:
+            if error.missing or error.errno == UNSUPPORTED:  # storage with one name space
+                return [self]
+            raise
+        scheme, _, rest = self.server.partition("://")
+        start = f"{scheme}://{''.join(rest.rpartition('@')[:2])}"
+        return [self._replace(server=f"{start}{place.address}/") for place in places]
+
 
 class _RequestError(Exception):
     """One failed request; its text is free of tokens."""
 
-    def __init__(self, message: str, *, missing: bool = False, denied: bool = False) -> None:
+    def __init__(self, message: str, *, errno: int = 0, denied: bool = False) -> None:
         super().__init__(re.sub(r"\?\S*=\S*", "", " ".join(message.split())))
-        self.missing, self.denied = missing, denied
+        self.errno, self.missing, self.denied = errno, errno in MISSING, denied
 
 
 @cache
@@ -109,7 +137,9 @@ def _answer(reply: tuple[Any, Any]) -> Any:
     if not status.ok:
         read_only = "read/only" in status.message  # xrootd gives this no number of its own
         denied = read_only or status.errno in DENIED or status.code in NO_LOGIN
-        raise _RequestError(status.message, missing=status.errno in MISSING, denied=denied)
+        raise _RequestError(status.message, errno=status.errno, denied=denied)
+    if status.code == PARTIAL:
+        raise _RequestError("only some of its servers answered")
     return response
 
 
@@ -134,36 +164,35 @@ def _retry(
             time.sleep(pause)
 
 
-def _look_up(url: _Url, request: str, *arguments: Any) -> Any:
-    """The server's answer, or None where there is no such path."""
-
-    def attempt() -> Any:
-        try:
-            return url.ask(request, *arguments)
-        except _RequestError as error:
-            if error.missing:
-                return None
-            raise
-
-    return _retry("look up", str(url), attempt)
-
-
 def exists(url: str) -> bool:
-    return _look_up(_Url.parse(url), "stat") is not None
+    """Whether there is a file or a folder at this URL."""
+    return _retry("look up", url, lambda: _Url.parse(url).ask_if_there("stat")) is not None
 
 
 def glob(pattern: str) -> list[str]:
     """The URLs that match, each with the pattern's query."""
-    url, flags = _Url.parse(pattern), _client().flags
+    url = _Url.parse(pattern)
 
     def listing(folder: str) -> dict[str, bool]:
         place = url._replace(path=folder)
-        entries = list(_look_up(place, "dirlist", flags.DirListFlags.STAT) or ())
-        if any(entry.statinfo is None for entry in entries):
-            raise StorageError(f"the server listed only a part of {redact(str(place))}")
-        return {e.name: bool(e.statinfo.flags & flags.StatInfoFlags.IS_DIR) for e in entries}
+        return _retry("list", str(place), lambda: _listing(place))
 
     return [str(url._replace(path=path)) for path in files_matching(url.path, listing)]
+
+
+def _listing(folder: _Url) -> dict[str, bool]:
+    """The names in a folder on all servers, each with whether it is a folder itself.
+
+    The client's LOCATE | MERGE does the same, but gives one answer, "partial", for a server that
+    lacks the folder, which is ordinary, and for one that is down, whose files would be lost.
+    """
+    flags, names = _client().flags, {}
+    for place in folder.on_each_server():
+        for entry in place.ask_if_there("dirlist", flags.DirListFlags.STAT) or ():
+            if entry.statinfo is None:
+                raise _RequestError("the server listed only a part of it")
+            names[entry.name] = bool(entry.statinfo.flags & flags.StatInfoFlags.IS_DIR)
+    return names
 
 
 class RemoteFile:
@@ -305,6 +334,11 @@ def _checksum(url: _Url) -> int:
 
 
 def _rename(source: _Url, target: _Url) -> None:
+    # A rename acts on one server. An old file on another would go on being served.
+    places = target.on_each_server()
+    for old in places if len(places) > 1 else ():
+        if old.ask_if_there("stat") and not old._replace(path=source.path).ask_if_there("stat"):
+            old.ask_if_there("rm")
     try:
         source.ask("mv", target.path + target.query)
     except _RequestError as error:

@@ -86,6 +86,9 @@ def test_variables(here, monkeypatch):
         ("a.root.1:T", Place("a.root.1", "T")),
         ("root://host:1094//a.root", Place("root://host:1094//a.root")),
         ("root://host:1094//a.root?authz=x:T", Place("root://host:1094//a.root?authz=x", "T")),
+        ("root://host//a.root:T?authz=x:y", Place("root://host//a.root?authz=x:y", "T")),
+        ("root://host//a.root?authz=zteos64:MDA", Place("root://host//a.root?authz=zteos64:MDA")),
+        ("root://h//a.root?authz=zteos64:MDA:T", Place("root://h//a.root?authz=zteos64:MDA", "T")),
     ],
 )
 def test_colons(text, place):

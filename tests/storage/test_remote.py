@@ -1,12 +1,10 @@
-"""root:// files on a real server. It and its clients share a network that has only loopback."""
+"""root:// files on real servers."""
 
 import json
-import os
 import shutil
 import signal
-import subprocess
 import sys
-import time
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -15,106 +13,22 @@ import pytest
 from reweightkit.errors import without_tokens
 from reweightkit.storage import remote
 from reweightkit.storage.staging import provenance_at
-from support import command, read_tree, unavailable, write_tree
-
-URL, TOKEN = "root://127.0.0.1:1094/", "?authz=Bearer%20s3cret"
-CONFIGURATION = """
-all.adminpath {folder}/admin
-all.pidpath {folder}/admin
-oss.localroot {folder}/store
-all.export /data
-all.export /frozen r/o
-"""
-# Runs command lines and Python statements one after another, to import everything only once.
-CLIENT = """
-import json, os, sys
-from pathlib import Path
-from reweightkit.storage import remote
-from support import command
-remote.PAUSES = (0, 0)
-results = []
-for step in json.loads(sys.argv[1]):
-    if isinstance(step, str):
-        exec(step)
-    else:
-        results.append(command(*step))
-print(json.dumps(results))
-"""
-
-
-class Server:
-    def __init__(self, unshare, folder):
-        prefix = os.environ.get("XROOTD_PREFIX")
-        self._program = shutil.which("xrootd", path=f"{prefix}/bin" if prefix else None)
-        if not self._program:
-            unavailable("the xrootd server is missing: put it on the PATH or set XROOTD_PREFIX")
-        self._folder, self.process = folder, None
-        self.data = folder / "store" / "data"
-        self.data.mkdir(parents=True)
-        (folder / "store" / "frozen").mkdir()
-        script = "ip link set lo up && echo up && exec cat"
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        self._network = subprocess.Popen([*unshare, "--net", "sh", "-c", script], **pipes)
-        assert self._network.stdout.readline() == b"up\n"
-        self._enter = ["nsenter", f"-t{self._network.pid}", "-U", "-n", "--preserve-credentials"]
-
-    def start(self, settings=""):
-        text = CONFIGURATION.format(folder=self._folder) + settings
-        (self._folder / "xrootd.cfg").write_text(text)
-        log = self._folder / "xrootd.log"
-        with log.open("w") as output:
-            line = [*self._enter, self._program, "-c", self._folder / "xrootd.cfg", "-I", "v4"]
-            self.process = subprocess.Popen(line, stdout=output, stderr=output)
-        while "initialization completed" not in log.read_text():
-            assert self.process.poll() is None, log.read_text()
-            time.sleep(0.01)
-
-    def kill(self):
-        if self.process:
-            self.process.kill()
-            self.process.wait()
-
-    def close(self):
-        self.kill()
-        self._network.communicate()
-
-    def await_reading(self, client, count):
-        """Wait until the server has read `count` bytes more than it had."""
-
-        def bytes_read():
-            return int(Path(f"/proc/{self.process.pid}/io").read_text().split()[1])
-
-        goal = bytes_read() + count
-        while bytes_read() < goal:
-            assert client.poll() is None, client.communicate()
-            time.sleep(0.005)
-
-    def client(self, *steps, **environment):
-        environment |= {"PYTHONPATH": os.pathsep.join(sys.path), "TMPDIR": str(Path.cwd())}
-        line = [*self._enter, sys.executable, "-c", CLIENT, json.dumps(steps)]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen(line, env=os.environ | environment, text=True, **pipes)
-
-
-def results(client):
-    """The exit code, stdout and stderr of each command line."""
-    out, err = client.communicate(timeout=120)
-    assert client.returncode == 0, err
-    assert "s3cret" not in out + err
-    return json.loads(out)
+from storage.servers import URL, Network, Server, results, start_cluster, url
+from support import command, read_tree, write_tree
 
 
 @pytest.fixture
-def server(unshare, files, tmp_path_factory):
-    server = Server(unshare, tmp_path_factory.mktemp("x"))
+def network(unshare, files):
+    with closing(Network(unshare)) as network:
+        yield network
+
+
+@pytest.fixture
+def server(network, tmp_path_factory):
+    server = Server(network, tmp_path_factory.mktemp("x"))
     for name in ("mc.root", "data.root", "big.root", "model.json"):
         shutil.copy(name, server.data)
-    yield server
-    server.close()
-
-
-def url(name):
-    return f"{URL}/data/{name}{TOKEN}"
+    return server
 
 
 def local_weights(*inputs):
@@ -249,3 +163,33 @@ def test_a_read_survives_a_restart_of_the_server(server):
     ((code, _, err),) = results(client)
     assert code == 0, err
     np.testing.assert_array_equal(read_tree("o.root")["rw"], local_weights("big.root"))
+
+
+def test_a_glob_behind_a_redirector_finds_every_file_or_fails(network, tmp_path_factory):
+    a, b = start_cluster(network, tmp_path_factory.mktemp("x"))
+    places = [(a, "both/1"), (b, "both/2"), (a, "only_a/3"), (b, "only_b/4")]
+    parts = [
+        write_tree(server.data / f"{name}.root", {"x": np.linspace(-1, k, 100)})
+        for k, (server, name) in enumerate(places)
+    ]
+    shutil.copy(parts[0], b.data / "both")  # a second copy is the same file
+    line = ["apply", "model.json", url("*/*.root"), "-o", "o.root"]
+    whole, partial = results(network.client(line, f"os.kill({b.process.pid}, 9)", line))
+    assert (whole[0], partial[0]) == (0, 4), (whole, partial)
+    assert "cannot list" in partial[2]
+    np.testing.assert_array_equal(read_tree("o.root")["rw"], local_weights(*parts))
+
+
+def test_a_replaced_output_leaves_no_old_copy_on_another_server(network, tmp_path_factory):
+    servers = start_cluster(network, tmp_path_factory.mktemp("x"))
+    local_weights("data.root")
+    for server in servers:
+        shutil.copy("local.root", server.data / "rw.root")
+    write = ["apply", "model.json", "mc.root", "-o", url("rw.root")]
+    read = f"remote.download({url('rw.root')!r}, Path('read%d.root'))"
+    done = results(network.client(write, read % 0, write, read % 1, write, read % 2, read % 3))
+    assert [code for code, _, _ in done] == [0] * 3, done
+    assert [path.name for server in servers for path in server.data.iterdir()] == ["rw.root"]
+    expected = local_weights("mc.root")
+    for k in range(4):
+        np.testing.assert_array_equal(read_tree(f"read{k}.root")["rw"], expected)
