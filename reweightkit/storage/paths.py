@@ -83,6 +83,11 @@ def expand(text: str) -> str:
     location = os.path.expanduser(re.sub(r"\$\{(\w+)\}", value, text.strip()))
     if re.match(r"[A-Za-z]\w+://", location) and not remote.is_remote(location):
         raise JobError(f"{location} is neither a local path nor a root:// URL", text=text)
+    try:
+        os.fsencode(location)
+    except UnicodeEncodeError:
+        problem = f"this locale cannot spell the name {location}; set PYTHONUTF8=1"
+        raise JobError(problem, text=text) from None
     return location
 
 
