@@ -31,6 +31,9 @@ class ApplyJob(Record):
         description="`input` scales each correction so that this sample keeps its total weight; "
         "a number is that factor.",
     )
+    extrapolate: bool = Field(
+        False, description="Go on where most rows of a file lie outside a model's training range."
+    )
     output: ApplyOutput = Field(ApplyOutput(), description="What to write.")
 
     @model_validator(mode="after")

@@ -33,6 +33,8 @@ class ServedModel(Record):
     replicas: int = 0  # how many
     exact: bool = False  # whether its uncertainty is to count as none
     source: str = ""  # what a budget by source varies: this model, or several that move together
+    omitted: list[str] = []  # models behind its training whose uncertainty its replicas lack
+    settings: dict[str, JsonValue] = {}  # of an entry that would compute these branches again
 
     @property
     def varies(self) -> bool:
@@ -50,6 +52,7 @@ class Provenance(Record):
     inputs: list[Span] = []
     friends: list[FileRecord] = []
     shard: tuple[int, int] | None = None
+    with_tree_weight: list[str] = []  # the branches that hold the input tree's own weight
 
     @classmethod
     def records(cls, directory: Any) -> list["Provenance"]:

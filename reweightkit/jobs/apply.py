@@ -7,6 +7,7 @@ from reweightkit.errors import JobError
 from reweightkit.jobs.workspace import RunOptions, Workspace
 from reweightkit.report.base import Report
 from reweightkit.report.branches import ApplyReport
+from reweightkit.sample.part import Part
 from reweightkit.serving.delivery import Delivery
 from reweightkit.serving.normalization import keep_total
 from reweightkit.storage.remote import redact
@@ -29,10 +30,13 @@ def run(job: ApplyJob, options: RunOptions) -> Report:
             rename=applied.rename or job.output.branch,
             out_of_fold=job.out_of_fold if entry.out_of_fold is None else entry.out_of_fold,
             factor=normalize if isinstance(normalize, float) else 1.0,
+            extrapolate=entry.extrapolate or job.extrapolate,
         )
         models.append(applied)
 
-    dataset = work.open(job.input, "input")
+    dataset = work.open(
+        [*map(_extrapolating, job.input)] if job.extrapolate else job.input, "input"
+    )
     delivery = Delivery(work, dataset, job.output)
     work.check()
     delivery.prepare(models)
@@ -45,3 +49,8 @@ def run(job: ApplyJob, options: RunOptions) -> Report:
         summaries = delivery.write(one_by_one=True)
         skipped = [redact(target) for target in delivery.skipped]
         return work.finish(ApplyReport(entries=delivery.entries, models=summaries, skipped=skipped))
+
+
+def _extrapolating(part: Part) -> Part:
+    models = [entry.model_copy(update={"extrapolate": True}) for entry in part.models]
+    return part.model_copy(update={"models": models})

@@ -1,5 +1,7 @@
 """A trained reweighter: folds, caps and replicas around any predictor of the log weight."""
 
+from functools import reduce
+from operator import or_
 from typing import Literal, Self
 
 import numpy as np
@@ -122,11 +124,29 @@ class ReweighterModel(Model):
         return fold_of(key, self.folds, self.seed)
 
     def without_replicas(self) -> Self:
+        return self._with_replicas([])
+
+    def _with_replicas(self, chosen: list[int]) -> Self:
+        def of_fold(fold: Fold) -> Fold:
+            rows = fold.replicas[chosen] if chosen and fold.replicas is not None else None
+            return fold.model_copy(update={"replicas": rows})
+
         parts = []
         for part in self.parts:
-            folds = [fold.model_copy(update={"replicas": None}) for fold in part.folds]
-            parts.append(part.model_copy(update={"folds": folds, "replica_scales": np.empty(0)}))
+            folds, scales = [of_fold(fold) for fold in part.folds], part.replica_scales[chosen]
+            parts.append(part.model_copy(update={"folds": folds, "replica_scales": scales}))
         return self.model_copy(update={"parts": parts})
+
+    def evaluate_replica(
+        self, events: Events, replica: int, out_of_fold: bool | None = None
+    ) -> Evaluation:
+        if any(part.replica_lean for part in self.parts):  # then a replica's number matters
+            return super().evaluate_replica(events, replica, out_of_fold)
+        result = self._with_replicas([replica]).evaluate(events, out_of_fold)
+        return Evaluation([result.values[1][:, 0]], result.status)
+
+    def training_range(self) -> Domain:
+        return reduce(or_, (part.domain for part in self.parts))
 
     def outputs(self) -> list[Output]:
         replicas = len(self.parts[0].replica_scales)

@@ -79,6 +79,9 @@ class ScoreModel(Model):
     def outputs(self) -> list[Output]:
         return [Output(role="score")]
 
+    def training_range(self) -> Domain:
+        return self.domain
+
     def uses_keys(self, out_of_fold: bool | None) -> bool:
         """A model that parts ties needs the key anyway, and so never averages its folds."""
         parts_ties = any(fold.ties for fold in self.folds)

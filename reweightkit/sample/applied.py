@@ -2,12 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, cast
 
 from reweightkit.errors import JobError, without_tokens
 from reweightkit.models import file as model_file
 from reweightkit.models.base import Model, Output
 from reweightkit.sample.part import ApplyEntry, ModelEntry
 from reweightkit.storage import paths, remote
+
+if TYPE_CHECKING:
+    from reweightkit.models.histogram import HistogramModel
 
 
 def read_model(text: str) -> tuple[Model, str]:
@@ -40,6 +45,7 @@ class AppliedModel:
     cut: str | None = None
     extrapolate: bool = True
     exact: bool = False
+    invalid: float | None = None
 
     @classmethod
     def load(cls, entry: ModelEntry) -> "AppliedModel":
@@ -56,6 +62,8 @@ class AppliedModel:
         applied = cls(model, checksum, name, entry.branch, entry.define, entry.out_of_fold)
         if not isinstance(entry, ApplyEntry):
             return applied
+        if entry.replicas:
+            model = cast("HistogramModel", model).with_replicas(entry.replicas)
         if entry.normalize and not applied.named("correction"):
             raise JobError(f"{name} is no reweighter, so it cannot be normalised")
         return replace(
@@ -67,6 +75,7 @@ class AppliedModel:
             cut=entry.cut,
             extrapolate=entry.extrapolate,
             exact=entry.exact,
+            invalid=entry.invalid,
         )
 
     def among(self, each: str | None) -> "AppliedModel":
@@ -77,10 +86,11 @@ class AppliedModel:
     def branch(self) -> str:
         return self.rename or self.model.branch
 
-    @property
+    @cached_property
     def source(self) -> str:
         """The same for all entries of one model, as a source of uncertainty."""
-        return self.checksum
+        is_map = self.model.kind == "histogram"
+        return cast("HistogramModel", self.model).digest() if is_map else self.checksum
 
     def outputs(self) -> dict[str, Output]:
         """The branches with a value for each event or object, other than the status."""

@@ -151,7 +151,7 @@ class Chunk:
 
     def weight_where(self, passed: Mask) -> Floats:
         """The sample's weight; 0 for rows that have not `passed`."""
-        text = self.input.part.weight
+        text = self.input.weight
         if text is None:
             return passed.astype(np.float64)
         weight = np.where(passed, self.scope(SAMPLE_ALONE).numbers(text), 0.0)

@@ -1,12 +1,14 @@
 """A sample's files, each lined up with its friends. Files are opened when first needed."""
 
+import copy
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 
 from reweightkit.errors import InputError, JobError
+from reweightkit.expr import bracketed, branches_needed
 from reweightkit.expr.names import likely_meant
 from reweightkit.formats import open_source
 from reweightkit.formats.provenance import ServedModel, Span, rows_of
@@ -14,6 +16,7 @@ from reweightkit.formats.source import Source
 from reweightkit.sample.applied import AppliedModel, by_branch, location_of
 from reweightkit.sample.part import ApplyEntry, Part
 from reweightkit.sample.totals import Totals
+from reweightkit.sample.variant import entry_behind, replaced, replaced_entry
 from reweightkit.storage import paths, remote
 
 # Trees stay parsed between the look-up and the reading, up to about 150 MB of their branches.
@@ -41,6 +44,7 @@ class Input:
     ) -> None:
         self._dataset, self.models, self.totals = dataset, models, totals
         self.computed = by_branch(models)
+        self.outdated: dict[str, str] = {}  # in a variant: stored branches of a replaced model
         self.part, self.dry_run = part, dataset.dry_run
         self.location, self.label = place.location, remote.redact(place.location)
         self.place = paths.Place(paths.identity(place.location), place.tree or part.tree)
@@ -61,6 +65,41 @@ class Input:
     def members(self) -> list[Member]:
         """The tree itself, then its friends."""
         return [Member(self.tree), *(self._dataset.friend(self, f) for f in self.friend_places)]
+
+    @cached_property
+    def weight(self) -> str | None:
+        """The sample's weight, times the tree's own unless one of our branches in it has that."""
+        text = self.part.weight
+        if self.tree.weight == 1:
+            return text
+        names = branches_needed([text or "1"], {**self.tree.aliases, **self.part.define})
+        written = filter(None, (member.tree.provenance for member in self.members))
+        if any(name in record.with_tree_weight for record in written for name in names):
+            return text
+        return f"{bracketed(text or '1')} * {self.tree.weight!r}"
+
+    def variant(
+        self, define: Mapping[str, str] | None = None, models: Mapping[str, str] | None = None
+    ) -> "Input":
+        """The same rows with other `define`s, and other files for `models`, as in `replaced`.
+
+        A model behind one of our friends is then computed on the way.
+        """
+        files, written = models or {}, [m.tree.provenance for m in self.members]
+        other = copy.copy(self)
+        other.part = self.part.model_copy(update={"define": {**self.part.define, **(define or {})}})
+        vars(other).pop("weight", None)
+        entries, other.outdated = [], {}
+        for model in (model for record in written if record for model in record.models):
+            if new := replaced(model.file, files):
+                other.outdated |= dict.fromkeys(model.branches, str(model.file))
+                entries += [entry_behind(model, new)] if model.settings else []
+        loaded = list(dict.fromkeys(map(self._dataset.load, entries)))
+        for entry, applied in zip(self.part.models, self.models, strict=True):
+            changed = replaced_entry(entry, applied.branch, files)
+            loaded.append(self._dataset.load(changed).among(self.part.each) if changed else applied)
+        other.models, other.computed = loaded, by_branch(loaded)
+        return other
 
     def __contains__(self, name: object) -> bool:
         return name in self.computed or name in self.part.totals or self.stores(name)
@@ -121,10 +160,10 @@ class Dataset:
     def __init__(self, sample: Sequence[Part], name: str, *, dry_run: bool = False) -> None:
         self.parts, self.name, self.dry_run = sample, name, dry_run
         self.inputs: list[Input] = []
-        self._models: dict[str, AppliedModel] = {}
+        self._models: dict[str, tuple[str, AppliedModel]] = {}
         for part in sample:
             places = paths.find_files(part.files)
-            models = [self._load(entry).among(part.each) for entry in part.models]
+            models = [self.load(entry).among(part.each) for entry in part.models]
             totals = Totals(part.totals, [place.location for place in places], dry_run=dry_run)
             self.inputs += [Input(self, part, place, models, totals) for place in places]
         self._branches = 0
@@ -142,7 +181,8 @@ class Dataset:
             for place in input.friend_places:
                 self._sharing.setdefault(place, {}).setdefault(input.place, input)
 
-    def _load(self, entry: ApplyEntry) -> AppliedModel:
+    def load(self, entry: ApplyEntry) -> AppliedModel:
+        """The model of an entry, read once for all parts."""
         if entry.normalize == "input":
             raise JobError(
                 "in a sample, `normalize` takes a number: the one that `apply` prints with "
@@ -150,8 +190,8 @@ class Dataset:
                 key=f"{self.name}.models",
             )
         if (text := entry.model_dump_json()) not in self._models:
-            self._models[text] = AppliedModel.load(entry)
-        return self._models[text]
+            self._models[text] = location_of(entry), AppliedModel.load(entry)
+        return self._models[text][1]
 
     @property
     def entries(self) -> int:
@@ -161,7 +201,7 @@ class Dataset:
         """Every file that the sample is read from."""
         lists = [name for part in self.parts for name in paths.lists_in(part.files)]
         friends = [place.location for place in self._sharing]
-        models = [location_of(entry) for part in self.parts for entry in part.models]
+        models = [location for location, _ in self._models.values()]
         return [*lists, *(input.location for input in self.inputs), *friends, *models]
 
     def opened(self) -> list[Source]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from reweightkit.formats.source import chunk_ranges
 from reweightkit.sample.chain import models_behind, step_of
 from reweightkit.sample.chunk import SAMPLE_ALONE, Chunk, Query
 from reweightkit.sample.dataset import Input
+from reweightkit.sample.extrapolation import RangeCheck
 from reweightkit.sample.replicas import ChunkReplicas, common_count, stored_replicas
 from reweightkit.sample.step import Columns, ModelStep, remembered_each
 from reweightkit.threads import parallel_map
@@ -26,11 +28,17 @@ class Reader:
     """Making one checks every name, and reads no event.
 
     With a number of `replicas`, the method of that name gives any of the queries' expressions in
-    all of them.
+    all of them. The method `variant` gives a chunk as each of the input's `variants` has it.
     """
 
     def __init__(
-        self, input: Input, queries: Sequence[Query], *, replicas: int = 0, rehearse: bool = True
+        self,
+        input: Input,
+        queries: Sequence[Query],
+        *,
+        replicas: int = 0,
+        variants: Sequence[Input] = (),
+        rehearse: bool = True,
     ) -> None:
         """A dry run tries the queries on the sample's rows, unless not to `rehearse`."""
         self.input = input
@@ -38,6 +46,7 @@ class Reader:
         self._totals: list[str] = []
         self._steps: dict[str, ModelStep] = {}  # by branch, each after those that it needs
         self._computed: set[str] = set()
+        self._unchanged: set[ModelStep] = set()  # in a variant
         self._stored_replicas: dict[str, tuple[str, list[str]]] = {}
         self._each = input.part.each, SAMPLE_ALONE
         self._count, self._weighs_replicas = replicas, False
@@ -48,6 +57,19 @@ class Reader:
                     self._rehearse(queries)
         finally:
             input.close()
+        self._variants = {other: Reader(other, queries, rehearse=rehearse) for other in variants}
+        for reader in self._variants.values():
+            self.names += [name for name in reader.names if name not in self.names]
+            reader._unchanged = self._alike_in(reader)
+
+    def _alike_in(self, variant: "Reader") -> set[ModelStep]:
+        """The variant's steps whose branches are the same as here."""
+        alike: set[ModelStep] = set()
+        for branch, step in variant._steps.items():
+            inputs = [variant._steps[name] for name in step.inputs if name in variant._steps]
+            if branch in self._steps and step.is_like(self._steps[branch]) and alike >= {*inputs}:
+                alike.add(step)
+        return alike
 
     def _plan(self, queries: Sequence[Query]) -> None:
         input, part = self.input, self.input.part
@@ -81,6 +103,12 @@ class Reader:
                 input.totals.of(name)
             elif name in input.computed:
                 self._add_step(name, reader)
+            elif name in input.outdated:
+                raise JobError(
+                    f"'{name}' was written with {input.outdated[name]}, and cannot be computed "
+                    "again with another model; list that model under the sample's `models`, and "
+                    "put its own branch in the weight"
+                )
             elif name not in self.names:
                 input.holder(name)
                 self.names.append(name)
@@ -88,7 +116,7 @@ class Reader:
 
     def _add_step(self, branch: str, reader: ModelStep | None) -> None:
         input, applied = self.input, self.input.computed[branch]
-        if input.stores(branch):
+        if input.stores(branch) and branch not in input.outdated:
             raise JobError(
                 f"'{branch}' is a branch of {input.holder(branch).tree.label}, and {applied.file} "
                 "gives one too; give that model another `branch`",
@@ -104,7 +132,8 @@ class Reader:
         if branch not in self._steps:
             step = step_of(input, branch)
             self._look_up(step.needs(), step)
-            step.check_defines()
+            if branch not in input.outdated:  # else its entry has all the defines of another job
+                step.check_defines()
             self._steps |= dict.fromkeys(applied.branches(), step)
 
     def _look_up_replicas(self, branches: Sequence[str]) -> None:
@@ -133,6 +162,16 @@ class Reader:
     ) -> Iterator[Chunk]:
         """Read entries; `width` is how many more numbers the caller makes of each."""
         stop = self.input.tree.entries if stop is None else stop
+        chunks = partial(self._read, start, stop, step or CHUNK_ENTRIES, width)
+        checks = {one: RangeCheck(one) for one in self._steps.values()}
+        for chunk in chunks():
+            for one, check in checks.items():
+                check.add(chunk.columns, chunk.passed if one.has_rows_of(chunk) else None)
+            yield chunk
+        for check in checks.values():
+            check.finish(chunks)
+
+    def _read(self, start: int, stop: int, most: int, width: int) -> Iterator[Chunk]:
         if start >= stop:
             return
         try:
@@ -144,7 +183,7 @@ class Reader:
                 return column.read(first, last)
 
             width += 1 + len(self._steps) + self._count * (1 + len(set(self._steps.values())))
-            for first, last in chunk_ranges(columns, start, stop, step or CHUNK_ENTRIES, 8 * width):
+            for first, last in chunk_ranges(columns, start, stop, most, 8 * width):
                 arrays = parallel_map(read, [(c, first + by, last + by) for c, by in columns])
                 yield self._completed(first, last - first, dict(zip(holders, arrays, strict=True)))
         finally:
@@ -154,6 +193,8 @@ class Reader:
         """With the totals and the models' branches, and with objects as rows if they are meant."""
         columns |= {name: np.full(entries, self.input.totals.of(name)) for name in self._totals}
         for step in dict.fromkeys(self._steps.values()):
+            if step in self._unchanged:
+                continue
             listed = self._computed.intersection(step.applied.replica_branches())
             chunk = Chunk(self.input, start, entries, columns)
             columns |= step.columns(chunk, with_replicas=bool(listed))
@@ -163,6 +204,10 @@ class Reader:
         weight = self.replicas(chunk).weight_where(chunk.passed)
         weight = np.broadcast_to(weight.astype(np.float32), (self._count, chunk.rows))
         return replace(chunk, replica_weight=weight)
+
+    def variant(self, chunk: Chunk, variant: Input) -> Chunk:
+        """One of its chunks, or a slice of one, as a variant of the input has it."""
+        return self._variants[variant]._completed(chunk.start, chunk.entries, dict(chunk.columns))
 
     def replicas(self, chunk: Chunk) -> ChunkReplicas:
         """One of its chunks, or a slice of one, in every replica. For one thread."""

@@ -115,7 +115,7 @@ class ChunkReplicas:
 
     def weight_where(self, passed: Mask, rows: Chunk | None = None) -> Floats:
         """The sample's weight, 0 where not `passed`; `rows` is the chunk with another `each`."""
-        rows, text = rows or self.chunk, self.chunk.input.part.weight or "1"
+        rows, text = rows or self.chunk, self.chunk.input.weight or "1"
         scope, count = self._scope(text, rows)
         weight = scope.numbers(text).reshape(count, rows.rows)
         weight = weight if passed.all() else np.where(passed, weight, 0.0)

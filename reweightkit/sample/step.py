@@ -133,6 +133,15 @@ class ModelStep:
         found = (branches_needed(q.texts(self.input), q.defines(self.input)) for q in queries)
         return list(dict.fromkeys(name for names in found for name in names))
 
+    def is_like(self, other: "ModelStep") -> bool:
+        """Whether both give the same values from the same columns."""
+
+        def meaning(step: ModelStep) -> list[object]:
+            asked = [(q.texts(step.input), q.defines(step.input)) for q in step.needs()]
+            return [(t, [known[name] for name in defines_behind(t, known)]) for t, known in asked]
+
+        return self.applied is other.applied and meaning(self) == meaning(other)
+
     def check_defines(self) -> None:
         """A misspelt name would leave the model to read the branch that it was to replace."""
         applied, key = self.applied, self.applied.model.key
@@ -163,20 +172,41 @@ class ModelStep:
             replicas=model.replica_count,
             exact=applied.exact,
             source=applied.source,
+            settings=self._settings(),
         )
+
+    def _settings(self) -> dict[str, Any]:
+        """Those of an entry that gives the same values in a sample of these files alone."""
+        applied, part = self.applied, self.input.part
+        early = self._early if self.each == part.each or not part.each else []
+        settings = {
+            "branch": applied.branch,
+            "define": part.define | applied.define,
+            "cut": " && ".join(map(bracketed, [*early, *filter(None, [applied.cut])])) or None,
+            "out_of_fold": applied.out_of_fold,
+            "each": applied.each,
+            "prefixes": list(applied.prefixes),
+            "normalize": applied.factor if applied.factor != 1 else None,
+            "features": applied.model.features if applied.model.kind == "histogram" else [],
+            "invalid": applied.invalid,
+        }
+        return {key: value for key, value in settings.items() if value not in (None, [], {})}
 
     def rows(self, chunk: Chunk) -> tuple[Chunk, Mask]:
         """The chunk with this model's rows, and those among them that the sample's cut leaves."""
         of_sample = self.input.part.each
-        if self.each != of_sample or not of_sample:
-            rows = chunk.by(self.each, self.query)
-        else:
-            rows = chunk.by(of_sample) if chunk.objects is None else chunk
+        rows = chunk
+        if not self.has_rows_of(chunk):
+            rows = chunk.by(self.each, SAMPLE_ALONE if self.each == of_sample else self.query)
         # Conditions on the sample's objects say nothing about other rows.
         on_lists = self.each == of_sample if of_sample else bool(self.each or not self._pending)
         if on_lists and self._early == self._conditions:
             return rows, rows.passed
         return rows, rows.passing(self._early, on_lists=on_lists)
+
+    def has_rows_of(self, chunk: Chunk) -> bool:
+        """Whether its rows are those that a reader has given the chunk."""
+        return self.each == self.input.part.each and (self.each is None) == (chunk.objects is None)
 
     @cached_property
     def _nominal(self) -> AppliedModel:

@@ -139,20 +139,24 @@ class NewBranches:
             found[f"{name}_replicas"] = reduce(np.multiply, varied, weight)
         return found
 
+    def with_sample_weight(self) -> list[str]:
+        """The branches that have the sample's weight as a factor."""
+        totals = [name for step in self.steps for name in totals_of(step.applied)]
+        return [*totals, *filter(None, [self._product])]
+
     def records(self) -> list[ServedModel]:
         """For provenance: every model that was used, with the new branches that depend on it."""
         input, product = self.input, list(filter(None, [self._product]))
-        own, behind, with_weight = [], [], list(product)
+        own, behind, with_weight = [], [], self.with_sample_weight()
         for step, models in self._in_inputs.items():
             record, totals = step.record(), list(totals_of(step.applied))
             record.branches.extend(totals + (product if step.applied.event_factors() else []))
             own.append(record)
             behind += [_indirect(model, record.branches) for model in models]
-            with_weight += totals
         # A product with sWeights is bound by their rules.
         factors = models_in(input, input.part.weight or "1")
         for model in self._in_weight:
-            as_factor = model.model_copy(update={"branches": with_weight})
+            as_factor = model.model_copy(update={"branches": with_weight, "settings": {}})
             behind.append(as_factor if model in factors else _indirect(model, with_weight))
         behind += [_indirect(model, []) for model in models_behind(input, [input.part.cut or "1"])]
         return [*own, *behind]
@@ -160,7 +164,7 @@ class NewBranches:
 
 def _indirect(model: ServedModel, branches: list[str]) -> ServedModel:
     """A model that these branches depend on without being a product with its weights."""
-    return model.model_copy(update={"branches": branches, "rule": WeightRule()})
+    return model.model_copy(update={"branches": branches, "rule": WeightRule(), "settings": {}})
 
 
 def _in_replicas(branch: str, columns: Columns) -> Array:

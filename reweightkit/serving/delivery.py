@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from reweightkit import __version__, progress
@@ -16,6 +17,7 @@ from reweightkit.report.branches import ModelSummary
 from reweightkit.sample.applied import AppliedModel
 from reweightkit.sample.chunk import Chunk
 from reweightkit.sample.dataset import Dataset, Input
+from reweightkit.sample.extrapolation import RangeCheck
 from reweightkit.sample.step import Columns
 from reweightkit.serving.branches import NewBranches, totals_of
 from reweightkit.serving.output import BranchOutput, OutputFiles
@@ -45,7 +47,6 @@ class Delivery:
 
     def __init__(self, work: OutputFiles, dataset: Dataset, output: BranchOutput) -> None:
         self._work, self._dataset, self._output = work, dataset, output
-        self._weighted = any(part.weight for part in dataset.parts)
         self._models: Sequence[AppliedModel] = ()
         self._branches: dict[Input, NewBranches] = {}
         self._types: Types = {}
@@ -106,13 +107,14 @@ class Delivery:
         each = self._dataset.parts[0].each
         self._models = [applied.among(each) for applied in models]
         names = [name for applied in self._models for name in applied.branches()]
-        names += [name for applied in models if self._weighted for name in totals_of(applied)]
+        weighted = any(part.weight for part in self._dataset.parts) or self._has_tree_weights()
+        names += [name for applied in models if weighted for name in totals_of(applied)]
         self._check_distinct(names)
         for target, pieces in self.targets.items():
             self._check_shard(target)
             for input in (piece.input for piece in pieces):
                 self._branches[input] = NewBranches(
-                    input, models, weighted=self._weighted, product=product
+                    input, models, weighted=weighted, product=product
                 )
                 input.check_defines()
         filled = [new for input, new in self._branches.items() if input.tree.entries]
@@ -120,6 +122,12 @@ class Delivery:
             step.check_defines()
         self._types = _common_types(filled or list(self._branches.values()))
         self._check_sinks(self._types)
+
+    def _has_tree_weights(self) -> bool:
+        inputs = [piece.input for pieces in self.targets.values() for piece in pieces]
+        for input in inputs:
+            self._dataset.release(input.tree)
+        return any(input.tree.weight != 1 for input in inputs)
 
     def _check_shard(self, target: str) -> None:
         options = self._work.options
@@ -161,12 +169,17 @@ class Delivery:
         def rows(pieces: Sequence[Piece]) -> Iterator[Columns]:
             for piece in pieces:
                 new = self._branches[piece.input]
-                for chunk in new.reader.chunks(piece.start, piece.stop, width=width):
+                chunks = partial(new.reader.chunks, piece.start, piece.stop, width=width)
+                checks = [RangeCheck(step) for step in new.steps]
+                for chunk in chunks():
                     for columns in self._evaluate(chunk, new):
-                        for tally in tallies:
+                        for tally, check in zip(tallies, checks, strict=True):
                             tally.add(columns)
+                            check.add(columns)
                         yield columns
                     advance(chunk.entries)
+                for check in checks:
+                    check.finish(chunks)
 
         with progress.task("writing branches", self.entries) as advance:
             for target, record in due.items():
@@ -195,8 +208,12 @@ class Delivery:
         models: list[ServedModel] = []
         for input in {id(input.part): input for input in filled}.values():
             models += [model for model in self._branches[input].records() if model not in models]
-        if self._output.mode == "copy" and filled[0].tree.provenance:  # it keeps their branches
-            models += filled[0].tree.provenance.models
+        with_tree_weight = []
+        if any(input.tree.weight != 1 for input in filled):
+            with_tree_weight = self._branches[filled[0]].with_sample_weight()
+        if self._output.mode == "copy" and (earlier := filled[0].tree.provenance):
+            models += earlier.models  # a copy keeps their branches
+            with_tree_weight += earlier.with_tree_weight
         friends = {m.tree.uuid: m.tree.record() for input in inputs for m in input.members[1:]}
         totals = list({id(i.totals): i.totals.found for i in filled if i.totals.found}.values())
         return Provenance(
@@ -206,6 +223,7 @@ class Delivery:
             models=models,
             inputs=[piece.span for piece in self.targets[target]],
             friends=list(friends.values()),
+            with_tree_weight=with_tree_weight,
             shard=None if paths.is_template(self._output.file or "") else self._work.options.shard,
         )
 

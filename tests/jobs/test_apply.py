@@ -79,10 +79,27 @@ def test_every_row_is_written_with_its_status():
     np.testing.assert_array_equal(out["rw_total"], out["rw"] * columns["w"])
 
 
-def test_a_slip_of_units_is_pointed_out():
-    line = "apply", "auto.json", "mc.root", "-o", "o.root"
-    assert "units" not in command(*line).out
-    assert "units" in command(*line, "--set=input.define={x: 1000 * x}").out
+@pytest.mark.parametrize("model", ["gb.json", "auto.json"])
+def test_a_slip_of_units_is_refused(model):
+    line = "apply", model, "mc.root", "-o", "o.root", "--set=input.define={x: 1000 * x}"
+    done = command(*line, "-q")
+    assert (done.code, Path("o.root").exists()) == (3, False)
+    assert "of 3,000 rows of mc.root, 'x' is outside the range" in done.err
+    assert command(*line, "--shard=0/1000").code == 3
+    done = command(*line, "--set=extrapolate=true")
+    assert (done.code, "units" in done.out + done.err) == (0, True)
+    chained = f"--set=input={{files: mc.root, models: {model}, weight: rw, define: {{x: 9 * x}}}}"
+    line = "apply", "gb.json", "-o", "o.root", chained, "--set=model.define={x: 0}"
+    assert command(*line).code == 3
+    assert command(*line, "--set=extrapolate=true").code == 0
+
+
+def test_a_few_rows_outside_or_outside_in_different_features_are_served():
+    columns = sample(1)
+    columns["x"][:1200], columns["y"][-1200:] = 5, 20
+    write_tree("edge.root", columns)
+    assert (apply("--shard=0/300", files=["edge.root"])["rw_status"] & 8).all()
+    assert np.count_nonzero(apply(files=["edge.root"])["rw_status"] & 8) == 2400
 
 
 @settings(
@@ -403,7 +420,7 @@ def test_a_users_histogram_serves_as_a_model():
     assert "a = 1.5, b = 6" in refused.err
     assert run_job("apply", job, "--set=model.invalid=1").code == 0
     out = read_tree("o.root")
-    np.testing.assert_allclose(out["rw"], [0.5, 0.7, 0.5, 0, 0.4, 1])
+    np.testing.assert_allclose(out["rw"], [0.5, 0.7, 0.5, 0, 1, 1])
     assert out["rw_status"].tolist() == [0, 0, 8, 8, 4, 0]
 
 

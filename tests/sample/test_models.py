@@ -16,6 +16,7 @@ from reweightkit.sample.dataset import Dataset
 from reweightkit.sample.part import Part
 from reweightkit.sample.reader import Query, Reader
 from reweightkit.sample.replicas import common_count
+from reweightkit.sample.step import ModelStep
 from support import read_tree, run_job, write_tree
 
 N, R = 2000, 4
@@ -182,3 +183,36 @@ def test_totals_are_summed_over_all_files_also_in_a_shard():
     assert "bins 1 to 2" in weight("--set=input.totals.n=flow:4")
     assert "no tree 'Run'" in weight("--set=input.totals.n=Run:sumw")
     assert "Tree:expression" in weight("--set=input.totals.n=sumw")
+
+
+@pytest.mark.parametrize("way", [{"models": BOTH}, {"friends": "o.root"}])
+def test_a_variant_recomputes_only_what_it_changes(way, monkeypatch):
+    out = applied(BOTH, cut="w > 1", weight="w")
+    shutil.copytree(".", "other", ignore=shutil.ignore_patterns("*.root"))
+    shutil.copy("odd.json", "other/b.json")
+    expected = 3 * out["a"] * applied("odd.json", "odd.root", cut="w > 1")["rw"]
+    part = Part(files="mc.root", cut="w > 1", weight="k * a * b", define={"k": "1"}, **way)
+    (input,) = Dataset([part], "sample").inputs
+    variants = [
+        input.variant({"k": "3"}, files) for files in ({"b.json": "odd.json"}, {".": "other"})
+    ]
+    reader = Reader(input, [], variants=variants)
+    (chunk,) = reader.chunks()
+    evaluated, columns = [], ModelStep.columns
+
+    def noted(step, *arguments, **options):
+        evaluated.append(step.applied.file)
+        return columns(step, *arguments, **options)
+
+    monkeypatch.setattr(ModelStep, "columns", noted)
+    for variant in variants:
+        np.testing.assert_array_equal(reader.variant(chunk, variant).weight, expected)
+    assert evaluated == ["odd.json", "other/a.json", "other/b.json"]
+    np.testing.assert_array_equal(chunk.weight, out["a"] * out["b"])
+
+
+def test_a_variant_refuses_a_stored_product_of_its_model():
+    applied(BOTH, weight="w")
+    (input,) = Dataset([Part(files="mc.root", friends="o.root", weight="b_total")], "s").inputs
+    with pytest.raises(JobError, match=r"'b_total' was written with b\.json"):
+        Reader(input, [], variants=[input.variant(models={"b.json": "odd.json"})])
