@@ -7,6 +7,7 @@ from reweightkit.splot.analysis import splot
 from reweightkit.threads import set_threads
 
 SPECIES = {"signal": "gauss", "background": "exponential"}
+SIDEBANDS = {"name": "sidebands", "signal": [0.4, 0.6], "sidebands": [[0, 0.3], [0.7, 1]]}
 CONTROL_MEANS = (0.25, -0.5)  # of signal and background
 BACKGROUNDS = {
     "flat": np.ones_like,
@@ -71,9 +72,8 @@ def pull_row(weighting, toys):
 
 def sideband_toy(density, rng, signal=10_000, background=40_000):
     """The background that the default scale leaves, the yield's error, and what widths leave."""
-    method = {"name": "sidebands", "signal": [0.4, 0.6], "sidebands": [[0, 0.3], [0.7, 1]]}
     mass = np.r_[sample_from(peak(0.5, 0.03), signal, rng), sample_from(density, background, rng)]
-    result = splot(mass, method=method)
+    result = splot(mass, method=SIDEBANDS)
     due = density((np.arange(1000) + 0.5) / 1000)
     window, bands = (
         d.sum() / due.sum() * background for d in (due[400:600], due[np.r_[:300, 700:1000]])
@@ -98,6 +98,54 @@ def sideband_rows(toys):
             f"{np.nanmean(error):.1%}",
             int(np.isnan(left).sum()),
         )
+
+
+def efficiency_toy(rng, signal=1000, background=4000, replicas=100, **job):
+    """An sWeighted efficiency: its miss, its replicas' spread, and its error for fixed weights."""
+    counts = rng.poisson([signal, background])
+    mass = np.r_[
+        rng.normal(0.5, 0.06, counts[0]), sample_from(lambda t: np.exp(-1.5 * t), counts[1], rng)
+    ]
+    passes = rng.random(len(mass)) < np.repeat([0.8, 0.2], counts)
+    result = splot(mass, range=[0, 1], species=SPECIES, replicas=replicas, **job)
+    weight = result.predict_weights(mass)["signal"]
+    resampled = result.predict_replicas(mass)["signal"] * result.counts
+    efficiency = np.average(passes, weights=weight)
+    return (
+        efficiency - 0.8,
+        np.std(passes @ resampled / resampled.sum(axis=0), ddof=1),
+        np.linalg.norm(weight * (passes - efficiency)) / weight.sum(),
+    )
+
+
+def efficiency_rows(toys):
+    rng = np.random.default_rng(4)
+    sidebands = {"name": "sidebands", "signal": [0.35, 0.65], "sidebands": [[0, 0.3], [0.7, 1]]}
+    for name, method in {"sweights": "sweights", "cows": "cows", "sidebands": sidebands}.items():
+        miss, error, fixed = np.array([efficiency_toy(rng, method=method) for _ in range(toys)]).T
+        pulls = f"{np.mean(miss / error):+.2f}, {np.std(miss / error):.2f}"
+        yield name, f"{miss.std():.4f}", f"{error.mean():.4f}", f"{fixed.mean():.4f}", pulls
+
+
+def curve_toy(density, rng, signal=10_000, background=40_000):
+    """A sideband yield's miss, its error, and that error without the choice of curve."""
+    counts = rng.poisson([signal, background])
+    mass = np.r_[rng.normal(0.5, 0.025, counts[0]), sample_from(density, counts[1], rng)]
+    result = splot(mass, method=SIDEBANDS)
+    found, in_bands = result.yields["signal"], np.count_nonzero(np.abs(mass - 0.5) > 0.2)
+    return (
+        found.value - signal,
+        found.error,
+        (found.error**2 - (result.curve_error * in_bands) ** 2) ** 0.5,
+    )
+
+
+def curve_rows(toys):
+    rng = np.random.default_rng(5)
+    slight = {f"dome of {k}": lambda t, k=k: 1 - k * (t - 0.5) ** 2 for k in (0.2, 0.4, 0.6)}
+    for name, density in (BACKGROUNDS | slight).items():
+        miss, *errors = np.array([curve_toy(density, rng) for _ in range(toys)]).T
+        yield name, *(f"{np.sqrt(np.mean((miss / error) ** 2)):.2f}" for error in errors)
 
 
 def search_toy(events, purity, rng):
@@ -163,6 +211,14 @@ def main():
     table(
         ["Background", "Left by `scale: width`", "By the default", "The yield's error", "Exit 5"],
         sideband_rows(5 if options.quick else 100),
+    )
+    table(
+        ["Background", "R.m.s. pull", "Without the choice of curve"],
+        curve_rows(5 if options.quick else 100),
+    )
+    table(
+        ["Method", "Scatter", "Replicas", "For fixed weights", "Pull: mean, width"],
+        efficiency_rows(20 if options.quick else 400),
     )
     table(
         [

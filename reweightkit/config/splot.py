@@ -1,15 +1,16 @@
 """The job of `splot`."""
 
 from collections.abc import Mapping
-from typing import Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
 from reweightkit.config.common import Formulas, Output
-from reweightkit.errors import JobError
+from reweightkit.errors import JobError, suggest
+from reweightkit.record import OneOrMany
 from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.sample.part import Sample
-from reweightkit.splot.settings import Settings
+from reweightkit.splot.settings import Settings, Sidebands
 from reweightkit.splot.species import Name, Species
 
 
@@ -32,9 +33,19 @@ class SplotJob(Settings):
     features: Formulas = Field(
         [], description="What the weights will be used for: tested for independence, and plotted."
     )
+    in_use: Annotated[list[Name], OneOrMany] = Field(
+        [],
+        description="The species whose weights must be right for the features; if omitted, "
+        "`signal`, or else the largest one with a peak.",
+    )
     categories: Formulas = Field([], description="Fit each value of these on its own.")
     plots: PlotSettings = Field(PlotSettings(), description="How the plots look.")
     output: Output = Field(Output(), description="What to write.")
+
+    @property
+    def weighted_species(self) -> list[str]:
+        """Those that get weights."""
+        return ["signal", "background"] if isinstance(self.method, Sidebands) else [*self.species]
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
@@ -43,6 +54,10 @@ class SplotJob(Settings):
         for key in ("features", "categories"):
             for text in set(self.variable) & set(getattr(self, key)):
                 raise JobError(f"sWeights cannot show '{text}', which they are fitted in", key=key)
+        for name in (name for name in self.in_use if name not in self.weighted_species):
+            raise JobError(
+                f"no species '{name}'{suggest(name, self.weighted_species)}", key="in_use"
+            )
         if self.output.model and len({part.cut for part in self.data}) > 1:
             raise JobError(
                 "the model keeps the cut, so all parts need the same one; put what differs in "

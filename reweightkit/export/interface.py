@@ -28,7 +28,9 @@ def functions_of(model: Model) -> list[Function]:
     """Named like no macro and no branch: RDataFrame replaces a column's name even after `::`."""
     found = []
     for k, output in enumerate(model.outputs()):
-        name = {"score": "score", "replicas": "replicas"}.get(output.role, "weight" + output.suffix)
+        name = "score" if output.role == "score" else "weight" + output.suffix
+        if output.role == "replicas":
+            name = "replicas" + output.suffix.removesuffix("_replicas")
         member = "replicas" if output.role == "replicas" else "value"
         found.append(Function(f"get_{name}", model.branch + output.suffix, k, member))
     return [*found, Function("get_status", f"{model.branch}_status", member="status")]

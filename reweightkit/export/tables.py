@@ -18,7 +18,7 @@ from reweightkit.models.splot import SplotModel
 from reweightkit.record import Predictor
 from reweightkit.reweight.auto.predictor import SHAPES, Steps
 from reweightkit.reweight.grid import Grid
-from reweightkit.splot.density import Factor
+from reweightkit.splot.density import Factor, Mixture
 from reweightkit.splot.sidebands import SidebandWeights
 from reweightkit.splot.weights import FitWeights
 from reweightkit.trees.binning import LARGEST
@@ -85,13 +85,16 @@ class Tables:
 
     def _weights(self, part: FitWeights | SidebandWeights) -> Data:
         if isinstance(part, SidebandWeights):
-            return np.array(part.support), part.scale
-        species = [
-            (one.events, list(map(self._factor, one.factors)))
-            for one in part.mixture.species.values()
-        ]
+            return np.array(part.support), part.scale, part.replicas if part.replica_count else []
         terms = [(term.species, term.powers) for term in part.terms]
-        return part.mixture.ranges, species, terms, part.matrix
+        nominal = part.mixture.ranges, self._mixture(part.mixture), terms, part.matrix
+        if not (replicas := part.replicas):
+            return nominal, [], []
+        changes = list(zip(replicas.amplitudes, replicas.matrices, strict=True))
+        return nominal, list(map(self._mixture, replicas.mixtures)), changes
+
+    def _mixture(self, mixture: Mixture) -> Data:
+        return [(s.events, list(map(self._factor, s.factors))) for s in mixture.species.values()]
 
     def _factor(self, factor: Factor) -> Data:
         self.shapes = list(dict.fromkeys([*self.shapes, *(c.shape for c in factor.curves)]))

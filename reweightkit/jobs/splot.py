@@ -2,8 +2,8 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -28,7 +28,7 @@ from reweightkit.sample.dataset import Dataset
 from reweightkit.sample.reader import Query, Reader
 from reweightkit.sample.stream import SampleStream, settle_keys
 from reweightkit.serving.delivery import Delivery
-from reweightkit.splot.analysis import Result, analyse
+from reweightkit.splot.analysis import Result, analyse, resample
 from reweightkit.splot.density import within
 from reweightkit.splot.diagnosis import fit_problem
 from reweightkit.splot.events import Events as FitEvents
@@ -40,7 +40,7 @@ from reweightkit.splot.rounding import FIRST_ROWS
 from reweightkit.splot.settings import Sidebands
 from reweightkit.splot.shapes import Gaps
 from reweightkit.splot.sidebands import SidebandWeights
-from reweightkit.splot.simulation import learn
+from reweightkit.splot.simulation import learn, taken
 from reweightkit.splot.weights import FitWeights
 
 if TYPE_CHECKING:
@@ -59,23 +59,28 @@ class _Fitted:
     result: Result
     sample: Events | None = None  # the variables, then the features
     is_data: bool = True
+    taken: Sequence[str] = ()  # the parameters that a simulation fixes
 
 
 def run(job: SplotJob, options: RunOptions) -> Report:
     work = Workspace("splot", job, job.output, options)
     simulations = {
-        name: SampleStream(work.open(s.simulation, f"simulation of {name}"), Query(job.variable))
+        name: (SampleStream.keyed if job.replicas else SampleStream)(
+            work.open(s.simulation, f"simulation of {name}"),
+            Query(job.variable, replicas=job.replicas),
+        )
         for name, s in job.species.items()
         if s.simulation
     }
     job.layout(simulations, job.variable)  # checks it
     dataset = work.open(job.data, "data")
-    query = Query([*job.variable, *job.features], job.categories)
+    query = Query([*job.variable, *job.features], job.categories, replicas=job.replicas)
     data = SampleStream.keyed(dataset, query)
     delivery = Delivery(work, dataset, job.output)
     work.check()
     branch = job.output.branch or "sw"
-    names = ["signal", "background"] if isinstance(job.method, Sidebands) else job.species
+    ends = ["", "_replicas"] if job.replicas else [""]
+    names = [name + end for name in job.weighted_species for end in ends]
     delivery.check_names([f"{branch}_{name}" for name in (*names, "status")])
     if options.dry_run:
         return work.dry_run()
@@ -86,7 +91,10 @@ def run(job: SplotJob, options: RunOptions) -> Report:
         spans = " and ".join(f"[{low:.7g}, {high:.7g}]" for low, high in job.ranges)
         logging.getLogger(__name__).info("the values are rounded, so they stand for %s", spans)
     layout = job.layout(simulations, job.variable)
-    if job.features or may_share_events(dataset, query, first):
+    if job.replicas:
+        for stream in (data, *simulations.values()):
+            settle_keys(stream)
+    elif job.features or may_share_events(dataset, query, first):
         settle_keys(data)
     else:
         data.ask(query)  # without keys
@@ -94,6 +102,8 @@ def run(job: SplotJob, options: RunOptions) -> Report:
     report = SplotReport(method=job.method.name, variables=job.variable)
     fitted = [_fit_simulation(job, layout, name, s, report) for name, s in simulations.items()]
     categories = {} if report.failure else _fit_data(job, layout, data, report)
+    if job.replicas and not report.failure:
+        _add_replicas(job, zip(simulations.values(), fitted, strict=True), data, categories)
     with work:
         if not report.failure:
             model = _model(job, branch, categories, data)
@@ -127,11 +137,12 @@ def _fit_simulation(
     events = FitEvents(job.ranges, _gaps(job, stream))
     for chunk in stream:
         events.add(chunk.x, chunk.weight)
+    fixed = taken(layout, name, job.species[name])
     found = learn(layout, name, job.species[name], events)
     report.simulation[name] = _fit_report(found)
-    if problem := fit_problem(found, job.tolerance, events):
+    if problem := fit_problem(found, job.tolerance.fit, events):
         report.failure = f"in the simulation of {name}, {problem}"
-    return _Fitted(f"simulation of {name}", events, Result(found), is_data=False)
+    return _Fitted(f"simulation of {name}", events, Result(found), is_data=False, taken=fixed)
 
 
 def _has_candidates(data: SampleStream) -> bool:
@@ -153,7 +164,7 @@ def _read(
             events[category].add(mine.x[:variables], mine.weight)
         check_category_count(len(events))
         if is_sampled:
-            sample.add(chunk[chunk.weight != 0])
+            sample.add(replace(chunk, replica_weight=None)[chunk.weight != 0])
     if not events:
         require_events(FitEvents(job.ranges), "the data")
     return dict(sorted(events.items())), dict(sample.events().by_category()) if is_sampled else {}
@@ -185,17 +196,53 @@ def _fit_data(
                 problem=result.problem,
             )
             if sample and job.features:
-                from reweightkit.validation.splot_guards import (
-                    guard,  # numba, which a fit does without
-                )
+                from reweightkit.validation.sweight_bias import judge_features  # numba
 
-                guard(job, layout, result, mine.gaps[0], sample, figures)
+                figures.in_use, gaps = _in_use(job, layout, result), mine.gaps[0]
+                judge_features(job, job.variable, job.features, result, gaps, sample, figures)
             if figures.problem and not report.failure:
                 report.failure = where + figures.problem
             report.categories.append(figures)
             fitted[category] = _Fitted(title, mine, result, sample)
             advance(1)
     return fitted
+
+
+def _in_use(job: SplotJob, layout: Layout, result: Result) -> list[str]:
+    """The species that the job names, or else the one that is taken for the signal."""
+    if job.in_use or "signal" in job.weighted_species:
+        return job.in_use or ["signal"]
+    peaks = [name for name in result.yields if name not in layout.smooth_species()]
+    return sorted(peaks or result.yields, key=lambda name: -result.yields[name].value)[:1]
+
+
+def _add_replicas(
+    job: SplotJob,
+    simulations: Iterable[tuple[SampleStream, _Fitted]],
+    data: SampleStream,
+    categories: dict[Category, _Fitted],
+) -> None:
+    """Read every sample once more, and give each category's weights their replicas."""
+    from reweightkit.splot.replicas import Shifts, SimulationResampling  # numba
+
+    shifts, variables = Shifts(), len(job.variable)
+    for stream, one in simulations:
+        assert one.result.fit
+        simulated = SimulationResampling(
+            one.result.fit.response, one.taken, one.events, job.replicas
+        )
+        for chunk in stream:
+            simulated.add(chunk.x, chunk.weight, chunk.identity, chunk.replica_weight)
+        simulated.hand_on(shifts)
+    resampled = {c: resample(job, one.result, one.events) for c, one in categories.items()}
+    for chunk in data:
+        for category, mine in chunk[within(chunk.x[:variables], job.ranges)].by_category():
+            x = mine.x[:variables]
+            resampled[category].add(x, mine.weight, mine.identity, mine.replica_weight)
+    # Categories have like backgrounds, so too simple a curve misleads them all the same way.
+    seed = sum(one.events.count for one in categories.values())
+    for category, one in categories.items():
+        one.result.weights = resampled[category].weights(shifts, one.result.curve_error, seed)
 
 
 def _values(estimates: dict[str, Estimate]) -> dict[str, Value]:

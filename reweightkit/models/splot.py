@@ -29,6 +29,8 @@ class SplotModel(Model):
             raise ValueError("a part has the wrong number of variables")
         if any((p.species, p.support) != (self.species, self.parts[0].support) for p in self.parts):
             raise ValueError("the categories differ in their species or their ranges")
+        if len({part.replica_count for part in self.parts}) > 1:
+            raise ValueError("the categories differ in their replicas")
         return self
 
     @property
@@ -37,7 +39,14 @@ class SplotModel(Model):
         return self.parts[0].species
 
     def outputs(self) -> list[Output]:
-        return [Output(f"_{name}", "sweight") for name in self.species]
+        weights = [Output(f"_{name}", "sweight") for name in self.species]
+        if count := self.parts[0].replica_count:
+            return weights + [Output(f"{w.suffix}_replicas", "replicas", (count,)) for w in weights]
+        return weights
+
+    def without_replicas(self) -> Self:
+        parts = [part.model_copy(update={"replicas": None}) for part in self.parts]
+        return self.model_copy(update={"parts": parts})
 
     def fitted_variables(self) -> list[str]:
         return self.features
@@ -56,7 +65,8 @@ class SplotModel(Model):
     def _evaluate(self, part: int, events: Events, out_of_fold: bool) -> Evaluation:
         weights = self.parts[part]
         status = ~weights.covers(events.x) * np.int32(Status.OUTSIDE_FIT)
-        return Evaluation(list(weights(events.x)), status)
+        replicas = weights.in_replicas(events.x) if weights.replica_count else []
+        return Evaluation([*weights(events.x), *replicas], status)
 
     def intensities(self, events: Events) -> dict[str, Floats] | None:
         """Each fitted species' yield times density, 0 outside the range; None without a fit."""

@@ -4,6 +4,7 @@ import math
 
 from reweightkit.report.base import Block, Cell, Figures, Note, Report, Table
 from reweightkit.report.branches import ModelSummary, status_notes
+from reweightkit.report.dependence import FeatureDependence, SidebandClassifier
 
 
 class Value(Figures):
@@ -40,44 +41,26 @@ class FitReport(Figures):
         return [Table(f"Parameters{where}", header, rows), goodness] if rows else [goodness]
 
 
-class FeatureDependence(Figures):
-    feature: str
-    correlation: float  # with the discriminating variable, within the species
-    p_value: float
-    dependent: bool
-    bias: float | None  # the KS distance by which the weights certainly get it wrong
-
-    def row(self) -> list[Cell]:
-        figures = f"{self.correlation:.3f}", f"{self.p_value:.2g}", self.bias or None
-        return [self.feature, *figures, "dependent" if self.dependent else ""]
-
-
-class SidebandClassifier(Figures):
-    variable: str
-    auc: float
-    error: float
-    p_value: float
-    dependent: bool
-    leading: list[str]  # the features that it relies on
-
-    def note(self) -> Note:
-        text = f"Low against high {self.variable} in the background: AUC {self.auc:.3f}"
-        if self.dependent:
-            return Note(f"{text}, by way of {', '.join(self.leading)}.", "warning")
-        is_constant = self.error < 1e-9  # the classifier's score
-        return Note(f"{text}, nothing to learn." if is_constant else f"{text} ± {self.error:.3f}.")
-
-
 class CategoryReport(Figures):
     category: str
     events: int
     yields: dict[str, Value]  # the sums of the weights
     fit: FitReport | None
     sideband_scale: float | None
+    in_use: list[str] = []  # the species whose bias decides
     dependence: list[FeatureDependence] = []
     classifiers: list[SidebandClassifier] = []
     notes: list[str]
     problem: str | None
+
+    def biased(self, tolerance: float) -> dict[str, dict[str, float]]:
+        """For each species whose weights are further off than this: the features, and how far."""
+        found: dict[str, dict[str, float]] = {}
+        for feature in self.dependence:
+            for species, bias in feature.biases.items():
+                if bias > tolerance:
+                    found.setdefault(species, {})[feature.feature] = bias
+        return found
 
     def blocks(self) -> list[Block]:
         where, blocks = f" ({self.category})" if self.category else "", list[Block]()
@@ -86,13 +69,14 @@ class CategoryReport(Figures):
             title = f"Yields of {self.events:,} events{where}"
             blocks.append(Table(title, ("species", "yield", "error"), rows))
         if self.fit:
-            plain = all(value.state == "free" for value in self.yields.values())
+            fitted = (v for name, v in self.fit.parameters.items() if name.endswith(".yield"))
+            plain = all(value.state == "free" for value in fitted)
             is_repeat = plain and bool(self.yields) and self.sideband_scale is None
             blocks += self.fit.blocks(where, yields=not is_repeat)
         if self.sideband_scale is not None:
             blocks.append(Note(f"The sidebands are scaled by {self.sideband_scale:.5g}."))
         if self.dependence:
-            header = ("feature", "correlation", "p", "bias", "")
+            header = ("feature", "correlation", "p", f"bias of {', '.join(self.in_use)}", "")
             rows = [feature.row() for feature in self.dependence]
             blocks.append(Table(f"Dependence on the fitted variable{where}", header, rows))
         blocks += [test.note() for test in self.classifiers]

@@ -1,15 +1,16 @@
 """From events to weights, by any method, with the reasons to distrust them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reweightkit.arrays import Floats
+from reweightkit.arrays import Bytes, Floats, Keys
 from reweightkit.errors import FailedError, InputError, JobError, suggest
-from reweightkit.splot.backgrounds import simplest_curve
+from reweightkit.splot.backgrounds import CONSTANT, Background, choice_error, simplest_curve
 from reweightkit.splot.density import Mixture
 from reweightkit.splot.diagnosis import fit_notes, fit_problem, peak_problem
 from reweightkit.splot.events import Events
@@ -18,15 +19,18 @@ from reweightkit.splot.layout import Layout
 from reweightkit.splot.rounding import FIRST_ROWS
 from reweightkit.splot.settings import Cows, Settings, Sidebands
 from reweightkit.splot.sidebands import SidebandWeights, scale_by_fit, scale_by_width
-from reweightkit.splot.simulation import learn
+from reweightkit.splot.simulation import learn, taken
 from reweightkit.splot.weights import FitWeights, cows, sweights
+from reweightkit.splot.yields import Weights, shape_variance, summed_yields
 
-Weights = FitWeights | SidebandWeights
-_STEP = 0.01  # of an error, for derivatives
+if TYPE_CHECKING:
+    from reweightkit.splot.replicas import DataResampling
 
 
 @dataclass
 class Result:
+    """What one category's events gave."""
+
     fit: Fit | None = None
     weights: Weights | None = None
     yields: dict[str, Estimate] = field(default_factory=dict)
@@ -36,92 +40,86 @@ class Result:
     """Why the weights must not be used, and what to do."""
 
     notes: list[str] = field(default_factory=list)
+    curve_error: float = 0.0
+    """Of the sidebands' scale, from the choice of the curve through them."""
+
+    counts: Bytes | None = None
+    """From `splot` with replicas: how often each event occurs in each, (events, replicas)."""
+
+    def _usable(self) -> Weights:
+        if self.problem or not self.weights:
+            raise FailedError(self.problem)
+        return self.weights
 
     def predict_weights(self, x: ArrayLike) -> dict[str, Floats]:
         """Each species' weights for (events,) or (events, 2); 0 outside the range."""
-        if self.problem or not self.weights:
-            raise FailedError(self.problem)
-        weights = self.weights(_columns(x, self.weights.variables))
-        return dict(zip(self.weights.species, weights, strict=True))
+        weights = self._usable()
+        return dict(zip(weights.species, weights(_columns(x, weights.variables)), strict=True))
+
+    def predict_replicas(self, x: ArrayLike) -> dict[str, Floats]:
+        """Each species' weights in each replica, (events, replicas), without the `counts`."""
+        if not (weights := self._usable()).replica_count:
+            raise JobError("the fit has no replicas: ask for some, as in `replicas=100`")
+        values = weights.in_replicas(_columns(x, weights.variables))
+        return dict(zip(weights.species, values, strict=True))
 
 
-def _sums(weights: Weights, events: Events, shapes: Floats | float = 0.0) -> dict[str, Estimate]:
-    """The yields; `shapes` is the variance that the weight function's own uncertainty adds."""
-
-    def sums(x: Floats, weight: Floats, square: Floats) -> Floats:
-        w = weights(x)
-        return np.array([(w * weight).sum(axis=1), (w * w * square).sum(axis=1)])
-
-    totals, squares = events.sum_with_squares(sums)
-    return {
-        name: Estimate(value=total, error=np.sqrt(variance), state="free")
-        for name, total, variance in zip(weights.species, totals, squares + shapes, strict=True)
-    }
-
-
-def _shape_variance(
-    weigh: Callable[[Mixture], Weights], found: Fit, layout: Layout, events: Events
-) -> Floats:
-    """Of the sums of the weights, by small steps along the axes of the fit's covariance."""
-    cells, errors = events.compressed[1], np.sqrt(np.maximum(found.covariance.diagonal(), 1e-300))
-    sizes, axes = np.linalg.eigh(found.covariance / np.outer(errors, errors))
-    steps = (axes * np.sqrt(np.maximum(sizes, 0))).T[sizes > 1e-9] * errors
-
-    def totals(values: Floats) -> Floats:
-        return np.asarray((weigh(layout.mixture(values))(cells.x) * cells.weight).sum(axis=1))
-
-    centre = totals(found.values)
-    rises = [(totals(found.values + _STEP * step) - centre) / _STEP for step in steps]
-    return np.asarray(np.square(rises).sum(axis=0))
-
-
-def _subtract(result: Result, method: Sidebands, layout: Layout, events: Events) -> None:
-    gaps = events.gaps[0]
-
-    def weigh(mixture: Mixture | None) -> SidebandWeights:
+def _reweigh(settings: Settings, result: Result, events: Events, mixture: Mixture) -> Weights:
+    """The weights that go with the mixture's shapes, for the yields that the result has."""
+    method, weights = settings.method, result.weights
+    if isinstance(method, Sidebands):
         return SidebandWeights(
             signal=method.signal,
             sidebands=method.sidebands,
-            scale=scale_by_fit(method, mixture, gaps) if mixture else scale_by_width(method, gaps),
-            mixture=mixture if mixture and "signal" in mixture.species else None,
+            scale=scale_by_fit(method, mixture, events.gaps[0]),
+            mixture=mixture if "signal" in mixture.species else None,
         )
+    assert result.fit and isinstance(weights, FitWeights)
+    mixture = mixture.with_yields(weights.mixture.yields)
+    if isinstance(method, Cows):
+        bending = settings.bending(result.fit.response.layout)
+        return cows(mixture, dict.fromkeys(bending, method.order))
+    return weights.model_copy(update={"mixture": mixture})
 
+
+def _sum_weights(settings: Settings, result: Result, found: Fit, events: Events) -> None:
+    """Set the weights for the fitted shapes, and the yields that they sum to."""
+    reweigh = partial(_reweigh, settings, result, events)
+    result.weights = reweigh(found.mixture)
+    shapes = 0.0 if result.problem else shape_variance(reweigh, found.response, events)
+    result.yields = summed_yields(result.weights, events, shapes)
+
+
+def _require_window(method: Sidebands, events: Events) -> None:
     if not events.sum(lambda x, _: np.array(method.regions(x)[0].sum())):
         raise InputError("no event lies in the signal window")
-    found = result.fit
-    result.weights = weigh(found.mixture if found else None)
-    shapes = _shape_variance(weigh, found, layout, events) if found and not result.problem else 0.0
-    result.yields = _sums(result.weights, events, shapes)
 
 
-def _subtract_unaided(
-    settings: Settings, method: Sidebands, layout: Layout, events: Events
+def _scale_by_curve(
+    settings: Settings, method: Sidebands, curve: Background, events: Events, bands: Events
 ) -> Result:
-    """Sidebands of a job that names no background."""
-    bands, by_width = events.without(method.between_sidebands(events.ranges[0])), Result()
-    if events.gaps[0]:  # the cut may have taken them whole
-        require_events(bands, "the sidebands")
-    _subtract(by_width, method, layout, events)
+    """The sidebands scaled by this curve through them; or by width, where that is as good."""
+    scale = scale_by_width(method, events.gaps[0])
+    flat = SidebandWeights(signal=method.signal, sidebands=method.sidebands, scale=scale)
+    by_width = Result(weights=flat, yields=summed_yields(flat, events))
     if not bands.count:
         by_width.notes.append("the sidebands are empty, so nothing is subtracted")
-    if not (found := simplest_curve(method, bands)):
+    if curve is CONSTANT:
         return by_width
-    curve, background = found
-    by_fit = _fit_and_weigh(
-        settings, Layout({"background": background}, events.ranges), events, bands
-    )
+    layout = Layout({"background": curve.species}, events.ranges)
+    by_fit = _fit_and_weigh(settings, layout, events, bands)
     plain, fitted = by_width.yields["signal"].value, by_fit.yields["signal"].value
-    matters = abs(plain - fitted) > settings.tolerance * abs(plain)
+    matters = abs(plain - fitted) > settings.tolerance.bias * abs(plain)
     # The signal's tails bend the sidebands too, by about what is tolerated.
-    is_doubtful = by_fit.problem or background.degree > 1
+    is_doubtful = by_fit.problem or curve.parameters > 1
     if method.scale == "width" or (is_doubtful and not matters):
         if matters or by_fit.problem:
             by_width.notes.append(
-                f"the sidebands are scaled by width but are not flat: {curve} through them gives "
-                f"{fitted:.6g} signal events"
+                f"the sidebands are scaled by width but are not flat: {curve.name} through them "
+                f"gives {fitted:.6g} signal events"
             )
         return by_width
-    by_fit.notes.append(f"the background is taken for {curve} through the sidebands")
+    by_fit.notes.append(f"the background is taken for {curve.name} through the sidebands")
     by_fit.problem = by_fit.problem and (
         "no simple curve describes the sidebands: see the plot; move them off any peak and off "
         "the signal's tails, add a background species, or say `scale: width`"
@@ -129,9 +127,27 @@ def _subtract_unaided(
     return by_fit
 
 
-def _unfold(result: Result, found: Fit, settings: Settings, layout: Layout, events: Events) -> None:
-    result.weights = sweights(found.mixture, events)
-    for name, component in result.weights.mixture.species.items():
+def _subtract_unaided(settings: Settings, method: Sidebands, events: Events) -> Result:
+    """Sidebands of a job that names no background."""
+    binned, gaps = events.binned(), events.gaps[0]
+    bands = binned.without(method.between_sidebands(events.ranges[0]))
+    if gaps:  # the cut may have taken them whole
+        require_events(bands, "the sidebands")
+    _require_window(method, binned)
+    curve = simplest_curve(method, bands)
+    result = _scale_by_curve(settings, method, curve, binned, bands)
+    assert isinstance(result.weights, SidebandWeights)
+    if method.scale == "fit":
+        result.curve_error = choice_error(method, bands, gaps, curve, result.weights.scale)
+    for name, exact in summed_yields(result.weights, events).items():
+        error = float(np.hypot(result.yields[name].error or 0, result.curve_error * bands.total))
+        result.yields[name] = exact.model_copy(update={"error": error})
+    return result
+
+
+def _unfold(settings: Settings, result: Result, found: Fit, events: Events) -> None:
+    result.weights = weights = sweights(found.mixture, events)
+    for name, component in weights.mixture.species.items():
         fitted = found.parameters[f"{name}.yield"]
         result.yields[name] = fitted.model_copy(update={"value": component.events})
         if not component.events:
@@ -141,25 +157,17 @@ def _unfold(result: Result, found: Fit, settings: Settings, layout: Layout, even
                 f"sWeights need every yield free, which takes {name} from {fitted.value:.6g} to "
                 f"{component.events:.6g}"
             )
-    if isinstance(settings.method, Cows):
-        orders = dict.fromkeys(settings.bending(layout), settings.method.order)
-        yields = result.weights.mixture.yields
-
-        def weigh(mixture: Mixture) -> FitWeights:
-            return cows(mixture.with_yields(yields), orders)
-
-        result.weights = weigh(found.mixture)
-        result.yields = _sums(result.weights, events, _shape_variance(weigh, found, layout, events))
+    # The fit's errors are those of the sums of sWeights only if it had every yield free too.
+    were_free = all(y.state == "free" or not y.value for y in result.yields.values())
+    if isinstance(settings.method, Cows) or not were_free:
+        _sum_weights(settings, result, found, events)
 
 
 def analyse(settings: Settings, layout: Layout, events: Events) -> Result:
-    """Fit and weigh the events of one category."""
+    """Fit and weigh the events of one category; `resample` adds the replicas."""
     require_events(events, "the data")
     if isinstance(settings.method, Sidebands) and not settings.species:
-        result = _subtract_unaided(settings, settings.method, layout, events.binned())
-        for name, exact in (_sums(result.weights, events) if result.weights else {}).items():
-            result.yields[name] = result.yields[name].model_copy(update={"value": exact.value})
-        return result
+        return _subtract_unaided(settings, settings.method, events)
     return _fit_and_weigh(settings, layout, events, events.without(settings.gaps))
 
 
@@ -168,16 +176,33 @@ def _fit_and_weigh(settings: Settings, layout: Layout, events: Events, fitted: E
     require_events(fitted, "the sidebands")
     layout = layout.without(fitted.gaps)
     found = fit(layout, fitted)
-    problem = peak_problem(found, layout, fitted) or fit_problem(found, settings.tolerance, events)
+    problem = peak_problem(found, layout, fitted)
+    problem = problem or fit_problem(found, settings.tolerance.fit, events)
     result = Result(found, problem=problem, notes=fit_notes(found, layout))
     try:
         if isinstance(settings.method, Sidebands):
-            _subtract(result, settings.method, layout, events)
+            _require_window(settings.method, events)
+            _sum_weights(settings, result, found, events)
         elif not result.problem:
-            _unfold(result, found, settings, layout, events)
+            _unfold(settings, result, found, events)
     except FailedError as error:
         result.problem = str(error)
     return result
+
+
+def resample(settings: Settings, result: Result, events: Events) -> "DataResampling":
+    """What takes the events of a sound result once more, and then gives its replicas."""
+    from reweightkit.splot.replicas import DataResampling  # numba, which a fit does without
+
+    assert result.weights
+    return DataResampling(
+        result.fit.response if result.fit else None,
+        result.weights,
+        partial(_reweigh, settings, result, events),
+        events,
+        settings.replicas,
+        are_sweights=settings.method.name == "sweights",
+    )
 
 
 def _columns(x: ArrayLike, variables: int) -> Floats:
@@ -186,6 +211,13 @@ def _columns(x: ArrayLike, variables: int) -> Floats:
     if table.ndim != 2 or table.shape[1] != variables:
         raise InputError(f"expected {variables} value(s) an event, not an array of {table.shape}")
     return np.ascontiguousarray(table.T)
+
+
+def _identity(columns: Floats) -> Keys:
+    """Each row of an array is an event of its own, unrelated to the rows of other arrays."""
+    from reweightkit.stats.keys import hash_columns
+
+    return hash_columns([*columns, np.arange(columns.shape[1])], columns.shape[1])
 
 
 def splot(
@@ -198,16 +230,33 @@ def splot(
     settings, simulation = Settings.model_validate(job), simulation or {}
     settings.layout(simulation)  # the job's faults come first
     columns = _columns(x, len(settings.ranges))
+    weights = np.ones(columns.shape[1]) if weight is None else np.asarray(weight, np.float64)
+    if weights.shape != columns.shape[1:]:
+        raise InputError(f"there are {columns.shape[1]} events, but weights of {weights.shape}")
     settings = settings.aligned(columns[:, :FIRST_ROWS])
-    layout, ranges = settings.layout(simulation), settings.ranges
+    layout, ranges, simulated = settings.layout(simulation), settings.ranges, []
     for name, values in simulation.items():
         if name not in settings.species:
             raise JobError(f"no species '{name}'{suggest(name, settings.species)}")
-        events = Events(ranges).add(_columns(values, len(ranges)))
-        found = learn(layout, name, settings.species[name], events)
-        if problem := fit_problem(found, settings.tolerance, events):
+        rows, species = _columns(values, len(ranges)), settings.species[name]
+        events, fixed = Events(ranges).add(rows), taken(layout, name, species)
+        found = learn(layout, name, species, events)
+        if problem := fit_problem(found, settings.tolerance.fit, events):
             return Result(problem=f"in the simulation of {name}, {problem}")
-    weights = None if weight is None else np.asarray(weight, np.float64)
-    if weights is not None and weights.shape != columns.shape[1:]:
-        raise InputError(f"there are {columns.shape[1]} events, but weights of {weights.shape}")
-    return analyse(settings, layout, Events(ranges).add(columns, weights))
+        simulated.append((found.response, fixed, events, rows))
+    data = Events(ranges).add(columns, weights)
+    result = analyse(settings, layout, data)
+    if settings.replicas and not result.problem:
+        from reweightkit.splot.replicas import Shifts, SimulationResampling
+        from reweightkit.stats.keys import replica_counts
+
+        shifts, identity = Shifts(), _identity(columns)
+        for response, fixed, events, rows in simulated:
+            one = SimulationResampling(response, fixed, events, settings.replicas)
+            one.add(rows, np.ones(rows.shape[1]), _identity(rows))
+            one.hand_on(shifts)
+        resampling = resample(settings, result, data)
+        resampling.add(columns, weights, identity)
+        result.weights = resampling.weights(shifts, result.curve_error, data.count)
+        result.counts = replica_counts(identity, settings.replicas)
+    return result

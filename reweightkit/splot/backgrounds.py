@@ -1,31 +1,69 @@
 """The simplest curve through sidebands, for a job that names no background."""
 
+from typing import NamedTuple
+
 import numpy as np
 
+from reweightkit.splot.density import Mixture
 from reweightkit.splot.events import Events
 from reweightkit.splot.layout import Layout
 from reweightkit.splot.likelihood import Likelihood
-from reweightkit.splot.sidebands import Windows
+from reweightkit.splot.shapes import Gaps
+from reweightkit.splot.sidebands import Windows, scale_by_fit
 from reweightkit.splot.species import Species
 from reweightkit.splot.starts import Search
 
 _FEWEST_EVENTS = 20  # for anything but a constant
 _END = 0.15  # of a sideband's width
 
-# Each with the gain in log likelihood that it must bring: 2 standard deviations for a slope, and
-# about 3 for each bend, which reaches into the signal window with a long lever. Where the
-# events cannot tell an exponential from a line, it is more often the first.
-_CURVES = {
-    "a constant": ("chebyshev", 0, 0.0),
-    "an exponential": ("exponential", None, 2.0),
-    "a straight line": ("chebyshev", 1, 3.0),
-    "a parabola": ("chebyshev", 2, 6.5),
-    "a quartic": ("chebyshev", 4, 13.0),
-}
+
+class Background(NamedTuple):
+    """A curve that the sidebands may follow."""
+
+    name: str
+    shape: str
+    parameters: int
+    price: float  # the gain in log likelihood that it must bring to be chosen
+
+    @property
+    def species(self) -> Species:
+        return Species(
+            shape=self.shape, order=self.parameters if self.shape == "chebyshev" else None
+        )
+
+    def fit(self, bands: Events) -> tuple[float, Mixture]:
+        """Minus the log likelihood at its minimum, and the curve there."""
+        layout = Layout({"background": self.species}, bands.ranges).without(bands.gaps)
+        with np.errstate(all="ignore"):
+            likelihood = Likelihood(layout, bands)
+            values = Search(likelihood, list(range(len(layout.slots)))).run()
+            return likelihood(values), layout.mixture(values)
 
 
-def simplest_curve(windows: Windows, bands: Events) -> tuple[str, Species] | None:
-    """Its name and its shape; None if the events are flat.
+# A slope must gain 2 standard deviations, and each bend about 3, since it reaches into the signal
+# window with a long lever. Where the events cannot tell an exponential from a line, it is more
+# often the first.
+CONSTANT = Background("a constant", "chebyshev", 0, 0.0)
+_CURVES = [
+    CONSTANT,
+    Background("an exponential", "exponential", 1, 2.0),
+    Background("a straight line", "chebyshev", 1, 3.0),
+    Background("a parabola", "chebyshev", 2, 6.5),
+    Background("a quartic", "chebyshev", 4, 13.0),
+]
+
+
+def _curves(windows: Windows, bands: Events) -> list[Background]:
+    """Those that the events can show: none if they are few, and no bend from one side."""
+    is_spread = bands.total > 0 and bands.lowest < bands.highest
+    if not is_spread or bands.total < _FEWEST_EVENTS * bands.unit:
+        return []
+    is_two_sided = bands.lowest[0] < windows.signal[0] < bands.highest[0]
+    return [curve for curve in _CURVES if is_two_sided or curve.parameters < 2]
+
+
+def simplest_curve(windows: Windows, bands: Events) -> Background:
+    """The one that fits the sidebands' events best, after each has paid its price.
 
     The sidebands' ends have no say. A preselection often thins the outer ones, and the inner ones
     hold the signal's tails: a polynomial would carry either into the window, much enlarged.
@@ -36,21 +74,20 @@ def simplest_curve(windows: Windows, bands: Events) -> tuple[str, Species] | Non
         end = step * round(end / step) if step else end
         ends += [(low, low + end), (high - end, high)]
     bands = bands.without(tuple(ends))
-    is_spread = bands.total > 0 and bands.lowest < bands.highest
-    if not is_spread or bands.total < _FEWEST_EVENTS * bands.unit:
-        return None
-    shapes = {
-        name: Species(shape=shape, order=order) for name, (shape, order, _) in _CURVES.items()
-    }
-    if not bands.lowest[0] < windows.signal[0] < bands.highest[0]:
-        shapes = {name: s for name, s in shapes.items() if s.degree < 2}  # one side holds no bend
+    return min(_curves(windows, bands), key=lambda c: c.fit(bands)[0] + c.price, default=CONSTANT)
 
-    def demerit(name: str) -> float:
-        layout = Layout({"background": shapes[name]}, bands.ranges).without(bands.gaps)
-        likelihood = Likelihood(layout, bands)
-        values = Search(likelihood, list(range(len(layout.slots)))).run()
-        return likelihood(values) + _CURVES[name][2]
 
-    with np.errstate(all="ignore"):
-        best = min(shapes, key=demerit)
-    return None if best == "a constant" else (best, shapes[best])
+def choice_error(
+    windows: Windows, bands: Events, gaps: Gaps, chosen: Background, scale: float
+) -> float:
+    """The r.m.s. distance of the `scale` from those of the curves that might have been chosen.
+
+    Each counts by its likelihood, less one for each parameter. `gaps` are the cut's.
+    """
+    curves = [c for c in _curves(windows, bands) if c.parameters <= max(chosen.parameters, 2)]
+    if not curves:
+        return 0.0
+    fits = [curve.fit(bands) for curve in curves]
+    demerits = np.array([level + c.parameters for (level, _), c in zip(fits, curves, strict=True)])
+    distances = np.array([scale_by_fit(windows, mixture, gaps) for _, mixture in fits]) - scale
+    return float(np.sqrt(np.average(distances**2, weights=np.exp(demerits.min() - demerits))))

@@ -41,6 +41,11 @@ def confined(x: Floats, ranges: Sequence[Interval]) -> tuple[Mask, Floats]:
     return inside, np.where(inside, x, np.array(ranges)[:, :1])
 
 
+def outside_gaps(x: Floats, gaps: Sequence[Gaps]) -> Mask:
+    """Which events of (variables, events) lie in none of their variables' gaps."""
+    return np.asarray(reduce(np.logical_and, map(outside, x, gaps)))
+
+
 def add(terms: Iterable[Floats]) -> Floats:
     """Sum in the given order, so that an event's result does not depend on the others."""
     return reduce(np.add, terms)

@@ -3,8 +3,6 @@
 If none does, a feature's mean at any mass is that of the species, mixed by their shares there.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from reweightkit.arrays import Floats
@@ -18,7 +16,6 @@ from reweightkit.stats.ranks import rank
 
 FEWEST_EVENTS = 200
 _PURE = 0.98  # the background's share in what counts as a sideband of a fit
-_CUTS = 40  # at which two distributions are compared
 
 
 def shares(weights: FitWeights | SidebandWeights, x: Floats) -> Floats:
@@ -73,23 +70,14 @@ class Trend:
         return max(correlations), min(p_values)
 
 
-def bias(feature: Floats, used: Floats, robust: Floats) -> float:
-    """The largest significant distance between a feature's CDFs under two weightings, or 0."""
-    order, last = rank(feature)
-    ends = np.flatnonzero(last)
-    cuts = np.unique(ends[ends.searchsorted(np.arange(_CUTS) * (len(feature) - 1) // _CUTS)])
-    difference = (used / used.sum() - robust / robust.sum())[order]
-    cdf, squares = np.cumsum(used[order])[cuts] / used.sum(), np.cumsum(np.square(difference))
-    variance = squares[cuts] * (1 - cdf) ** 2 + (squares[-1] - squares[cuts]) * cdf**2
-    distance = np.abs(np.cumsum(difference)[cuts])
-    return float(distance[distance > 3.5 * np.sqrt(variance)].max(initial=0))
-
-
 def sideband_test(
-    variable: Floats, features: Floats, weight: Floats, share: Floats, background: Sequence[int]
+    variable: Floats, features: Floats, weight: Floats, background: Floats
 ) -> ClassifierTest | None:
-    """Can a classifier tell the lower half of the pure background from the upper half?"""
-    pure = share[list(background)].sum(axis=0) > _PURE
+    """Can a classifier tell the lower half of the pure background from the upper half?
+
+    `background` is its share of each event. None, if too few events are pure.
+    """
+    pure = background > _PURE
     if pure.sum() < FEWEST_EVENTS:
         return None
     is_low = variable <= np.median(variable[pure])

@@ -29,9 +29,9 @@ def fit_problem(found: Fit, tolerance: float, events: Events) -> str | None:
     if goodness.is_bad(tolerance):
         return (
             f"the fit describes the events badly (p = {goodness.p_value:.2g}, KS distance "
-            f"{goodness.ks_distance:.3f} above the tolerance {tolerance:g}): see its plot; add a "
-            "missing species, choose a shape with tails or a more flexible background, narrow the "
-            f"range{_empty_ends(events)}, or {_FIX_THE_SHAPE}"
+            f"{goodness.ks_distance:.3f} above `tolerance.fit`, {tolerance:g}): see its plot; "
+            "add a missing species, choose a shape with tails or a more flexible background, "
+            f"narrow the range{_empty_ends(events)}, or {_FIX_THE_SHAPE}"
         )
     if not found.converged:
         return (

@@ -12,9 +12,9 @@ from typing import Self
 
 import numpy as np
 
-from reweightkit.arrays import Floats, Ints
+from reweightkit.arrays import Floats, Ints, Mask
 from reweightkit.errors import InputError
-from reweightkit.splot.density import within
+from reweightkit.splot.density import outside_gaps, within
 from reweightkit.splot.formulas import Interval
 from reweightkit.splot.shapes import Gaps, outside
 from reweightkit.threads import parallel_map
@@ -113,12 +113,14 @@ class Events:
         self._blocks: list[Callable[[], Floats]] = []
         self._rest = np.empty((len(ranges) + 1, 0))
 
+    def holds(self, x: Floats) -> Mask:
+        """Which of (variables, events) belong here."""
+        return within(x, self.ranges) & outside_gaps(x, self.gaps)
+
     def add(self, x: Floats, weight: Floats | None = None) -> Self:
         """Take those of (variables, events) that belong here."""
         weight = np.ones(x.shape[1]) if weight is None else weight
-        keep = within(x, self.ranges) & (weight != 0)
-        for row, gaps in zip(x, self.gaps, strict=True):
-            keep &= outside(row, gaps)
+        keep = self.holds(x) & (weight != 0)
         new = np.vstack([x, weight])
         new = new if keep.all() else new.compress(keep, axis=1)
         if not np.isfinite(new[-1]).all():
@@ -168,10 +170,11 @@ class Events:
             rest.add(*self._block(number))
         return rest
 
-    def _fine_bin(self, x: Floats, axis: int) -> Ints:
+    def bin_of(self, x: Floats, axis: int, bins: int = FINE_BINS) -> Ints:
+        """Each event's bin, of so many even ones across a variable's range."""
         low, high = self.ranges[axis]
-        position = (x[axis] - low) * (FINE_BINS / (high - low))
-        return np.asarray(np.minimum(position, FINE_BINS - 1), np.int64)
+        position = (x[axis] - low) * (bins / (high - low))
+        return np.asarray(np.minimum(position, bins - 1), np.int64)
 
     @cached_property
     def spectra(self) -> list[Histogram]:
@@ -179,7 +182,7 @@ class Events:
 
         def spectrum(axis: int) -> Histogram:
             def fill(x: Floats, w: Floats, square: Floats) -> Floats:
-                index = self._fine_bin(x, axis)
+                index = self.bin_of(x, axis)
                 sums = (w, square) if self.weighted else (w,)
                 return np.array([np.bincount(index, s, FINE_BINS) for s in sums], float)
 
@@ -227,7 +230,7 @@ class Events:
         shape = tuple(len(cut) - 1 for cut in cuts)
 
         def fill(x: Floats, w: Floats, square: Floats) -> Floats:
-            indices = [cells[self._fine_bin(x, axis)] for axis, cells in enumerate(cell_of)]
+            indices = [cells[self.bin_of(x, axis)] for axis, cells in enumerate(cell_of)]
             cell, size = np.ravel_multi_index(indices, shape), np.abs(w)
             sums = (w, square, size, *(x * size))
             return np.array([np.bincount(cell, s, np.prod(shape)) for s in sums], float)

@@ -14,6 +14,7 @@ from reweightkit.splot.goodness import Goodness, judge
 from reweightkit.splot.layout import Layout
 from reweightkit.splot.likelihood import Evaluator, Likelihood
 from reweightkit.splot.minimise import minimise
+from reweightkit.splot.response import Response
 from reweightkit.splot.starts import Search, anchor_polynomials
 
 State = Literal["free", "constrained", "fixed", "formula", "at bound", "undetermined"]
@@ -38,6 +39,7 @@ class Fit:
 
     goodness: Goodness
     converged: bool
+    response: Response
 
     @property
     def values(self) -> Floats:
@@ -163,6 +165,10 @@ class _Fitter:
         jacobian = np.array(rises).reshape(shifts.shape) / (2 * steps[free, None])
         return np.asarray(np.nan_to_num(jacobian.T @ inverse @ jacobian))
 
+    def response(self, inverse: Floats) -> Response:
+        points, unit = self.likelihood.points, self.likelihood.events.unit
+        return Response(self.layout, self.values, self.free, self._steps(), inverse, points, unit)
+
 
 def require_events(events: Events, whose: str) -> None:
     if not events.count:
@@ -196,4 +202,5 @@ def fit(layout: Layout, events: Events) -> Fit:
             )
         }
         mixture = layout.mixture(fitter.values)
-        return Fit(mixture, parameters, covariance, judge(mixture, events), converged)
+        response = fitter.response(inverse)
+        return Fit(mixture, parameters, covariance, judge(mixture, events), converged, response)

@@ -153,6 +153,12 @@ class Layout:
         layout.gaps = gaps
         return layout
 
+    def with_template(self, leaf: str, heights: Floats) -> "Layout":
+        """With other heights for the template of this name."""
+        layout = copy(self)
+        layout.templates = self.templates | {leaf: tuple(heights.tolist())}
+        return layout
+
     def integral(self, leaf: Leaf, p: Values) -> float:
         return integral(leaf.form.shape, self.ranges[leaf.axis], p, self.gaps[leaf.axis])
 

@@ -14,6 +14,11 @@ from reweightkit.splot.shapes import SHAPES, Values
 _IMPOSSIBLE = 1e30
 
 
+def _shifted(values: Floats, which: Sequence[int], steps: Floats) -> list[list[Floats]]:
+    shifts = np.eye(len(values))[list(which)] * steps
+    return [[values + shift, values - shift] for shift in shifts]
+
+
 class Evaluator:
     """The model at fixed points. It remembers curves, as most steps change only one."""
 
@@ -23,7 +28,7 @@ class Evaluator:
             scale = np.divide(1, layout.integral(leaf, p))
             return np.asarray(SHAPES[shape](x[leaf.axis], limits, p) * scale)
 
-        self._layout = layout
+        self._layout, self._points = layout, x.shape[1]
         self._curve = lru_cache(3 * len(layout.leaves()) + 2)(curve)
 
     def _factor(self, leaves: list[Leaf], resolved: list[float]) -> Floats:
@@ -41,6 +46,16 @@ class Evaluator:
     def total(self, resolved: list[float]) -> Floats:
         """The sum of yield times density. The yields are the first of the values."""
         return add(f * n for f, n in zip(self.densities(resolved), resolved, strict=False)) + FLOOR
+
+    def scores(self, values: Floats, which: Sequence[int], steps: Floats) -> Floats:
+        """The derivatives of the log of `total` by the chosen slots: (which, points)."""
+
+        def total(v: Floats) -> Floats:
+            return self.total(self._layout.resolve(v))
+
+        rises = [total(up) - total(down) for up, down in _shifted(values, which, steps)]
+        rows = np.array(rises).reshape(len(which), self._points)
+        return rows / (2 * steps[list(which), None] * total(values))
 
 
 def _points(layout: Layout, events: Events, cells: Points) -> Points:
@@ -116,23 +131,9 @@ class Likelihood:
         yields = self.layout.resolve(values)[: len(self.layout.yields)]
         return sum(yields) > 0 and self(values) < _IMPOSSIBLE
 
-    def _shifted(self, values: Floats, which: Sequence[int], steps: Floats) -> list[list[Floats]]:
-        shifts = np.eye(len(values))[list(which)] * steps
-        return [[values + shift, values - shift] for shift in shifts]
-
-    def scores(self, values: Floats, which: Sequence[int], steps: Floats) -> Floats:
-        """The derivatives of the log density at the points: (which, points)."""
-
-        def total(v: Floats) -> Floats:
-            return self.model.total(self.layout.resolve(v))
-
-        rises = [total(up) - total(down) for up, down in self._shifted(values, which, steps)]
-        rows = np.array(rises).reshape(len(which), len(self.points.weight))
-        return rows / (2 * steps[list(which), None] * total(values))
-
     def information(self, values: Floats, which: Sequence[int], steps: Floats) -> Floats:
         """The covariance of the gradient."""
-        scores = self.scores(values, which, steps)
+        scores = self.model.scores(values, which, steps)
         spread = np.einsum("ik,jk->ij", scores * self.points.square, scores) / self.events.unit**2
         return np.asarray(spread + np.diag(self.stiffness[list(which)]))
 
@@ -149,7 +150,7 @@ class Likelihood:
         self, values: Floats, which: Sequence[int], steps: Floats, exact: bool = False
     ) -> tuple[float, Floats]:
         """The value and its derivatives, on the cells or, if `exact`, on the events."""
-        resolve, pairs = self.layout.resolve, self._shifted(values, which, steps)
+        resolve, pairs = self.layout.resolve, _shifted(values, which, steps)
         here, there = resolve(values), [(resolve(up), resolve(down)) for up, down in pairs]
 
         def sums(model: Evaluator, weight: Floats) -> Floats:
@@ -173,7 +174,7 @@ class Likelihood:
     def hessian(self, values: Floats, which: Sequence[int], steps: Floats) -> Floats:
         rises = [
             self.gradient(up, which, steps)[1] - self.gradient(down, which, steps)[1]
-            for up, down in self._shifted(values, which, steps)
+            for up, down in _shifted(values, which, steps)
         ]
         matrix = np.array(rises).reshape(len(which), len(which)) / (2 * steps[list(which), None])
         return (matrix + matrix.T) / 2

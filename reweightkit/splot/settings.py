@@ -1,9 +1,9 @@
 """What to fit and which weights to make: a job, less its files."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from reweightkit.arrays import Floats
 from reweightkit.errors import JobError, suggest
@@ -17,6 +17,7 @@ from reweightkit.splot.simulation import taken
 from reweightkit.splot.species import Name, Parameter, Species
 from reweightkit.splot.starts import check_positions
 from reweightkit.splot.weights import MAX_ORDER
+from reweightkit.stats import MAX_REPLICAS
 
 
 class SWeights(Record):
@@ -42,6 +43,25 @@ class Sidebands(Windows):
     )
 
 
+class Tolerance(Record):
+    """A number alone stands for both."""
+
+    fit: float = Field(
+        0.02, gt=0, le=1, description="The KS distance above which a certain misfit fails the job."
+    )
+    bias: float = Field(
+        0.02,
+        gt=0,
+        le=1,
+        description="The KS distance by which a species' weights may get a feature wrong.",
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_for_both(cls, data: Any) -> Any:
+        return data if isinstance(data, dict | Tolerance) else {"fit": data, "bias": data}
+
+
 class Settings(Record):
     range: Ranges = Field(
         [], max_length=2, description="[low, high] of the variable, or a list of two for two."
@@ -53,11 +73,11 @@ class Settings(Record):
     method: Annotated[SWeights | Cows | Sidebands, Field(discriminator="name"), ByName] = Field(
         SWeights(), description="`sweights`, `cows` or `sidebands`, or a mapping with `name`."
     )
-    tolerance: float = Field(
-        0.02,
-        gt=0,
-        le=1,
-        description="The KS distance above which a certain mismatch fails the job.",
+    tolerance: Tolerance = Field(
+        Tolerance(), description="`{fit: ..., bias: ...}`, or one number for both."
+    )
+    replicas: int = Field(
+        0, ge=0, le=MAX_REPLICAS, description="Bootstrap replicas, for statistical uncertainties."
     )
 
     @property

@@ -8,7 +8,7 @@ from numpy.polynomial.polynomial import polyvander
 from pydantic import BeforeValidator, Field, model_validator
 
 from reweightkit.arrays import Floats, Mask
-from reweightkit.record import Record
+from reweightkit.record import FloatArray, Record
 from reweightkit.splot.density import Component, Mixture, Range, within
 from reweightkit.splot.formulas import Interval, centred
 from reweightkit.splot.shapes import Gaps, outside
@@ -57,11 +57,20 @@ class SidebandWeights(Windows):
     mixture: Mixture | None = None
     """The fit behind the scale, if it had the signal in it."""
 
+    replicas: FloatArray | None = None
+    """The scale in each replica."""
+
     @model_validator(mode="after")
     def _has_one_variable(self) -> Self:
         if self.mixture and len(self.mixture.ranges) != 1:
             raise ValueError("sidebands take one variable")
+        if self.replicas is not None and (self.replicas.ndim != 1 or not len(self.replicas)):
+            raise ValueError("the replicas are not a list of scales")
         return self
+
+    @property
+    def replica_count(self) -> int:
+        return 0 if self.replicas is None else len(self.replicas)
 
     @property
     def species(self) -> list[str]:
@@ -81,6 +90,13 @@ class SidebandWeights(Windows):
     def __call__(self, x: Floats) -> Floats:
         in_signal, in_band = self.regions(x)
         return np.array([in_signal - self.scale * in_band, self.scale * in_band])
+
+    def in_replicas(self, x: Floats) -> list[Floats]:
+        """Each species' weights, (events, replicas), without the events' counts."""
+        assert self.replicas is not None
+        in_signal, in_band = self.regions(x)
+        background = np.outer(in_band, self.replicas)
+        return [in_signal[:, None] - background, background]
 
 
 def scale_by_width(windows: Windows, gaps: Gaps) -> float:

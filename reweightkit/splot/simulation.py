@@ -10,10 +10,10 @@ from reweightkit.expr import CONSTANTS, parse
 from reweightkit.splot.events import Events
 from reweightkit.splot.fit import Fit, fit, require_events
 from reweightkit.splot.layout import Layout
-from reweightkit.splot.shapes import Values, outside
+from reweightkit.splot.shapes import outside
 from reweightkit.splot.species import Form, Species
 
-_TEMPLATE_BINS = 1024
+TEMPLATE_BINS = 1024
 
 
 def _blur(content: Floats, width: float) -> Floats:
@@ -23,22 +23,30 @@ def _blur(content: Floats, width: float) -> Floats:
     return np.convolve(np.pad(content, reach, "symmetric"), kernel / kernel.sum(), "valid")
 
 
-def smoothed(events: Events, axis: int, smoothing: float) -> Values:
+class TemplateSmoother:
     """A kernel estimate, times the smoothed ratio to it, which undoes the broadening of peaks."""
-    content = events.spectra[axis].rebinned(_TEMPLATE_BINS).weight / events.total
-    cdf = np.maximum.accumulate(np.cumsum(content))
-    # A peak's width sets the scale even where long tails hold most of the events.
-    starts = np.arange(0.01, 0.74, 0.01)
-    narrowest_quarter = (cdf.searchsorted(starts + 0.25) - cdf.searchsorted(starts)).min()
-    sigma = (narrowest_quarter + 1) / 0.637
-    width = max(smoothing * sigma * (events.total / events.unit) ** -0.2, 0.5)
-    fine = events.spectra[axis].edges[0]
-    live = outside((fine[1:] + fine[:-1]) / 2, events.gaps[axis]).reshape(_TEMPLATE_BINS, -1)
-    seen = np.maximum(_blur(live.mean(axis=1), width), 1e-9)  # or a gap would drain its edges
-    pilot = np.maximum(_blur(content, width), 0) / seen
-    ratio = np.divide(content, pilot, out=np.zeros_like(pilot), where=pilot > 1e-12)
-    heights = np.pad(np.maximum(pilot * _blur(ratio, width) / seen, 0), 1, "edge")
-    return tuple(((heights[:-1] + heights[1:]) * (_TEMPLATE_BINS / 2)).tolist())
+
+    def __init__(self, events: Events, axis: int, smoothing: float | None = None) -> None:
+        spectrum, smoothing = events.spectra[axis], smoothing or 1
+        self.content = spectrum.rebinned(TEMPLATE_BINS).weight
+        cdf = np.maximum.accumulate(np.cumsum(self.content / events.total))
+        # A peak's width sets the scale even where long tails hold most of the events.
+        starts = np.arange(0.01, 0.74, 0.01)
+        narrowest_quarter = (cdf.searchsorted(starts + 0.25) - cdf.searchsorted(starts)).min()
+        sigma = (narrowest_quarter + 1) / 0.637
+        self._width = max(smoothing * sigma * (events.total / events.unit) ** -0.2, 0.5)
+        fine = spectrum.edges[0]
+        live = outside((fine[1:] + fine[:-1]) / 2, events.gaps[axis])
+        live_share = live.reshape(TEMPLATE_BINS, -1).mean(axis=1)
+        self._seen = np.maximum(_blur(live_share, self._width), 1e-9)  # or a gap drains its edges
+
+    def heights(self, content: Floats) -> Floats:
+        """The template at the bins' edges, for the events' `content` or one like it."""
+        content = content / content.sum()
+        pilot = np.maximum(_blur(content, self._width), 0) / self._seen
+        ratio = np.divide(content, pilot, out=np.zeros_like(pilot), where=pilot > 1e-12)
+        heights = np.pad(np.maximum(pilot * _blur(ratio, self._width) / self._seen, 0), 1, "edge")
+        return (heights[:-1] + heights[1:]) * (TEMPLATE_BINS / 2)
 
 
 def _alone(form: Form, name: str) -> Form:
@@ -75,7 +83,8 @@ def learn(layout: Layout, name: str, species: Species, events: Events) -> Fit:
     alone = Layout({name: _alone(species, name)}, layout.ranges, variables=layout.variables)
     for leaf in alone.leaves():
         if leaf.form.shape == "template":
-            alone.templates[leaf.name] = smoothed(events, leaf.axis, leaf.form.smoothing or 1)
+            smoother = TemplateSmoother(events, leaf.axis, leaf.form.smoothing)
+            alone = alone.with_template(leaf.name, smoother.heights(smoother.content))
     layout.templates |= alone.templates
     result, fixed = fit(alone.without(events.gaps), events), taken(layout, name, species)
     for parameter, estimate in list(result.parameters.items())[1:]:

@@ -38,6 +38,18 @@ def _basis(mixture: Mixture, terms: list[Term], x: Floats) -> tuple[list[Floats]
     return [term(densities, t) for term in terms], summed
 
 
+class FitReplicas(Record):
+    """How each replica's weights differ from the nominal ones, to first order.
+
+    Replica r adds matrices[r] to the matrix, and amplitudes[r, k] times what mixtures[k], whose
+    shapes or yields are slightly off, would change.
+    """
+
+    mixtures: list[Mixture] = Field(max_length=2000)
+    amplitudes: FloatArray  # (replicas, mixtures)
+    matrices: FloatArray  # (replicas, species, terms)
+
+
 class FitWeights(Record):
     """Species s weighs sum_k matrix[s, k] terms[k] / sum_j yield_j density_j."""
 
@@ -45,6 +57,7 @@ class FitWeights(Record):
     mixture: Mixture
     terms: list[Term] = Field(min_length=1, max_length=1000)
     matrix: FloatArray
+    replicas: FitReplicas | None = None
 
     @model_validator(mode="after")
     def _consistent_shapes(self) -> Self:
@@ -53,7 +66,20 @@ class FitWeights(Record):
             raise ValueError("the matrix does not match the species and the terms")
         if any(term.species >= species or len(term.powers) != variables for term in self.terms):
             raise ValueError("a term does not match the species and the variables")
+        if replicas := self.replicas:
+            count = len(replicas.matrices)
+            shapes = (count, len(replicas.mixtures)), (count, *self.matrix.shape)
+            is_alike = (
+                (list(m.species), m.ranges) == (self.species, self.support)
+                for m in replicas.mixtures
+            )
+            if (replicas.amplitudes.shape, replicas.matrices.shape) != shapes or not all(is_alike):
+                raise ValueError("the replicas do not match their weights")
         return self
+
+    @property
+    def replica_count(self) -> int:
+        return len(self.replicas.matrices) if self.replicas else 0
 
     @property
     def species(self) -> list[str]:
@@ -70,11 +96,36 @@ class FitWeights(Record):
     def covers(self, x: Floats) -> Mask:
         return within(x, self.mixture.ranges)
 
+    def ratios(self, x: Floats) -> Floats:
+        """Each term over the sum of yield times density, at events within the ranges."""
+        basis, density = _basis(self.mixture, self.terms, x)
+        return np.array(basis) / density
+
+    def _weigh(self, mixture: Mixture, x: Floats) -> Floats:
+        basis, density = _basis(mixture, self.terms, x)
+        return np.array([total(row, basis) for row in self.matrix]) / density
+
     def __call__(self, x: Floats) -> Floats:
         """The weights, (species, events), of (variables, events); 0 outside the ranges."""
         inside, x = confined(x, self.mixture.ranges)
-        basis, density = _basis(self.mixture, self.terms, x)
-        return np.where(inside, np.array([total(row, basis) for row in self.matrix]) / density, 0.0)
+        return np.where(inside, self._weigh(self.mixture, x), 0.0)
+
+    def in_replicas(self, x: Floats) -> list[Floats]:
+        """Each species' weights, (events, replicas), without the events' counts."""
+        from reweightkit.classify.network import product  # numba, which the weights do without
+
+        assert self.replicas
+        inside, x = confined(x, self.mixture.ranges)
+        nominal, ratios = self._weigh(self.mixture, x), self.ratios(x)
+        changes = [self._weigh(mixture, x) - nominal for mixture in self.replicas.mixtures]
+        ones, weights = np.ones(self.replica_count), []
+        for s in range(len(nominal)):
+            functions = np.vstack([nominal[s], *(change[s] for change in changes), ratios]) * inside
+            factors = np.column_stack(
+                [ones, self.replicas.amplitudes, self.replicas.matrices[:, s]]
+            )
+            weights.append(product(functions.T, factors.T))
+        return weights
 
 
 def _inverse(matrix: Floats, names: list[str]) -> Floats:

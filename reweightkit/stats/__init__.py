@@ -1,1 +1,3 @@
 """Weighted statistics and event keys."""
+
+MAX_REPLICAS = 1000

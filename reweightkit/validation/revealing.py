@@ -65,8 +65,8 @@ class MassTests:
         tests = []
         for variable, mass in zip(self._source.variables, self._variables, strict=True):
             spreads = [float(np.cov(mass, aweights=s)) if s.sum() > 2 else 0 for s in self._shares]
-            widest = [int(np.argmax(spreads))]
-            if test := sideband_test(mass, x, self.events.weight, self._shares, widest):
+            widest = self._shares[np.argmax(spreads)]
+            if test := sideband_test(mass, x, self.events.weight, widest):
                 ranked = sorted(zip(test.importance, names, strict=False), reverse=True)
                 reveals = test.p < _SIGNIFICANT and test.auc > _SMALL_AUC
                 leading = [

@@ -371,3 +371,32 @@ def test_nor_may_they_hide_a_cut_in_the_weight(data, weight, message):
     job = {"original": "data.root", "target": target, "features": "x", "method": "bins"}
     done = run_job("train-reweighter", job)
     assert done.code == (2 if message else 0) and message in done.err, done.err
+
+
+def test_replicas_are_written_and_do_not_depend_on_the_chunks(data, monkeypatch):
+    job = JOB | {"replicas": 20, "categories": "year"}
+    assert run_job("splot", job).code == 0
+    written, model = read_tree("sw.root"), json.loads(Path("fit.json").read_text())
+    shifts = written["sw_signal_replicas"] - written["sw_signal"][:, None]
+    assert 0.003 < shifts.std() < 0.03 and not shifts[written["sw_status"] != 0].any()
+    monkeypatch.setattr(reader, "CHUNK_ENTRIES", 7001)
+    assert run_job("splot", job, "--threads", 2).code == 0
+    assert json.loads(Path("fit.json").read_text())["parts"] == model["parts"]
+
+
+def test_replicas_follow_those_of_the_sample_s_weight(data):
+    """An uncertain correction in the mass moves the shapes more than counting does."""
+    write_tree("few.root", sample(300, seed=1))
+    sides = {"original": "data.root", "target": "few.root", "features": "mass", "folds": 1}
+    method = {"method": {"name": "bins", "n_bins": 2}, "replicas": 30}
+    assert run_job("train-reweighter", sides | method | {"output": {"model": "rw.json"}}).code == 0
+
+    def spread(**entry):
+        sample = {"files": "data.root", "models": [{"file": "rw.json"} | entry], "weight": "rw"}
+        done = run_job("splot", JOB | {"data": sample, "replicas": 30, "tolerance": 1})
+        assert done.code == 0, done.err
+        return read_tree("sw.root")["sw_signal_replicas"].std(axis=1).mean()
+
+    assert spread() > 2 * spread(exact=True)
+    sample_weighted = {"files": "data.root", "models": ["rw.json"], "weight": "rw"}
+    assert run_job("splot", JOB | {"data": sample_weighted, "replicas": 31}).code == 2

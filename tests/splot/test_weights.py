@@ -158,7 +158,8 @@ def test_a_histogram_stands_in_for_many_events():
     named = splot(mass, weight, method=method, species={"background": "exponential"})
     assert result.weights.scale == pytest.approx(named.weights.scale, rel=1e-4)
     found = result.yields["signal"]
-    assert found.error == pytest.approx(named.yields["signal"].error, rel=1e-3)
+    choice = result.curve_error * weight[(mass <= 0.1) | (mass >= 0.6)].sum()
+    assert found.error == pytest.approx(np.hypot(named.yields["signal"].error, choice), rel=1e-3)
     assert found.value == pytest.approx(weight @ result.predict_weights(mass)["signal"], rel=1e-11)
 
 

@@ -37,13 +37,28 @@ struct Weights {
     explicit Term(Table& t) : species(t.index()), powers(t.list<double>()) {}
   };
 
+  struct Mixture {
+    std::vector<Species> species;
+    explicit Mixture(Table& t) : species(t.list<Species>()) {}
+  };
+
+  struct Replica {  // what it takes of each nudged mixture's change, and adds to the matrix
+    Doubles amplitudes;
+    std::vector<Doubles> matrix;
+    explicit Replica(Table& t) : amplitudes(t.list<double>()), matrix(t.list<Doubles>()) {}
+  };
+
   std::vector<Range> ranges;
-  std::vector<Species> species;
+  Mixture mixture;
   std::vector<Term> terms;
   std::vector<Doubles> matrix;
+  std::vector<Mixture> nudged;
+  std::vector<Replica> replicas;
   explicit Weights(Table& t)
-      : ranges(t.list<Range>()), species(t.list<Species>()), terms(t.list<Term>()),
-        matrix(t.list<Doubles>()) {}
+      : ranges(t.list<Range>()), mixture(t), terms(t.list<Term>()), matrix(t.list<Doubles>()),
+        nudged(t.list<Mixture>()), replicas(t.list<Replica>()) {}
+
+  std::size_t species() const { return matrix.size(); }
 
   bool covers(const double* x) const {
     for (const Range& range : ranges)
@@ -51,19 +66,39 @@ struct Weights {
     return true;
   }
 
-  double operator()(const double* x, std::size_t wanted) const {
-    Doubles densities(species.size());
-    double all = 0, sum = 0;
-    for (std::size_t s = 0; s < species.size(); ++s) {
-      densities[s] = species[s].density(x, ranges);
-      all += species[s].events * densities[s];
+  // Each term over the sum of yield times density.
+  Doubles ratios(const Mixture& m, const double* x) const {
+    Doubles densities, result;
+    double all = 0;
+    for (const Species& one : m.species) {
+      densities.push_back(one.density(x, ranges));
+      all += one.events * densities.back();
     }
-    for (std::size_t k = 0; k < terms.size(); ++k) {
-      double term = densities[terms[k].species];
+    for (const Term& term : terms) {
+      result.push_back(densities[term.species] / std::max(all, 1e-200));
       for (std::size_t j = 0; j < ranges.size(); ++j)
-        for (int n = 0; n < terms[k].powers[j]; ++n) term *= ranges[j].centred(x[j]);
-      sum += matrix[wanted][k] * term;
+        for (int n = 0; n < term.powers[j]; ++n) result.back() *= ranges[j].centred(x[j]);
     }
-    return sum / std::max(all, 1e-200);
+    return result;
+  }
+
+  static double dot(const Doubles& a, const Doubles& b) {
+    double sum = 0;
+    for (std::size_t k = 0; k < a.size(); ++k) sum += a[k] * b[k];
+    return sum;
+  }
+
+  double operator()(const double* x, std::size_t wanted) const {
+    return dot(matrix[wanted], ratios(mixture, x));
+  }
+
+  Doubles in_replicas(const double* x, std::size_t wanted) const {
+    const Doubles own = ratios(mixture, x);
+    const double nominal = dot(matrix[wanted], own);
+    Doubles changes, result;
+    for (const Mixture& m : nudged) changes.push_back(dot(matrix[wanted], ratios(m, x)) - nominal);
+    for (const Replica& r : replicas)
+      result.push_back(nominal + dot(r.amplitudes, changes) + dot(r.matrix[wanted], own));
+    return result;
   }
 };

@@ -2,7 +2,11 @@
 struct Weights {
   std::vector<Doubles> windows;  // the signal's, then the sidebands
   double scale;
-  explicit Weights(Table& t) : windows(t.list<Doubles>()), scale(t.number()) {}
+  Doubles replicas;  // the scale in each
+  explicit Weights(Table& t)
+      : windows(t.list<Doubles>()), scale(t.number()), replicas(t.list<double>()) {}
+
+  std::size_t species() const { return 2; }
 
   static bool holds(const Doubles& window, double x) { return x >= window[0] && x <= window[1]; }
 
@@ -12,8 +16,16 @@ struct Weights {
     return false;
   }
 
-  double operator()(const double* x, std::size_t wanted) const {
-    if (holds(windows[0], *x)) return wanted == 0;
-    return wanted == 0 ? -scale : scale;
+  double weigh(double x, std::size_t wanted, double by) const {
+    if (holds(windows[0], x)) return wanted == 0;
+    return wanted == 0 ? -by : by;
+  }
+
+  double operator()(const double* x, std::size_t wanted) const { return weigh(*x, wanted, scale); }
+
+  Doubles in_replicas(const double* x, std::size_t wanted) const {
+    Doubles result;
+    for (const double by : replicas) result.push_back(weigh(*x, wanted, by));
+    return result;
   }
 };
