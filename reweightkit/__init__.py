@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from reweightkit.serving.loading import load
     from reweightkit.training.estimators import (
         AutoReweighter,
         BinsReweighter,
@@ -12,11 +13,12 @@ if TYPE_CHECKING:
     )
 
 __version__ = "0.1.0"
-__all__ = ["AutoReweighter", "BinsReweighter", "ClassifierReweighter", "GBReweighter"]
+__all__ = ["AutoReweighter", "BinsReweighter", "ClassifierReweighter", "GBReweighter", "load"]
 
 
 def __getattr__(name: str) -> Any:
-    """Import the estimators on first use, so that the command line starts at once."""
+    """Import the public names on first use, so that the command line starts at once."""
     if name in __all__:
-        return getattr(importlib.import_module("reweightkit.training.estimators"), name)
+        module = "serving.loading" if name == "load" else "training.estimators"
+        return getattr(importlib.import_module(f"reweightkit.{module}"), name)
     raise AttributeError(f"module 'reweightkit' has no attribute '{name}'")

@@ -43,7 +43,7 @@ class ArraySource(Source):
     def _form(self, name: str) -> Any:
         """A column's Awkward form, if it has one to begin with."""
         if isinstance(self._events, ak.Array):
-            return self._events.layout.form[name]
+            return self._events.layout[name].form
         values = self._events[name] if isinstance(self._events, dict) else None
         return values.layout.form if isinstance(values, ak.Array) else None
 

@@ -53,7 +53,7 @@ def _paths(form: Any) -> Iterator[tuple[str, ...]]:
         yield ()
         return
     for field in form.fields:
-        yield from ((field, *rest) for rest in _paths(form[field]))
+        yield from ((field, *rest) for rest in _paths(form.length_zero_array()[field].form))
 
 
 def simplest(values: Any) -> Any:

@@ -40,10 +40,8 @@ def remembered_each(input: Input, query: Query) -> str | None:
     if not query.each:
         return None
     names = branches_needed([query.each], query.defines(input))
-    if not input.tree.entries:  # it may have no branches to go by
-        return query.each
     if not all(map(input.stores, names)):
-        return None
+        return None if input.tree.entries else query.each  # an empty tree may have no branches
     columns = {name: input.holder(name).tree.column(name).empty() for name in names}
     is_list = Chunk(input, 0, 0, columns).event_scope(query).value(query.each).offsets
     return query.each if is_list else None

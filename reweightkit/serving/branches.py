@@ -1,8 +1,8 @@
 """The branches that some models add to one input: their types, values and provenance."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,11 @@ from reweightkit.sample.applied import AppliedModel
 from reweightkit.sample.chain import models_behind, models_behind_branches, models_in
 from reweightkit.sample.chunk import SAMPLE_ALONE, Chunk
 from reweightkit.sample.dataset import Input
+from reweightkit.sample.extrapolation import RangeCheck
 from reweightkit.sample.reader import Reader
 from reweightkit.sample.replicas import ChunkReplicas, common_count
 from reweightkit.sample.step import Columns, ModelStep, as_column, as_rows
+from reweightkit.threads import blocks, parallel_map
 
 
 def totals_of(applied: AppliedModel) -> dict[str, str]:
@@ -47,7 +49,7 @@ class NewBranches:
         count = max(self._replicas.values(), default=0)
         self.reader = Reader(input, queries, replicas=count, rehearse=False)
         if input.dry_run and input.tree.entries:
-            self.columns(self.reader.empty(), self.types())
+            self._columns(self.types(), self.reader.empty())
         input.close()
 
     def _count_replicas(self) -> dict[str, int]:
@@ -93,8 +95,25 @@ class NewBranches:
             )
         return types
 
-    def columns(self, chunk: Chunk, types: Types) -> Columns:
-        """The values of the branches in `types`, which may be those of several inputs together."""
+    def stream(self, chunks: Callable[[], Iterable[Chunk]], types: Types) -> Iterator[Columns]:
+        """The branches in `types`, which may be those of several inputs together, piece by piece.
+
+        In the end it refuses rows that were mostly outside a model's range.
+        """
+        checks = [RangeCheck(step) for step in self.steps]
+        # A thread takes a block from branches to weights, so that it stays in its cache. But each
+        # of several categories would get few of a block's events; then a model sorts them itself.
+        is_whole = any(len(step.applied.model.category_values) > 1 for step in self.steps)
+        for chunk in chunks():
+            pieces = [chunk] if is_whole else [chunk[entries] for entries in blocks(chunk.entries)]
+            for columns in parallel_map(partial(self._columns, types), pieces):
+                for check in checks:
+                    check.add(columns)
+                yield columns
+        for check in checks:
+            check.finish(chunks)
+
+    def _columns(self, types: Types, chunk: Chunk) -> Columns:
         replicas = self.reader.replicas(chunk)
         columns: Columns = {}
         for step in self.steps:

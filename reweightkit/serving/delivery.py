@@ -11,20 +11,17 @@ from reweightkit import __version__, progress
 from reweightkit.errors import JobError
 from reweightkit.formats import provenance_at, sink_for
 from reweightkit.formats.provenance import Provenance, ServedModel, Span
-from reweightkit.formats.sink import Types, element_type
+from reweightkit.formats.sink import Types, element_type, length_of
 from reweightkit.models.base import Model
 from reweightkit.report.branches import ModelSummary
 from reweightkit.sample.applied import AppliedModel
-from reweightkit.sample.chunk import Chunk
 from reweightkit.sample.dataset import Dataset, Input
-from reweightkit.sample.extrapolation import RangeCheck
 from reweightkit.sample.step import Columns
 from reweightkit.serving.branches import NewBranches, totals_of
 from reweightkit.serving.output import BranchOutput, OutputFiles
 from reweightkit.serving.tally import Tally
 from reweightkit.storage import paths, remote
 from reweightkit.storage.staging import exists
-from reweightkit.threads import blocks, parallel_map
 
 _KEY = "output.file"
 
@@ -170,16 +167,11 @@ class Delivery:
             for piece in pieces:
                 new = self._branches[piece.input]
                 chunks = partial(new.reader.chunks, piece.start, piece.stop, width=width)
-                checks = [RangeCheck(step) for step in new.steps]
-                for chunk in chunks():
-                    for columns in self._evaluate(chunk, new):
-                        for tally, check in zip(tallies, checks, strict=True):
-                            tally.add(columns)
-                            check.add(columns)
-                        yield columns
-                    advance(chunk.entries)
-                for check in checks:
-                    check.finish(chunks)
+                for columns in new.stream(chunks, self._types):
+                    for tally in tallies:
+                        tally.add(columns)
+                    yield columns
+                    advance(length_of(columns))
 
         with progress.task("writing branches", self.entries) as advance:
             for target, record in due.items():
@@ -193,14 +185,6 @@ class Delivery:
                     self._check_shard(target)  # again, as shards run side by side
                     self._work.staging.commit()
         return [tally.summary() for tally in tallies]
-
-    def _evaluate(self, chunk: Chunk, new: NewBranches) -> list[Columns]:
-        """A thread takes a block from branches to weights, so that it stays in its cache."""
-        # With categories, each would get few of a block's events; a model sorts them itself.
-        if any(len(applied.model.category_values) > 1 for applied in self._models):
-            return [new.columns(chunk, self._types)]
-        pieces = [chunk[entries] for entries in blocks(chunk.entries)]
-        return parallel_map(lambda block: new.columns(block, self._types), pieces)
 
     def _provenance(self, target: str, job: dict[str, Any]) -> Provenance:
         inputs = [piece.input for piece in self.targets[target]]
