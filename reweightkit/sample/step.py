@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import awkward as ak
@@ -242,13 +242,16 @@ class ModelStep:
         for prefix, query in self.queries.items():
             passed, events = rows.select(query, allowed, no_weight, nominal)
             result = evaluate(events, applied.out_of_fold)
+            kept = None if len(events) == rows.rows else np.flatnonzero(passed)
+            spread = partial(_spread, kept, rows.rows)
             branch = prefix + applied.branch
             for output, values in zip(applied.model.outputs(), result.values, strict=True):
                 values = values if applied.factor == 1 else values * applied.factor
-                columns[branch + output.suffix] = _spread(values, passed, output.when_cut)
+                columns[branch + output.suffix] = spread(values, output.when_cut)
                 if output in products:
-                    factors[products[output]].append(_event_product(values, passed, rows.objects))
-            columns[f"{branch}_status"] = _spread(result.status, passed, Status.CUT.value)
+                    product = _event_product(spread(values, 1.0), rows.objects)
+                    factors[products[output]].append(product)
+            columns[f"{branch}_status"] = spread(result.status, Status.CUT.value)
         columns = {name: as_column(values, rows.objects) for name, values in columns.items()}
         return columns | {name: reduce(np.multiply, parts) for name, parts in factors.items()}
 
@@ -257,22 +260,21 @@ def _renamed(key: KeyRule, renamed: Callable[[str], str]) -> KeyRule:
     return key.model_copy(update={"values_behind": [renamed(text) for text in key.values_behind]})
 
 
-def _spread(values: Array, passed: Mask, elsewhere: float) -> Array:
-    """A value for every row, from those of the rows that passed."""
-    if len(values) == len(passed):
+def _spread(kept: Ints | None, rows: int, values: Array, elsewhere: float) -> Array:
+    """A value for every row, from those of the rows that were `kept`, if not all were."""
+    if kept is None:
         return values
-    column = np.full((len(passed), *values.shape[1:]), elsewhere, values.dtype)
-    column[passed] = values
+    column = np.full((rows, *values.shape[1:]), elsewhere, values.dtype)
+    column[kept] = values
     return column
 
 
-def _event_product(values: Array, passed: Mask, objects: Ints | None) -> Array:
-    """For each event, the product of the values of its objects that passed; 1 without any."""
+def _event_product(factors: Array, objects: Ints | None) -> Array:
+    """For each event, the product of its objects' factors; 1 without any."""
     if objects is None:
-        return _spread(values, passed, 1.0)
-    offsets = np.r_[0, np.cumsum(passed)][objects]
-    has_any = offsets[1:] > offsets[:-1]
-    return _spread(np.multiply.reduceat(values, offsets[:-1][has_any]), has_any, 1.0)
+        return factors
+    filled = np.flatnonzero(objects[1:] > objects[:-1])
+    return _spread(filled, len(objects) - 1, np.multiply.reduceat(factors, objects[filled]), 1.0)
 
 
 def as_column(values: Array, objects: Ints | None) -> Any:

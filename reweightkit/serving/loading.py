@@ -1,7 +1,7 @@
 """`reweightkit.load`: a saved model on arrays in memory, through the code of `apply`."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,17 +11,19 @@ from pydantic import ValidationError
 from reweightkit.errors import JobError
 from reweightkit.expr import branches_needed
 from reweightkit.formats.arrays import ArraySource
-from reweightkit.formats.sink import ListOf, concatenated, element_type
+from reweightkit.formats.sink import ListOf, Types, element_type
 from reweightkit.formats.source import Source
 from reweightkit.models.base import Model
 from reweightkit.sample.applied import AppliedModel
 from reweightkit.sample.chunk import Chunk, Query
 from reweightkit.sample.dataset import Dataset, Input
 from reweightkit.sample.part import ApplyEntry, Part
-from reweightkit.sample.step import Columns, as_column
+from reweightkit.sample.reader import CHUNK_ENTRIES
+from reweightkit.sample.step import Columns, as_column, as_rows
 from reweightkit.sample.totals import Totals
 from reweightkit.serving.branches import NewBranches
 from reweightkit.storage.paths import Place
+from reweightkit.threads import blocks
 
 
 def load(
@@ -107,14 +109,29 @@ class LoadedModel:
         source = ArraySource(events)
         rows, (input,) = source.entries, _InMemory(source).inputs
         new = NewBranches(input, [self._applied])
-        types = new.types()
+        types, (step,) = new.types(), new.steps
         if not rows:
             return {name: _no_rows(kind) for name, kind in types.items()}
-        new.steps[0].check_defines()
+        step.check_defines()
         columns = {name: source.column(name).read(0, rows) for name in new.reader.names}
         source.entries = first_entry + rows if entries is None else entries  # keys may hash it
-        chunks = [Chunk(input, first_entry, rows, columns)]
-        return dict(concatenated(list(new.stream(lambda: chunks, types))))
+        whole = Chunk(input, first_entry, rows, columns)
+        chunks = [whole[part] for part in blocks(rows, CHUNK_ENTRIES)]
+        return _gathered(new.stream(lambda: chunks, types), types, whole.by(step.each, step.query))
+
+
+def _gathered(pieces: Iterable[Columns], types: Types, rows: Chunk) -> Columns:
+    """Each piece is put in its place as it comes, while it is still in the cache."""
+    objects = {n: rows.objects if isinstance(kind, ListOf) else None for n, kind in types.items()}
+    sizes = {name: rows.entries if objects[name] is None else rows.rows for name in types}
+    found = {name: np.empty(sizes[name], element_type(kind)) for name, kind in types.items()}
+    filled = dict.fromkeys(types, 0)
+    for piece in pieces:
+        for name, column in piece.items():
+            values = as_rows(column)[0]
+            found[name][filled[name] : filled[name] + len(values)] = values
+            filled[name] += len(values)
+    return {name: as_column(values, objects[name]) for name, values in found.items()}
 
 
 def _no_rows(kind: np.dtype[Any] | ListOf) -> Any:

@@ -52,6 +52,8 @@ def _either(first: Part, second: Part, inputs: Sequence[str]) -> Part:
     def refused(problem: str) -> JobError:
         return JobError(f"two samples read {first.files[0]}, and {problem}", key="output.file")
 
+    if first.each != second.each:
+        raise refused("their `each` differs, so they have no rows in common")
     a, b = (_meanings(part, inputs) for part in (first, second))
     for name in (name for name in a if b.get(name, a[name]) != a[name]):
         raise refused(f"'{name}' differs between them, so a row has no one score; define it alike")
@@ -65,6 +67,8 @@ def _either(first: Part, second: Part, inputs: Sequence[str]) -> Part:
     changes = {
         "cut": f"({first.cut}) || ({second.cut})" if first.cut and second.cut else None,
         "weight": choice(first.weight or "1", second.weight or "1") if weighted else None,
+        "models": [*first.models, *(entry for entry in second.models if entry not in first.models)],
+        "totals": first.totals | second.totals,
         "friends": list(dict.fromkeys([*first.friends, *second.friends])),
         "define": define,
     }
@@ -73,6 +77,6 @@ def _either(first: Part, second: Part, inputs: Sequence[str]) -> Part:
 
 def _meanings(part: Part, inputs: Sequence[str]) -> dict[str, str | None]:
     """The define of each name that the part needs; None for a branch."""
-    texts = [*inputs, *part.event_id, part.cut or "1", part.weight or "1"]
+    texts = [*inputs, *part.event_id, part.cut or "1", part.weight or "1", part.each or "1"]
     names = [*names_behind(texts, part.define), *defines_behind(texts, part.define)]
     return {name: part.define.get(name) for name in names}
