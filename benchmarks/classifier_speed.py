@@ -5,6 +5,7 @@ leaf size, learning rate and patience. A fit runs from raw arrays to out-of-fold
 """
 
 import time
+from dataclasses import replace
 from functools import partial
 
 import lightgbm
@@ -21,6 +22,7 @@ from reweightkit.stats.keys import hash_columns
 from reweightkit.stats.roc import roc
 from reweightkit.threads import blocks, parallel_map, set_threads
 from reweightkit.training.classes import load
+from reweightkit.training.path import Options
 from reweightkit.trees.losses import sigmoid, softplus
 from speed_inputs import FEATURES, draw
 
@@ -43,8 +45,8 @@ def products(n):
 
 
 def classes(x, label):
-    stream = [Events.of(np.vstack([x, label]), key=hash_columns(x, len(label)))]
-    return load({"toy": stream}, len(x), [], FOLDS, seed=0).events
+    stream = [replace(Events.of(x, key=hash_columns(x, len(label))), columns={"share": label})]
+    return load({"toy": stream}, len(x), Options(folds=FOLDS)).events
 
 
 def fit_lightgbm(train, judges, settings, threads):

@@ -1,6 +1,7 @@
 """Sculpting, separation and CPU time of `decorrelate`'s methods on new events, beside hep_ml."""
 
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
@@ -22,6 +23,7 @@ from reweightkit.stats.keys import hash_columns
 from reweightkit.stats.roc import roc
 from reweightkit.threads import set_threads
 from reweightkit.training.classes import load
+from reweightkit.training.path import Options
 
 EFFICIENCIES = (0.5, 0.1, 0.01)
 
@@ -43,9 +45,9 @@ class Sample:
 def ours(method, train, test, flat_for="background"):
     """The test sample's scores, and the CPU time from arrays to a model."""
     start, features = time.process_time(), len(train.names)
-    stream = [train.events(np.vstack([train.x, train.label]))]
-    loaded = load({"toy": stream}, features, range(features, len(train.x)), folds=3, seed=0)
-    learned = method.fit(Problem(loaded.events, loaded.exact, loaded.draw, flat_for))
+    stream = [replace(train.events(train.x), columns={"share": train.label})]
+    loaded = load({"toy": stream}, features, Options(), ["controls"])
+    learned = method.fit(Problem(loaded.events, loaded.columns["controls"], loaded.draw, flat_for))
     model = ScoreModel(
         branch="score",
         features=[f"x{j}" for j in learned.inputs],

@@ -2,7 +2,7 @@
 
 import re
 from abc import abstractmethod
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import (
@@ -123,3 +123,7 @@ class LinearPredictor(Predictor):
     @abstractmethod
     def predict_with(self, x: Floats, coefficients: Floats) -> Floats:
         """Evaluate with each row of `coefficients` in place of its own: (rows, events)."""
+
+    def with_coefficients(self, coefficients: Floats) -> Self:
+        """The same structure, with these in place of `coefficients()`."""
+        raise NotImplementedError

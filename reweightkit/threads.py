@@ -16,7 +16,6 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 BLOCK = 32_768  # events that one thread takes at a time, few enough to stay in its cache
-_SIDE_BY_SIDE = 300 * 2**20  # bytes for each fold
 
 _chosen: int | None = None
 _worker = threading.local()
@@ -72,13 +71,6 @@ def block_sum(function: Callable[[slice], "Floats"], parts: Sequence[slice]) -> 
         return reduce(operator.add, map(function, parts[group]))
 
     return reduce(operator.add, parallel_map(add, blocks(len(parts), -(-len(parts) // 16))))
-
-
-def fold_map(
-    function: Callable[[Item], Result], folds: Iterable[Item], bytes_each: int
-) -> list[Result]:
-    """Fit folds side by side, or in turn where their copies of the events would cost too much."""
-    return list((parallel_map if bytes_each < _SIDE_BY_SIDE else map)(function, folds))
 
 
 def shared_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

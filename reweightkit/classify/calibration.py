@@ -1,8 +1,11 @@
 """Turning held-out scores into probabilities."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from reweightkit.arrays import Floats
+from reweightkit.stats.weighted import effective_size
 from reweightkit.threads import blocks
 from reweightkit.trees.losses import sigmoid
 
@@ -19,13 +22,14 @@ def recalibrate(
     For labels this is Platt's scaling. Both conditions are linear in the weights, so they hold
     for a subtraction too, and they need no model of the fitted variable.
     """
-    unit = np.abs(signal + background).mean()
+    total = signal + background
+    unit = np.abs(total).sum() / effective_size(np.abs(total))  # so that the prior has its due say
     centre = float(score.mean())
     slope, limits = fixed_slope or 1.0, (fixed_slope, fixed_slope) if fixed_slope else _SLOPES
     level = slope * centre  # the log odds at `centre`
 
     def sums(rows: slice) -> Floats:
-        x, weight = score[rows] - centre, (signal[rows] + background[rows]) / unit
+        x, weight = score[rows] - centre, total[rows] / unit
         p = sigmoid(slope * x + level)
         excess, curvature = weight * p - signal[rows] / unit, np.abs(weight) * p * (1 - p)
         terms = excess, excess * x, curvature, curvature * x, curvature * x * x
@@ -41,3 +45,10 @@ def recalibrate(
         if max(abs(step), abs(shift)) < 1e-4:
             break
     return slope, level - slope * centre
+
+
+def calibrate_ratio(scores: Sequence[Floats], weights: Sequence[Floats]) -> tuple[float, float]:
+    """The slope and offset that turn two samples' scores into ln(second density / first)."""
+    first, second = (weight / weight.sum() for weight in weights)
+    signal, background = np.append(0 * first, second), np.append(first, 0 * second)
+    return recalibrate(np.concatenate(scores), signal, background)

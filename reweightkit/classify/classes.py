@@ -6,6 +6,7 @@ import numpy as np
 
 from reweightkit.arrays import Bytes, Floats, Ints
 from reweightkit.stats.weighted import effective_size
+from reweightkit.trees.balance import evened
 from reweightkit.trees.binning import Binned, Binning
 from reweightkit.trees.forest import Forest
 
@@ -61,6 +62,23 @@ class Classes:
         if not self.labelled:
             return self
         return self.weighted(*(effective_size(w) / w.sum() for w in (self.signal, self.background)))
+
+    def evened(self) -> "Classes":
+        """With weights that no longer follow the features, so that a light tail counts too.
+
+        One function of the features multiplies both classes' weights, which keeps their odds.
+        """
+        weight = self.signal + self.background
+        if np.abs(weight).max() < 2 * np.abs(weight).min():  # spares most samples the search
+            return self
+        sides = (self.signal != 0, self.background != 0) if self.labelled else (weight != 0,)
+        samples = [Binned(self.codes, weight).select(rows) for rows in sides]
+        if not (even := evened(*samples)):
+            return self
+        factor = np.ones(len(self))
+        for rows, before, after in zip(sides, samples, even, strict=True):
+            factor[rows] = before.weight.sum() * (after.weight / before.weight)
+        return self.weighted(factor, factor)
 
     def with_features(self, features: list[int]) -> "Classes":
         edges, centres = self.binning.edges, self.binning.centres

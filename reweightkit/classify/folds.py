@@ -5,14 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from reweightkit import progress
-from reweightkit.arrays import Bytes, Floats, Ints, Mask
+from reweightkit.arrays import Floats, Ints, Mask
 from reweightkit.classify.boosted import Batch, Boosted, Boosting
 from reweightkit.classify.calibration import recalibrate
 from reweightkit.classify.classes import Classes
 from reweightkit.classify.stopping import LOTS, Learning, Lesson, Tally, learn, within
 from reweightkit.errors import InputError
-from reweightkit.threads import fold_map
+from reweightkit.stats.folds import check_folds, fit_each
 from reweightkit.trees.class_losses import Bounded, CrossEntropy
 from reweightkit.trees.forest import Forest
 from reweightkit.trees.losses import Loss, sigmoid
@@ -57,13 +56,6 @@ def plain(events: Classes, loss: Callable[[Classes], Loss] | None = None) -> Obj
     )
 
 
-def check_folds(fold: Bytes, folds: int, weight: Floats, name: str) -> None:
-    if not (np.bincount(fold, weight, folds) > 0).all():
-        raise InputError(
-            f"there is too little {name} for {folds} folds: its weight in one is not positive"
-        )
-
-
 def cross_fit(
     events: Classes,
     settings: Boosting,
@@ -85,11 +77,9 @@ def cross_fit(
             raise InputError("there is too little signal or background to hold some out")
         forest = _calibrated(found, calibrated_on, seen) if calibrated_on else found.boosted.forest
         score[held] = events.predict(forest, held)
-        advance(1)
         return replace(found.boosted, forest=forest)
 
-    with progress.task("fitting", events.folds) as advance:
-        fits = fold_map(fit, range(events.folds), events.codes.size + _FIT_BYTES * len(events))
+    fits = fit_each(fit, range(events.folds), events.codes.size + _FIT_BYTES * len(events))
     return CrossFit([f.forest for f in fits], score, np.sum([f.gains for f in fits], axis=0))
 
 

@@ -1,6 +1,6 @@
 """Logistic regression of two samples with signed weights, on any basis, in bounded memory.
 
-It fits linear models, the last layer of a network, and the calibration of a score.
+It fits linear models and the last layer of a network.
 """
 
 from collections.abc import Callable, Sequence
@@ -100,29 +100,13 @@ class LogisticProblem:
         return np.linalg.inv((axes * np.abs(curvatures)) @ axes.T + np.diag(self._precision))
 
     def _gradient_changes(self, side: int, at: Floats, resampling: Resampling) -> Floats:
-        """How resampling, with the total held, changes a sample's gradient: (replicas, terms)."""
+        """How resampling changes a sample's gradient: (replicas, terms)."""
         sample = self._samples[side]
 
         def of_block(rows: slice, factors: Array) -> Floats:
             terms, weight = sample.basis(rows), sample.scale * sample.weight[rows]
             error = sample.sign * (at @ terms)
             pulls = terms * (sample.sign * pulling(error, weight) * sigmoid(error))
-            return np.vstack([np.ones(len(weight)), factors]) @ np.vstack([weight, pulls]).T
+            return np.asarray((factors - 1) @ pulls.T)
 
-        sums = resampling.sum(side, of_block)
-        changes = sums[1:] - sums[0]
-        return np.asarray(changes[:, 1:] - np.outer(changes[:, 0] / sums[0, 0], sums[0, 1:]))
-
-
-def calibrate(scores: Sequence[Floats], weights: Sequence[Floats]) -> tuple[float, float]:
-    """The offset and slope that turn two samples' held-out scores into the log density ratio.
-
-    This is Platt's scaling, with a slope that stays near 1 unless the events say otherwise.
-    """
-
-    def basis(score: Floats) -> Basis:
-        return lambda rows: np.vstack([np.ones(len(score[rows])), score[rows]])
-
-    prior = np.array([0.0, 1.0]), np.array([1e-3, 1 / 0.5**2])
-    offset, slope = LogisticProblem([basis(score) for score in scores], weights, *prior).solve()
-    return float(offset), max(float(slope), 0.0)
+        return resampling.sum(side, of_block)

@@ -13,8 +13,8 @@ import numpy as np
 from pydantic import Field
 
 from reweightkit.arrays import Array, Bytes, Floats
+from reweightkit.classify.calibration import calibrate_ratio
 from reweightkit.classify.inputs import Inputs
-from reweightkit.classify.logistic import calibrate
 from reweightkit.classify.network import Layer
 from reweightkit.record import OneOrMany, Record
 from reweightkit.threads import one_blas_thread
@@ -90,7 +90,7 @@ def train_mlp(
     matrices, biases = best[: len(best) // 2], best[len(best) // 2 :]
     layers = [Layer(weights=m.T, bias=b) for m, b in zip(matrices[:-1], biases[:-1], strict=True)]
     scores = np.split(judged, [len(held_out[0])])
-    offset, slope = calibrate(scores, [sample.weight for sample in held_out])
+    slope, offset = calibrate_ratio(scores, [sample.weight for sample in held_out])
     return layers, np.append(offset + slope * float(biases[-1][0]), slope * matrices[-1][:, 0])
 
 

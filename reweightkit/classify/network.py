@@ -96,6 +96,9 @@ class Network(LinearPredictor):
     def coefficients(self) -> Floats:
         return self.output
 
+    def with_coefficients(self, coefficients: Floats) -> Self:
+        return self.model_copy(update={"output": coefficients})
+
     def predict_with(self, x: Floats, coefficients: Floats) -> Floats:
         if len(x) != self.n_features or coefficients.shape[1:] != self.output.shape:
             raise ValueError("the features or the coefficients do not fit the network")

@@ -28,7 +28,9 @@ class Scheme(Boosting):
     def fit(self, events: Classes, variables: Floats, seed: int) -> folds.CrossFit:
         """Calibrated log odds. Only three regions need the fitted (variables, events)."""
         scaled = events.by_size()
-        taught = three_regions(events, variables) if self.name == "three-regions" else scaled
+        taught = (
+            three_regions(events, variables) if self.name == "three-regions" else scaled.evened()
+        )
         loss = {"auto": None, "bounded": folds.bounded}.get(self.name, folds.cross_entropy)
         fit = folds.cross_fit(taught, self, seed, folds.plain(taught, loss), calibrated_on=scaled)
         return fit.shifted(events.log_odds - scaled.log_odds)

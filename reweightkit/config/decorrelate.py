@@ -15,7 +15,7 @@ from reweightkit.decorrelate.quantile import Quantile
 from reweightkit.errors import JobError
 from reweightkit.expr import Formula
 from reweightkit.models.base import BranchName
-from reweightkit.models.reweighter import MAX_FOLDS
+from reweightkit.models.folds import MAX_FOLDS
 from reweightkit.record import ByName, OneOrMany
 
 Weighting = WeightsFlat | WeightsInclusive | BoostChain

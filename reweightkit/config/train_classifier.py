@@ -7,7 +7,7 @@ from pydantic import Field
 from reweightkit.classify.selection import Scheme
 from reweightkit.config.common import Formulas, Output
 from reweightkit.config.selection import SelectionJob
-from reweightkit.models.reweighter import MAX_FOLDS
+from reweightkit.models.folds import MAX_FOLDS
 from reweightkit.record import ByName
 
 

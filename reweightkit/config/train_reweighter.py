@@ -13,7 +13,7 @@ from reweightkit.reweight.bins import Bins
 from reweightkit.reweight.classifier import Classifier
 from reweightkit.reweight.gb import GB
 from reweightkit.sample.part import Location, Sample
-from reweightkit.training.plan import Options
+from reweightkit.training.plan import ReweighterOptions
 
 AnyMethod = Annotated[Auto | GB | Bins | Classifier, Field(discriminator="name"), ByName]
 
@@ -24,7 +24,7 @@ class ReweighterOutput(Output):
     )
 
 
-class TrainReweighterJob(Options):
+class TrainReweighterJob(ReweighterOptions):
     """Learn weights that turn `original` into `target`."""
 
     original: Sample = Field(description="The sample to be reweighted, usually simulation.")

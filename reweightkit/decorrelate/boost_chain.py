@@ -55,6 +55,7 @@ class BoostChain(Method):
 
     name: Literal["boost-chain"] = "boost-chain"
     depth: int = Field(4, ge=1, le=8, description="The layers of weight networks.")
+    bytes_a_row = 260
 
     def fit(self, problem: Problem) -> Learned:
         events = problem.events.balanced()

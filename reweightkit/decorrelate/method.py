@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
@@ -84,9 +84,11 @@ class Method(Boosting):
         description="Stop when this many trees gain next to nothing on held-out events.",
     )
 
+    bytes_a_row: ClassVar[int] = 140  # the working memory of a fit, which bounds the rows
+
     @abstractmethod
     def fit(self, problem: Problem) -> Learned: ...
 
     def classify(self, events: Classes, seed: int) -> Learned:
         events = events.balanced()
-        return Learned.of(cross_fit(events, self, seed), events)
+        return Learned.of(cross_fit(events.evened(), self, seed), events)

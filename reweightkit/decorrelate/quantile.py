@@ -6,13 +6,14 @@ from typing import Literal
 import numpy as np
 
 from reweightkit.arrays import Floats, Ints
-from reweightkit.classify.folds import check_folds, cross_fit, plain
+from reweightkit.classify.folds import cross_fit, plain
 from reweightkit.decorrelate.cells import Cells
 from reweightkit.decorrelate.losses import Conditional
 from reweightkit.decorrelate.method import Learned, Method, Problem
 from reweightkit.decorrelate.quantile_fit import fit_map
 from reweightkit.decorrelate.ties import has_ties, ramps, spreading
 from reweightkit.errors import InputError
+from reweightkit.stats.folds import check_folds
 from reweightkit.stats.weighted import effective_size
 from reweightkit.trees.forest import Forest
 from reweightkit.trees.losses import Loss

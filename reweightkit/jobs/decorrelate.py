@@ -13,6 +13,7 @@ from reweightkit.decorrelate.plain import DropCorrelated
 from reweightkit.decorrelate.quantile import flatten
 from reweightkit.decorrelate.sculpting import Spectrum, auc_within_bins
 from reweightkit.errors import JobError
+from reweightkit.jobs.selection import open_selection
 from reweightkit.jobs.workspace import RunOptions, Workspace
 from reweightkit.models.score import ScoreFold, ScoreModel
 from reweightkit.models.training_weights import TrainingWeightModel
@@ -22,6 +23,7 @@ from reweightkit.sample.applied import AppliedModel
 from reweightkit.serving.scored_sample import IS_SIGNAL, plan_delivery
 from reweightkit.stats.roc import roc
 from reweightkit.training.classes import Loaded
+from reweightkit.training.path import Options
 from reweightkit.training.selection import Source
 from reweightkit.validation.revealing import MassTests
 
@@ -31,7 +33,7 @@ _LARGEST_CORRELATION = 0.1  # of a control with the fitted variable, within a sp
 def run(job: DecorrelateJob, options: RunOptions) -> Report:
     work = Workspace("decorrelate", job, job.output, options)
     features = [job.score] if job.score else job.features
-    source = Source(work, job, features, job.control, is_score=bool(job.score))
+    source = open_selection(work, job, features, job.control)
     name = job.output.training_weight
     suffixes = ["_signal", "_background"] if job.data else [""]
     more = [name + suffix for suffix in (*suffixes, "_status")] if name else []
@@ -39,14 +41,20 @@ def run(job: DecorrelateJob, options: RunOptions) -> Report:
     if options.dry_run:
         return work.dry_run()
 
-    loaded = source.load(job.folds)
+    keep = ["controls"] + ["features"] * bool(job.score)
+    memory = max(m.bytes_a_row for m in (get_args(AnyMethod) if job.compare else [job.method]))
+    folds = Options(folds=job.folds, seed=job.seed)
+    loaded = source.load(folds, keep, memory, job.needed_classes())
     _refuse_fitted_controls(job, source, loaded)
-    control = loaded.exact[-len(job.control) :]
+    control = loaded.columns["controls"]
     problem = Problem(loaded.events, control, loaded.draw, job.flat_for, job.seed)
-    learned = flatten(problem, loaded.exact[0]) if job.score else job.method.fit(problem)
+    learned = (
+        flatten(problem, loaded.columns["features"][0]) if job.score else job.method.fit(problem)
+    )
     model = ScoreModel(
         branch=job.output.branch or "score",
         settings=job.model_dump(mode="json", include={"method", "control", "flat_for"}),
+        seed=job.seed,
         domain=loaded.domain_of(learned.inputs),
         folds=ScoreFold.all_of(learned),
         **source.model_fields(learned.inputs),
@@ -57,7 +65,8 @@ def run(job: DecorrelateJob, options: RunOptions) -> Report:
     report = DecorrelateReport(
         controls=job.control,
         flat_for=job.flat_for,
-        events=len(events),
+        events=loaded.rows,
+        events_used=len(events),
         bins=spectrum.bins,
         dropped=[text for text in features if text not in model.features],
         peaks=[(peak[0], peak[-1]) for peak in spectrum.peaks],
@@ -94,7 +103,7 @@ def run(job: DecorrelateJob, options: RunOptions) -> Report:
 def _refuse_fitted_controls(job: DecorrelateJob, source: Source, loaded: Loaded) -> None:
     """A subtraction cannot tell the species apart at a fixed mass, nor at what follows the mass."""
     tests = MassTests(source, loaded.subsample)
-    for found in tests.revealing(job.control, tests.events.x[[*source.rows.controls]]):
+    for found in tests.revealing(job.control, tests.events.x[len(source.features) :]):
         follows = not loaded.events.labelled and found.correlation > _LARGEST_CORRELATION
         if follows or found.tells_weights:
             variables = " and ".join(source.variables) or "the variable that they were fitted in"
@@ -109,7 +118,7 @@ def _refuse_fitted_controls(job: DecorrelateJob, source: Source, loaded: Loaded)
 def _rivals(job: DecorrelateJob, problem: Problem, loaded: Loaded) -> Iterator[tuple[str, Floats]]:
     """The scores to compare with: the one that was given, or those of the other methods."""
     if job.score:
-        yield "as given", loaded.exact[0]
+        yield "as given", loaded.columns["features"][0]
     for method in (kind() for kind in get_args(AnyMethod)) if job.compare else ():
         is_possible = not isinstance(method, DropCorrelated) or method.kept(problem)
         if method.name != job.method.name and is_possible:

@@ -10,13 +10,14 @@ from reweightkit.classify import performance
 from reweightkit.classify.classes import Classes
 from reweightkit.classify.performance import Scored
 from reweightkit.config.train_classifier import TrainClassifierJob
+from reweightkit.jobs.selection import open_selection
 from reweightkit.jobs.workspace import RunOptions, Workspace
 from reweightkit.models.score import ScoreFold, ScoreModel
 from reweightkit.report.base import Report
 from reweightkit.report.classifier import ClassifierReport, Importance
 from reweightkit.serving.scored_sample import plan_delivery
 from reweightkit.stats.roc import roc
-from reweightkit.training.selection import Source
+from reweightkit.training.path import Options
 from reweightkit.trees.forest import Forest
 from reweightkit.trees.losses import sigmoid
 from reweightkit.validation.revealing import MassTests
@@ -24,18 +25,20 @@ from reweightkit.validation.revealing import MassTests
 
 def run(job: TrainClassifierJob, options: RunOptions) -> Report:
     work = Workspace("train-classifier", job, job.output, options)
-    source = Source(work, job, job.features)
+    source = open_selection(work, job, job.features)
     delivery = plan_delivery(work, source, job.output)
     if options.dry_run:
         return work.dry_run()
 
-    with_variables = work.wants_plots or job.method.name == "three-regions"
-    loaded = source.load(job.folds, with_variables=with_variables)
-    events, features = loaded.events, source.rows.features
-    fit = job.method.fit(events, loaded.exact, job.seed)
+    keep = ["variables"] * (work.wants_plots or job.method.name == "three-regions")
+    loaded = source.load(Options(folds=job.folds, seed=job.seed), keep)
+    events, features = loaded.events, range(len(job.features))
+    variables = loaded.columns.get("variables", np.empty((0, len(events))))
+    fit = job.method.fit(events, variables, job.seed)
     model = ScoreModel(
         branch=job.output.branch or "score",
         settings={"method": job.method.model_dump(mode="json")},
+        seed=job.seed,
         domain=loaded.domain_of(features),
         folds=[ScoreFold(predictor=forest) for forest in fit.forests],
         **source.model_fields(features),
@@ -49,14 +52,14 @@ def run(job: TrainClassifierJob, options: RunOptions) -> Report:
     under_peak = performance.share_under_peak(scored)
     scan = performance.scan(held_out, under_peak)
     tests = MassTests(source, loaded.subsample)
-    x = tests.events.x[: len(features)]
-    score = model.evaluate(replace(tests.events, x=x)).values[0]
+    x, score = tests.events.x, model.evaluate(tests.events).values[0]
     shares = fit.gains / (fit.gains.sum() or 1)
     report = ClassifierReport(
         method=job.method.name,
         folds=job.folds,
         labelled=events.labelled,
-        events=len(events),
+        events=loaded.rows,
+        events_used=len(events),
         signal=events.signal.sum(),
         background=events.background.sum(),
         trees=[len(forest.roots) for forest in fit.forests],
@@ -86,7 +89,7 @@ def run(job: TrainClassifierJob, options: RunOptions) -> Report:
         if work.wants_plots:
             from reweightkit.report.plots.classifier import classifier_plots
 
-            plots = classifier_plots(report, scored, held_out, trained_on, loaded.exact, job.plots)
+            plots = classifier_plots(report, scored, held_out, trained_on, variables, job.plots)
             work.save_plots(plots, job.plots)
         return work.finish(report)
 

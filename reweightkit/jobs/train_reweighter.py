@@ -39,8 +39,9 @@ def run(job: TrainReweighterJob, options: RunOptions) -> Report:
     if options.dry_run:
         return work.dry_run()
 
-    keys_mark_events = settle_keys(original).marks_events, settle_keys(target).marks_events
-    plan = Plan(job.method, job, job.categories, keys_mark_events, job.features)
+    settle_keys(original)
+    settle_keys(target)
+    plan = Plan(job.method, job, job.categories, job.features)
     trained = train(plan, original, target)
     samples = {
         name: stream.record().model_copy(update={"sketch": [] if job.folds > 1 else sketch(stream)})

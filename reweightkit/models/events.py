@@ -1,6 +1,6 @@
 """Events as models see them, and what can be learned from a stream of them in bounded memory."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -25,6 +25,7 @@ class Events:
     # The same for all rows of one event, in every job. By default the key.
     identity: Keys = field(default_factory=lambda: np.empty(0, np.uint64))
     replica_weight: Array | None = None  # (replicas, events) float32, without the counts
+    columns: Mapping[str, Array] = field(default_factory=dict)  # any more, by name
 
     def __post_init__(self) -> None:
         if not len(self.identity):
@@ -53,8 +54,8 @@ class Events:
             len(p.replica_weight) if p.replica_weight is not None else 0 for p in pieces
         ):
             pieces = [piece._with_replica_weight(count) for piece in pieces]
-        columns = zip(*(piece._arrays() for piece in pieces), strict=True)
-        return cls(*(np.concatenate(arrays, axis=-1) for arrays in columns))
+        arrays = zip(*(piece._arrays() for piece in pieces), strict=True)
+        return pieces[0]._with_arrays(np.concatenate(same, axis=-1) for same in arrays)
 
     def _with_replica_weight(self, count: int) -> "Events":
         """A part of a sample may have a weight that no replica varies, where another has not."""
@@ -62,9 +63,17 @@ class Events:
             return self
         return replace(self, replica_weight=np.tile(self.weight.astype(np.float32), (count, 1)))
 
-    def _arrays(self) -> tuple[Array, ...]:
+    def _arrays(self) -> list[Array]:
+        varied = [] if self.replica_weight is None else [self.replica_weight]
         always = self.x, self.weight, self.key, self.category, self.identity
-        return always if self.replica_weight is None else (*always, self.replica_weight)
+        return [*always, *varied, *self.columns.values()]
+
+    def _with_arrays(self, arrays: Iterable[Array]) -> "Events":
+        """With others in place of its `_arrays`."""
+        x, weight, key, category, identity, *more = arrays
+        varied = None if self.replica_weight is None else more.pop(0)
+        columns = dict(zip(self.columns, more, strict=True))
+        return Events(x, weight, key, category, identity, varied, columns)
 
     @property
     def nbytes(self) -> int:
@@ -75,9 +84,9 @@ class Events:
 
     def __getitem__(self, rows: Rows) -> "Events":
         if isinstance(rows, slice):
-            return Events(*(np.ascontiguousarray(a[..., rows]) for a in self._arrays()))
+            return self._with_arrays(np.ascontiguousarray(a[..., rows]) for a in self._arrays())
         index = np.flatnonzero(rows) if rows.dtype == bool else rows
-        return Events(*(array.take(index, axis=-1) for array in self._arrays()))
+        return self._with_arrays(array.take(index, axis=-1) for array in self._arrays())
 
     def in_order(self) -> "Events":
         """The rows by rising identity: an order that owes nothing to that of the files."""

@@ -7,16 +7,15 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from reweightkit.arrays import Bytes, Floats, Keys, Mask
+from reweightkit.arrays import Array, Bytes, Floats, Keys, Mask
 from reweightkit.models.base import Evaluation, Model, Output, Status
 from reweightkit.models.domain import Domain
 from reweightkit.models.events import MAX_CATEGORIES, Events
+from reweightkit.models.folds import MAX_FOLDS, over_folds
 from reweightkit.models.kinds import AnyLinearPredictor
 from reweightkit.record import FloatArray, Record
+from reweightkit.stats import MAX_REPLICAS
 from reweightkit.stats.keys import fold_of
-
-MAX_FOLDS = 20
-MAX_REPLICAS = 1000
 
 
 class Fold(Record):
@@ -31,8 +30,11 @@ class Fold(Record):
         """The weights, and which of them are capped."""
         return self._finish(self.predictor.predict(x))
 
-    def weigh_with(self, x: Floats, coefficients: Floats) -> Floats:
-        return self._finish(self.predictor.predict_with(x, coefficients))[0]
+    def weigh_replicas(self, x: Floats) -> Floats:
+        """The weights in each replica, before its normalisation: (replicas, events)."""
+        if self.replicas is None:
+            return np.empty((0, x.shape[1]))
+        return self._finish(self.predictor.predict_with(x, self.replicas))[0]
 
     def _finish(self, log_ratio: Floats) -> tuple[Floats, Mask]:
         log_ratio += self.offset
@@ -49,7 +51,7 @@ class Correction(Record):
     domain: Domain
     mean: float = Field(gt=0)  # over the training original
     replica_scales: FloatArray  # how each replica's normalisation differs from the nominal one
-    replica_lean: float = Field(0, ge=0, le=1)  # of replica r towards fold r modulo the folds
+    replica_lean: float = Field(0, ge=0, le=1)  # version 1: of replica r towards fold r % folds
     folds: list[Fold] = Field(min_length=1, max_length=MAX_FOLDS)
 
     @model_validator(mode="after")
@@ -67,23 +69,14 @@ class Correction(Record):
 
     def evaluate(self, x: Floats, held_out_in: Bytes | None) -> Evaluation:
         """Average the folds or, given each event's fold, use that one alone."""
-        weight, capped = np.zeros(x.shape[1]), np.zeros(x.shape[1], bool)
-        replicas = np.zeros((len(self.replica_scales), x.shape[1]))
-        for k, fold in enumerate(self.folds):
-            rows = slice(None) if held_out_in is None else np.flatnonzero(held_out_in == k)
-            mine = x if isinstance(rows, slice) else x.take(rows, axis=1)
-            if not mine.size:
-                continue
-            fold_weight, fold_capped = fold.weigh(mine)
-            weight[rows] += fold_weight
-            capped[rows] |= fold_capped
-            if fold.replicas is not None:
-                share = self._replica_shares(k)[:, None] if held_out_in is None else 1.0
-                replicas[:, rows] += share * fold.weigh_with(mine, fold.replicas)
-        if held_out_in is None:
-            weight /= len(self.folds)
-            replicas /= len(self.folds)
 
+        def weigh(k: int, x: Floats) -> list[Array]:
+            replicas = self.folds[k].weigh_replicas(x)
+            if self.replica_lean and held_out_in is None:
+                replicas *= self._replica_shares(k)[:, None]
+            return [*self.folds[k].weigh(x), replicas]
+
+        weight, capped, replicas = over_folds(weigh, len(self.folds), [x], held_out_in)
         missing, outside = self.domain.judge(x)
         weight[missing] = replicas[:, missing] = self.mean
         status = np.zeros(len(weight), np.int32)

@@ -12,8 +12,8 @@ from reweightkit.expr import Formula
 from reweightkit.models.base import Evaluation, Model, Output, Status
 from reweightkit.models.domain import Domain
 from reweightkit.models.events import Events
+from reweightkit.models.folds import MAX_FOLDS, over_folds
 from reweightkit.models.kinds import AnyPredictor
-from reweightkit.models.reweighter import MAX_FOLDS
 from reweightkit.record import Record
 from reweightkit.stats.keys import fold_of, uniform
 from reweightkit.trees.losses import sigmoid
@@ -94,19 +94,11 @@ class ScoreModel(Model):
         return True
 
     def _evaluate(self, part: int, events: Events, out_of_fold: bool) -> Evaluation:
-        score = np.zeros(len(events))
-        if out_of_fold:
-            held_out_in = fold_of(events.key, len(self.folds), self.seed)
-            for k, fold in enumerate(self.folds):
-                if len(rows := np.flatnonzero(held_out_in == k)):
-                    score[rows] = fold.score(
-                        events.x.take(rows, axis=1), events.key[rows], self.seed
-                    )
-        else:
-            for fold in self.folds:
-                score += fold.score(events.x, events.key, self.seed)
-            score /= len(self.folds)
+        def of_fold(k: int, x: Floats, key: Keys) -> list[Floats]:
+            return [self.folds[k].score(x, key, self.seed)]
 
+        held_out_in = fold_of(events.key, len(self.folds), self.seed) if out_of_fold else None
+        (score,) = over_folds(of_fold, len(self.folds), [events.x, events.key], held_out_in)
         missing, outside = self.domain.judge(events.x)
         score[missing] = np.nan
         status = missing * np.int32(Status.MISSING) | outside * np.int32(Status.OUTSIDE_TRAINING)

@@ -1,8 +1,9 @@
 """The report of `train-classifier`."""
 
 from reweightkit.classify.performance import CalibrationBin, Cut
-from reweightkit.report.base import Block, Cell, Figures, Note, Report, Table, brief
+from reweightkit.report.base import Block, Cell, Figures, Note, Table, brief
 from reweightkit.report.branches import ModelSummary, branch_blocks
+from reweightkit.report.selection import SelectionReport
 
 
 class Importance(Figures):
@@ -25,12 +26,11 @@ class SidebandTest(Figures):
     revealing: list[str]  # what it leans on, if it succeeds
 
 
-class ClassifierReport(Report):
+class ClassifierReport(SelectionReport):
     command: str = "train-classifier"
     method: str
     folds: int
     labelled: bool
-    events: int
     signal: float
     background: float
     trees: list[int]
@@ -79,6 +79,7 @@ class ClassifierReport(Report):
                 [(name, cut.signal, cut.background, cut.significance) for name, cut in cuts],
             ),
             *branch_blocks(self.branches),
+            *self.size_notes(),
             *self._notes(),
         ]
 

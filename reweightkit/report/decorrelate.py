@@ -3,8 +3,9 @@
 import math
 
 from reweightkit.decorrelate.sculpting import CutEffect
-from reweightkit.report.base import Block, Cell, Figures, Note, Report, Table, brief
+from reweightkit.report.base import Block, Cell, Figures, Note, Table, brief
 from reweightkit.report.branches import ModelSummary, branch_blocks
+from reweightkit.report.selection import SelectionReport
 
 _SCULPTED = 6.0  # standard deviations above the value by chance: three times it, for 20 bins
 
@@ -18,11 +19,10 @@ class MethodReport(Figures):
     roc: list[list[float]] = []  # pairs of the background's and the signal's efficiency
 
 
-class DecorrelateReport(Report):
+class DecorrelateReport(SelectionReport):
     command: str = "decorrelate"
     controls: list[str]
     flat_for: str
-    events: int
     bins: int  # in which sculpting is measured
     dropped: list[str]  # features that the method left out
     peaks: list[tuple[float, float]]  # where the signal lies in each control
@@ -32,7 +32,7 @@ class DecorrelateReport(Report):
     def blocks(self) -> list[Block]:
         own = self.methods[0]
         blocks: list[Block] = [self._overview(), *map(self._cuts, range(len(self.controls)))]
-        blocks += branch_blocks(self.branches)
+        blocks += [*branch_blocks(self.branches), *self.size_notes()]
         if self.dropped:
             blocks.append(Note(f"Left out: {brief(self.dropped, 20)}."))
         most = 1 + _SCULPTED * math.sqrt(2 / max(self.bins - 1, 1))

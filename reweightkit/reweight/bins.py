@@ -1,7 +1,9 @@
 """The ratio of two histograms."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable
+from functools import partial, reduce
+from itertools import starmap
 from typing import Annotated, Literal, cast
 
 import numpy as np
@@ -55,6 +57,7 @@ class Bins(Method):
     )
 
     piles_up_at_edges = True  # a histogram's bin holds all that falls into it
+    is_quick = True
 
     def binning(self, original: Floats, target: Floats) -> Binning:
         width = len(original)
@@ -86,37 +89,34 @@ class Bins(Method):
             edges = np.r_[edges, values[following[following < len(values)]]]
         return np.unique(edges[edges > values[0]])
 
+    def saved_numbers(self, binning: Binning, rows: int, replicas: int) -> float:
+        cells = math.prod(len(edges) + 1 for edges in binning.edges)
+        return (1 + replicas) * cells if cells <= MAX_CELLS else 0  # `check` has the better advice
+
     def fit(self, pair: Pair, seed: int) -> Fit:
-        samples = pair.original, pair.target
-        edges = list(pair.binning.edges)
-        missing = [any((s.codes[j] == MISSING).any() for s in samples) for j in range(len(edges))]
-        shape = [len(e) + 1 + m for e, m in zip(edges, missing, strict=True)]
-        self._check_size(shape, min(effective_size(sample.weight) for sample in samples))
-        empty = Grid(
-            n_features=len(edges), edges=edges, missing=missing, values=np.zeros(math.prod(shape))
-        )
-        original, target = (self._blurred(empty, _contents(empty, sample)) for sample in samples)
-        return Fit(empty.model_copy(update={"values": _log_ratio(original, target)}))
+        edges, shape = list(pair.binning.edges), _shape(pair)
+        missing = [bins > len(own) + 1 for bins, own in zip(shape, edges, strict=True)]
+        values = np.zeros(math.prod(shape))
+        grid = Grid(n_features=len(edges), edges=edges, missing=missing, values=values)
+        original, target = _contents(grid, pair.original), _contents(grid, pair.target)
+        return Fit(grid.with_coefficients(self._log_ratio(grid, original, target)))
 
     def refit(self, predictor: LinearPredictor, pair: Pair, resampling: Resampling) -> Floats:
+        return self.refit_to_parts(predictor, [(pair, resampling)])[1:]
+
+    def refit_to_parts(
+        self, predictor: LinearPredictor, parts: Iterable[tuple[Pair, Resampling]]
+    ) -> Floats:
+        """Exactly, since histograms add."""
         grid = cast(Grid, predictor)
+        original, target = reduce(np.add, starmap(partial(_histograms, grid), parts))
+        return np.array(
+            [self._log_ratio(grid, *both) for both in zip(original, target, strict=True)]
+        )
 
-        def histograms(side: int, sample: Binned) -> Iterator[Floats]:
-            contents = _contents(grid, sample)
-            changes = resampling.changes(
-                side, sample.weight, lambda rows: _cells(grid, sample, rows)[None], len(contents)
-            )
-            # Rounding must not leave anything in a cell that a replica empties.
-            left = (
-                np.where(np.abs(contents + c) > 1e-5 * np.abs(c), contents + c, 0)
-                for c in changes.T
-            )
-            return (self._blurred(grid, replica) for replica in left)
-
-        both = zip(histograms(0, pair.original), histograms(1, pair.target), strict=True)
-        return np.array([_log_ratio(original, target) for original, target in both])
-
-    def _check_size(self, shape: Sequence[int], events: float) -> None:
+    def check(self, pair: Pair) -> None:
+        shape = _shape(pair)
+        events = min(effective_size(pair.original.weight), effective_size(pair.target.weight))
         cells = math.prod(shape)
         blur = max(1.0, 2 * math.sqrt(math.pi) * self.smoothing)  # the bins that a blur averages
         if cells > MAX_CELLS or events < FEWEST_EVENTS * math.prod(max(1, n / blur) for n in shape):
@@ -128,6 +128,16 @@ class Bins(Method):
                 key="method",
             )
 
+    def _log_ratio(self, grid: Grid, original: Floats, target: Floats) -> Floats:
+        """A cell without positive weight in the original gets 1; without it in the target, 0."""
+        original, target = self._blurred(grid, original), self._blurred(grid, target)
+        log_ratio = np.where(original > 0, _LOG_ZERO, 0.0)
+        both = (original > 0) & (target > 0)
+        if both.any():
+            scale = original[original > 0].sum() / target[both].sum()
+            log_ratio[both] = np.log(scale * target[both] / original[both])
+        return log_ratio
+
     def _blurred(self, grid: Grid, contents: Floats) -> Floats:
         if self.smoothing:
             from scipy.ndimage import gaussian_filter1d
@@ -137,6 +147,14 @@ class Bins(Method):
                 numbers = np.moveaxis(cells, axis, 0)[: len(edges) + 1]  # NaN has no neighbour
                 numbers[:] = gaussian_filter1d(numbers, self.smoothing, axis=0)
         return contents
+
+
+def _shape(pair: Pair) -> list[int]:
+    """Each axis' bins, with one for NaN where a sample has any."""
+    highest = np.maximum(pair.original.codes.max(axis=1), pair.target.codes.max(axis=1))
+    return [
+        len(e) + 1 + int(c == MISSING) for e, c in zip(pair.binning.edges, highest, strict=True)
+    ]
 
 
 def _cells(grid: Grid, sample: Binned, rows: slice) -> Ints:
@@ -153,11 +171,15 @@ def _contents(grid: Grid, sample: Binned) -> Floats:
     )
 
 
-def _log_ratio(original: Floats, target: Floats) -> Floats:
-    """A cell without positive weight in the original gets 1; without it in the target, 0."""
-    log_ratio = np.where(original > 0, _LOG_ZERO, 0.0)
-    both = (original > 0) & (target > 0)
-    if both.any():
-        scale = original[original > 0].sum() / target[both].sum()
-        log_ratio[both] = np.log(scale * target[both] / original[both])
-    return log_ratio
+def _histograms(grid: Grid, pair: Pair, resampling: Resampling) -> Floats:
+    """Each side's contents as they are and in each replica: (2, 1 + replicas, cells)."""
+    found = np.empty((2, 1 + len(resampling), len(grid.values)))
+    for side, sample in enumerate((pair.original, pair.target)):
+        found[side] = _contents(grid, sample)
+        if len(resampling):
+            cells = partial(_cells, grid, sample)
+            change = resampling.changes(side, sample.weight, cells, len(grid.values)).T
+            replicas = found[side, 1:]
+            replicas += change
+            replicas[np.abs(replicas) < 1e-5 * np.abs(change)] = 0  # emptied, but for rounding
+    return found

@@ -12,8 +12,9 @@ from pydantic import Field
 
 from reweightkit.arrays import Bytes, Floats
 from reweightkit.classify.boosted import Batch, Boosting, balanced
+from reweightkit.classify.calibration import calibrate_ratio
 from reweightkit.classify.inputs import Inputs
-from reweightkit.classify.logistic import Basis, LogisticProblem, calibrate
+from reweightkit.classify.logistic import Basis, LogisticProblem
 from reweightkit.classify.mlp import Perceptron, train_mlp
 from reweightkit.classify.network import Layer, Network
 from reweightkit.classify.stopping import LOTS, Lesson, Tally, learn, within
@@ -63,7 +64,7 @@ class Trees(Boosting):
             np.concatenate([pair.binning.evaluate(f.predict, part[s].codes) for f, part in parts])
             for s in (0, 1)
         ]
-        offset, slope = calibrate(
+        slope, offset = calibrate_ratio(
             scores, [np.concatenate([part[s].weight for _, part in parts]) for s in (0, 1)]
         )
         return Fit(boosted.forest.rescaled(slope, offset), by_feature(boosted.gains))
@@ -119,10 +120,10 @@ class Classifier(Method):
     )
 
     def fit(self, pair: Pair, seed: int) -> Fit:
-        return self.learner.fit(pair, seed)
+        return self.learner.fit(pair.evened(), seed)
 
     def refit(self, predictor: LinearPredictor, pair: Pair, resampling: Resampling) -> Floats:
-        return self.learner.refit(predictor, pair, resampling)
+        return self.learner.refit(predictor, pair.evened(), resampling)
 
 
 def _select(pair: Pair, lots: Sequence[Bytes], chosen: range, most: float = np.inf) -> Samples:

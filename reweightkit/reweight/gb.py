@@ -1,5 +1,6 @@
 """The gradient-boosted reweighter of A. Rogozhnikov."""
 
+import math
 from typing import Literal, cast
 
 import numpy as np
@@ -7,9 +8,10 @@ from pydantic import Field
 
 from reweightkit.arrays import Floats
 from reweightkit.record import LinearPredictor
-from reweightkit.reweight.leaves import ORIGINAL_SHARE, by_feature, refit_leaves
+from reweightkit.reweight.leaves import NUMBERS_A_LEAF, ORIGINAL_SHARE, by_feature, refit_leaves
 from reweightkit.reweight.method import Fit, Method, Pair
 from reweightkit.stats.resampling import Resampling
+from reweightkit.trees.binning import Binning
 from reweightkit.trees.forest import MAX_DEPTH, Forest
 from reweightkit.trees.grower import Grower, Limits, Pull
 from reweightkit.trees.kernels import SQUARES, WEIGHT, multiply_by_leaves
@@ -38,7 +40,13 @@ class GB(Method):
         1, ge=0.001, le=1, description="The share of the events from which each tree is grown."
     )
 
+    def saved_numbers(self, binning: Binning, rows: int, replicas: int) -> float:
+        cells = math.prod(len(edges) + 1 for edges in binning.edges)
+        leaves = min(2**self.max_depth, max(rows / self.min_samples_leaf / 3, 1), cells)
+        return self.n_estimators * leaves * (NUMBERS_A_LEAF + replicas)
+
     def fit(self, pair: Pair, seed: int) -> Fit:
+        pair = pair.evened()
         codes = [np.ascontiguousarray(sample.codes) for sample in (pair.original, pair.target)]
         floors = (ORIGINAL_SHARE * self.min_samples_leaf, 0.0)
         limits = Limits(self.max_depth, self.min_samples_leaf, floors, subsample=self.subsample)
@@ -72,7 +80,7 @@ class GB(Method):
         return Fit(to_forest(pair.binning, trees, values), by_feature(gains))
 
     def refit(self, predictor: LinearPredictor, pair: Pair, resampling: Resampling) -> Floats:
-        return refit_leaves(cast(Forest, predictor), pair, resampling, self.learning_rate)
+        return refit_leaves(cast(Forest, predictor), pair.evened(), resampling, self.learning_rate)
 
     def _log_ratio(self, want: Floats, have: Floats) -> Floats:
         """ln(W_target / W_original) in each leaf.

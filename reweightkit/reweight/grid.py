@@ -50,6 +50,9 @@ class Grid(LinearPredictor):
     def coefficients(self) -> Floats:
         return self.values
 
+    def with_coefficients(self, coefficients: Floats) -> Self:
+        return self.model_copy(update={"values": coefficients})
+
     def predict_with(self, x: Floats, coefficients: Floats) -> Floats:
         return coefficients.take(self.cells(x), axis=1)
 

@@ -1,18 +1,23 @@
 """What the methods that grow a forest share: a limit on the leaves, and their replicas."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from reweightkit.arrays import Array, Bytes, Floats
 from reweightkit.reweight.method import Pair
+from reweightkit.stats.keys import uniform
 from reweightkit.stats.resampling import Resampling, add_to_cells
+from reweightkit.threads import blocks
 from reweightkit.trees.forest import LEAF, Forest
-from reweightkit.trees.tree import from_forest
+from reweightkit.trees.tree import Tree, from_forest
 
 ORIGINAL_SHARE = 0.1  # of `min_samples_leaf` must be the original's: no weight can fill a void
+NUMBERS_A_LEAF = 8  # in a saved forest
 
 _STEPS = 5  # matches the spread between toys: see benchmarks/gb_accuracy.py
 _EXTRA = 5.0  # events added to each leaf, so that a replica which empties it stays tame
-_OVERLAP_ROWS = 20_000  # enough to tell how the leaves of different trees overlap
+_OVERLAP_ROWS, _ROWS_A_LEAF = 10_000, 50  # enough to tell how the leaves of different trees overlap
 
 
 def by_feature(gains: Floats) -> dict[tuple[int, ...], float]:
@@ -38,30 +43,52 @@ def refit_leaves(
     weights = [pair.original.weight * np.exp(log_ratio - log_ratio.max()), pair.target.weight]
     total = (len(pair.original) + len(pair.target)) / 2  # so that an average event weighs 1
     weights = [weight * (total / weight.sum()) for weight in weights]
-
-    def leaves(of: Bytes, rows: slice) -> Array:
-        return np.array([tree.leaves(of, rows) for tree in trees], np.uint32) + roots
-
-    def log_share_changes(side: int) -> Floats:
-        """Of each leaf's share of the sample: (nodes, replicas)."""
-        content = np.concatenate([tree.totals(codes[side], weights[side]) for tree in trees])
-        change = resampling.changes(side, weights[side], lambda r: leaves(codes[side], r), nodes)
-        change -= np.outer(content, change[: len(trees[0])].sum(axis=0) / total)
-        return np.asarray(change / np.copysign(np.abs(content) + _EXTRA, content)[:, None])
-
     roots = forest.roots[:, None].astype(np.uint32)
-    shift = log_share_changes(1) - log_share_changes(0)
 
-    rows = slice(0, min(len(pair.original), _OVERLAP_ROWS))
-    size = np.abs(weights[0][rows, None]).astype(np.float32)
-    taken_up = np.zeros((len(size), len(resampling)), np.float32)  # by each row, times its size
+    def contents(side: int) -> Floats:
+        return np.concatenate([tree.totals(codes[side], weights[side]) for tree in trees])
+
+    def changes(side: int) -> Floats:
+        def leaves(rows: slice) -> Array:
+            return np.array([tree.leaves(codes[side], rows) for tree in trees], np.uint32) + roots
+
+        return resampling.changes(side, weights[side], leaves, nodes)
+
+    have, want = contents(0), contents(1)
+    size = np.copysign((np.abs(have) + np.abs(want)) / 2 + _EXTRA, have)
+    shift = (changes(1) - changes(0)) / size[:, None]
+
+    chance = _chances(trees, codes[0])
+    rows = np.flatnonzero(uniform(pair.identity[0], 4) < chance)
     rate = 1 - (1 - learning_rate) ** _STEPS
-    for root, tree in zip(forest.roots, trees, strict=True):
-        leaf, own = tree.leaves(codes[0], rows).astype(np.uint32), shift[root : root + len(tree)]
-        sums = np.zeros(own.shape, np.float32)
-        add_to_cells(leaf[None], taken_up, sums)
-        own -= sums / np.bincount(leaf, size[:, 0], len(tree)).clip(1e-30)[:, None]
-        own *= rate
-        taken_up += size * own.astype(np.float32)[leaf]
+    _take_up(
+        shift, trees, codes[0].take(rows, axis=1), np.abs(weights[0][rows]) / chance[rows], rate
+    )
     shifts = np.vstack([shift[forest.feature == LEAF], np.zeros(len(resampling))])  # the offset
     return forest.coefficients() + shifts.T
+
+
+def _chances(trees: Sequence[Tree], codes: Bytes) -> Floats:
+    """For each row to be among a few that leave no leaf without rows."""
+    chance, ones = np.full(codes.shape[1], _OVERLAP_ROWS / codes.shape[1]), np.ones(codes.shape[1])
+    for tree in trees:
+        needed = _ROWS_A_LEAF / tree.totals(codes, ones).clip(1)
+        if needed[tree.is_leaf].max() > _OVERLAP_ROWS / len(ones):
+            for rows in blocks(len(ones)):
+                np.maximum(chance[rows], needed[tree.leaves(codes, rows)], out=chance[rows])
+    return np.minimum(chance, 1)
+
+
+def _take_up(
+    shift: Floats, trees: Sequence[Tree], codes: Bytes, weight: Floats, rate: float
+) -> None:
+    """Turn what each node asks for alone, (nodes, replicas), into its share of what is left."""
+    size = weight[:, None].astype(np.float32)
+    taken = np.zeros((len(weight), shift.shape[1]), np.float32)  # by each row, times its weight
+    for tree, own in zip(trees, np.split(shift, np.cumsum([*map(len, trees)])), strict=False):
+        leaf = tree.leaves(codes, slice(0, len(weight))).astype(np.uint32)
+        sums = np.zeros(own.shape, np.float32)
+        add_to_cells(leaf[None], taken, sums)
+        own -= sums / np.bincount(leaf, weight, len(tree)).clip(1e-30)[:, None]
+        own *= rate
+        taken += size * own.astype(np.float32)[leaf]

@@ -1,13 +1,15 @@
 """What a reweighting method provides. Folds, categories and normalisation are not its job."""
 
 from abc import abstractmethod
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import starmap
 from typing import ClassVar
 
 import numpy as np
 
-from reweightkit.arrays import Bytes, Floats, Ints, Keys
+from reweightkit.arrays import Bytes, Floats, Ints, Keys, Mask
 from reweightkit.record import LinearPredictor, Record
 from reweightkit.stats.keys import salted, uniform
 from reweightkit.stats.resampling import Resampling
@@ -52,6 +54,12 @@ class Pair:
         """For each side's rows, a random one of at most 256 groups. An event's rows share it."""
         return [(uniform(keys, seed, 3) * groups).astype(np.uint8) for keys in self.identity]
 
+    def select(self, rows: Sequence[Mask]) -> "Pair":
+        """These rows of each side."""
+        original, target = self.original.select(rows[0]), self.target.select(rows[1])
+        identity = tuple(keys[own] for keys, own in zip(self.identity, rows, strict=True))
+        return replace(self, original=original, target=target, identity=identity)
+
     def evened(self) -> "Pair":
         """With weights that no longer follow the features, and the same ratio."""
         even = evened(self.original, self.target)
@@ -73,11 +81,8 @@ class Method(Record):
     piles_up_at_edges: ClassVar[bool] = False
     """Whether it is also given the target's events beyond the original's range."""
 
-    selects_terms: ClassVar[bool] = False
-    """Whether other samples would lead to another structure, in a way that `refit` cannot show.
-
-    Replicas then take that part of the uncertainty from the differences between the folds.
-    """
+    is_quick: ClassVar[bool] = False
+    """Whether a fit costs little beside reading the events, so that it may well be repeated."""
 
     def binning(self, original: Floats, target: Floats) -> Binning:
         """Choose the edges from a hash-selected part of each sample, (features, events)."""
@@ -87,6 +92,13 @@ class Method(Record):
         """The memory that a fit takes for each row, beside the `Pair`. It bounds the rows."""
         return 24
 
+    def saved_numbers(self, binning: Binning, rows: int, replicas: int) -> float:
+        """How many numbers a fit to so many rows will save at least, as far as that is known."""
+        return 0
+
+    def check(self, pair: Pair) -> None:
+        """Refuse settings that these samples cannot bear."""
+
     @abstractmethod
     def fit(self, pair: Pair, seed: int) -> Fit:
         """Learn the ratio, to the same bits at any number of threads."""
@@ -95,5 +107,26 @@ class Method(Record):
     def refit(self, predictor: LinearPredictor, pair: Pair, resampling: Resampling) -> Floats:
         """The predictor's coefficients in each replica of the pair: (replicas, coefficients).
 
-        Like the fit, each row is the log ratio only up to a constant.
+        Like the fit, each row is the log ratio only up to a constant. It is a Newton step along
+        the sum over the rows of (factor - 1) times the row's gradient, with no total held fixed.
         """
+
+    def refit_to_parts(
+        self, predictor: LinearPredictor, parts: Iterable[tuple[Pair, Resampling]]
+    ) -> Floats:
+        """The coefficients that all parts of large samples give together, then each replica's.
+
+        With factors of 2, `refit` follows a part's whole gradient, and so steps to its own fit.
+        """
+
+        def of_part(pair: Pair, resampling: Resampling) -> Floats:
+            own = self.refit(predictor, pair, Resampling.constant(2, resampling.sizes))
+            if not len(resampling):
+                return own
+            changes = self.refit(predictor, pair, resampling) - predictor.coefficients()
+            return np.vstack([own, own + changes])
+
+        total, count = np.zeros(1), 0
+        for rows in starmap(of_part, parts):
+            total, count = total + rows, count + 1
+        return total / count

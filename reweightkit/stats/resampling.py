@@ -23,6 +23,11 @@ class Resampling:
     replicas: int
     sizes: Sequence[int]
     sides: Sequence[Factors]
+    noise: Floats
+    """A standard normal number for each replica, for an error that no resampling shows; or zeros.
+
+    The folds of a model share them, and other models have others.
+    """
 
     @classmethod
     def bootstrap(
@@ -41,7 +46,16 @@ class Resampling:
             return factors
 
         sides = map(side, identity, inherited or [None] * len(identity))
-        return cls(replicas, [len(keys) for keys in identity], list(sides))
+        return cls(replicas, [len(keys) for keys in identity], list(sides), np.zeros(replicas))
+
+    @classmethod
+    def constant(cls, factor: float, sizes: Sequence[int]) -> "Resampling":
+        """One replica, in which every row has the same factor."""
+
+        def side(size: int) -> Factors:
+            return lambda rows: np.full((len(range(size)[rows]), 1), factor, np.float32)
+
+        return cls(1, sizes, [side(size) for size in sizes], np.zeros(1))
 
     def __len__(self) -> int:
         return self.replicas
@@ -67,7 +81,7 @@ class Resampling:
     ) -> Floats:
         """How each replica changes the total of `weight` in some cells: (cells, replicas).
 
-        `cells_of` gives the cells that a range of rows falls into, as (any number, rows).
+        `cells_of` gives the cells that a range of rows falls into: (rows,) or (any number, rows).
         """
         unit = np.abs(weight).max(initial=0) or 1.0  # so that single precision has the range
 
@@ -76,7 +90,7 @@ class Resampling:
             for block in blocks(run.stop - run.start, _BLOCK):
                 rows = slice(run.start + block.start, run.start + block.stop)
                 change = (self.sides[side](rows) - 1) * (weight[rows, None] / unit).astype("f4")
-                add_to_cells(cells_of(rows).astype(np.uint32, copy=False), change, sums)
+                add_to_cells(np.atleast_2d(cells_of(rows)).astype(np.uint32), change, sums)
             return sums.astype(np.float64)
 
         return unit * block_sum(of_run, blocks(len(weight), max(8 * _BLOCK, 4 * cells)))

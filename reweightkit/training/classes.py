@@ -5,64 +5,89 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reweightkit.arrays import Floats
+from reweightkit.arrays import Array, Floats
 from reweightkit.classify.classes import Classes
 from reweightkit.classify.stopping import LOTS
 from reweightkit.compare.resolution import unify_precision
-from reweightkit.errors import InputError
 from reweightkit.models.domain import Domain
-from reweightkit.models.events import Events, Stream
+from reweightkit.models.events import Category, Events, Stream
 from reweightkit.models.score import draw_of
-from reweightkit.stats.keys import fold_of
-from reweightkit.training.survey import survey
+from reweightkit.training.path import Options, Training
+from reweightkit.training.table import Columns
 from reweightkit.trees.binning import Binning
+
+FIT_BYTES = 100  # that a selection takes for each row, beside its columns
 
 
 @dataclass(frozen=True)
 class Loaded:
-    events: Classes
-    exact: Floats  # the rows of `x` that were asked for as they are
-    draw: Floats  # each event's `draw_of`
-    domain: Domain  # of every row of `x`
-    subsample: Events  # of each stream, a few tens of thousands
+    """The rows of all streams together. Of a sample too large for the memory, a random share."""
 
-    def domain_of(self, rows: Sequence[int]) -> Domain:
+    events: Classes
+    columns: Columns  # `draw`, each event's `draw_of`, and those that were asked for
+    domain: Domain  # of the features, and then of the controls
+    subsample: Events  # of each stream, a few tens of thousands
+    rows: int  # in the streams
+
+    @property
+    def draw(self) -> Floats:
+        return self.columns["draw"]
+
+    def domain_of(self, inputs: Sequence[int]) -> Domain:
+        """Of a score with these inputs."""
         low, high, missing = self.domain.low, self.domain.high, self.domain.missing
-        return Domain(low=low[[*rows]], high=high[[*rows]], missing=[missing[j] for j in rows])
+        return Domain(
+            low=low[[*inputs]], high=high[[*inputs]], missing=[missing[j] for j in inputs]
+        )
 
 
 def load(
-    streams: Mapping[str, Stream], features: int, exact: Sequence[int], folds: int, seed: int
+    streams: Mapping[str, Stream],
+    features: int,
+    options: Options,
+    keep: Sequence[str] = (),
+    bytes_a_row: int = FIT_BYTES,
 ) -> Loaded:
-    """In the streams' `x`, the features come first and the signal's share of the weight last."""
-    surveys = []
-    for name, stream in streams.items():
-        if not (found := survey(stream)):
-            raise InputError(f"the {name} has no events with a weight and all their values")
-        surveys.append(found[()])
+    """Encode events that have a column `share`, the signal's part of each one's weight.
+
+    Their `x` holds the features, and then any controls. `keep` names what is needed exactly:
+    `features`, `controls`, or columns of the events.
+    """
+    training = Training(streams, options)
+    surveys = training.surveys[()]
     subsample = Events.join([found.subsample.events() for found in surveys])
     x = subsample.x[:features].copy()
     if len(surveys) == 2:  # or the trees would tell the samples apart by their rounding
         unify_precision(*np.hsplit(x, [len(surveys[0].subsample.events())]))
     binning = Binning.from_sample(x)
 
-    n = sum(found.events for found in surveys)
-    codes, fold, draw = np.empty((features, n), np.uint8), np.empty(n, np.uint8), np.empty(n)
-    signal, background, values = np.empty(n), np.empty(n), np.empty((len(exact), n))
-    rows = slice(0, 0)
-    for chunk in (chunk for stream in streams.values() for chunk in stream):
-        rows = slice(rows.stop, rows.stop + len(chunk))
-        if rows.stop > n:
-            break
-        codes[:, rows], values[:, rows] = binning.encode(chunk.x[:features]), chunk.x[[*exact]]
-        signal[rows], background[rows] = (
-            chunk.weight * chunk.x[-1],
-            chunk.weight * (1 - chunk.x[-1]),
-        )
-        fold[rows], draw[rows] = fold_of(chunk.key, folds, seed), draw_of(chunk.key, seed)
-    if rows.stop != n:
-        raise InputError("the input changed while it was being read")
+    def columns(category: Category, side: int, events: Events) -> Columns:
+        known = {"features": events.x[:features], "controls": events.x[features:], **events.columns}
+        own = {
+            "codes": binning.encode(known["features"]),
+            "draw": draw_of(events.key, options.seed),
+        }
+        return own | {name: known[name] for name in ("share", *keep)}
 
-    labelled, lot = not np.logical_and(signal, background).any(), (draw * LOTS).astype(np.uint8)
-    events = Classes(binning, codes, signal, background, fold, lot, folds, labelled)
-    return Loaded(events, values, draw, surveys[0].domain | surveys[-1].domain, subsample)
+    training.encode(columns, bytes_a_row, drop_excess=True)
+    samples = training.samples.pop(())
+    shares, tables = [s.share for s in samples], [dict(s.table().columns) for s in samples]
+    del samples
+
+    def joined(name: str) -> Array:
+        pieces = [table.pop(name) for table in tables]
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=-1)
+
+    for table, kept in zip(tables, shares, strict=True):
+        table["weight"] /= kept
+    weight, share = joined("weight"), joined("share")
+    signal, background = weight * share, weight * (1 - share)
+    del weight, share
+    exact = {name: joined(name) for name in ("draw", *keep)}
+    labelled, lot = not np.logical_and(signal, background).any(), exact["draw"] * LOTS
+    codes, fold = joined("codes"), joined("fold")
+    events = Classes(
+        binning, codes, signal, background, fold, lot.astype(np.uint8), options.folds, labelled
+    )
+    domain, rows = surveys[0].domain | surveys[-1].domain, sum(found.events for found in surveys)
+    return Loaded(events, exact, domain, subsample, rows)

@@ -1,6 +1,5 @@
 """Reweighters for a notebook, with hep_ml's vocabulary."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -18,7 +17,7 @@ from reweightkit.models.reweighter import ReweighterModel
 from reweightkit.sample.keying import HEAD_ROWS, Head, choices, choose_key
 from reweightkit.stats.keys import hash_columns
 from reweightkit.threads import blocks, parallel_map
-from reweightkit.training.plan import Options, Plan
+from reweightkit.training.plan import Plan, ReweighterOptions
 from reweightkit.training.reweighter import train
 
 
@@ -91,7 +90,7 @@ class Reweighter:
         **settings: Any,
     ) -> None:
         folds = self._default_folds if folds is None else folds
-        options = Options(folds=folds, replicas=replicas, seed=seed, normalize=normalize)
+        options = ReweighterOptions(folds=folds, replicas=replicas, seed=seed, normalize=normalize)
         self._plan = Plan(find_class(self._method)(**settings), options)
         self._model: ReweighterModel | None = None
         self._columns: list[str] | None = None
@@ -121,14 +120,13 @@ class Reweighter:
             return Events.of(x, _weights(weight, x.shape[1], name), _keys(x, features, rule)), rule
 
         sides = [("original", original, original_weight), ("target", target, target_weight)]
-        (of_original, rule), (of_target, target_rule) = parallel_map(prepare, sides)
-        plan = replace(self._plan, keys_mark_events=(rule.marks_events, target_rule.marks_events))
-        trained = train(plan, [of_original], [of_target])
+        (of_original, rule), (of_target, _) = parallel_map(prepare, sides)
+        trained = train(self._plan, [of_original], [of_target])
         self._model = ReweighterModel(
             branch="rw",
             features=features,
             key=rule,
-            **plan.model_fields(trained),
+            **self._plan.model_fields(trained),
         )
         return self
 

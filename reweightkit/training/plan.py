@@ -6,29 +6,18 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from reweightkit.arrays import Mask
-from reweightkit.models.events import Category, describe_category
-from reweightkit.models.reweighter import MAX_FOLDS, MAX_REPLICAS, Correction
-from reweightkit.record import Record
+from reweightkit.models.events import Category
+from reweightkit.models.reweighter import Correction
 from reweightkit.reweight.method import Method
-from reweightkit.training.survey import Encoded
-
-SIDES = ("original", "target")
+from reweightkit.training.path import Options
 
 
-class Options(Record):
-    """What is asked of every method."""
+class ReweighterOptions(Options):
+    """What is asked of every method of reweighting."""
 
     normalize: Literal["original", "target"] = Field(
         "original", description="Whose total weight the reweighted original has, in each category."
     )
-    folds: int = Field(
-        3, ge=1, le=MAX_FOLDS, description="Models to train, each without one share of the events."
-    )
-    replicas: int = Field(
-        0, ge=0, le=MAX_REPLICAS, description="Bootstrap replicas, for statistical uncertainties."
-    )
-    seed: int = Field(0, ge=0, lt=2**31, description="Decides the folds and the replicas.")
 
 
 @dataclass(frozen=True)
@@ -50,17 +39,9 @@ class Trained:
 @dataclass(frozen=True)
 class Plan:
     method: Method
-    options: Options
+    options: ReweighterOptions
     categories: Sequence[str] = ()
-    keys_mark_events: tuple[bool, bool] = (False, False)  # if not, each row is an event
-    features: Sequence[str] = ()  # for messages
-
-    def where(self, category: Category) -> str:
-        return f" where {describe_category(self.categories, category)}" if category else ""
-
-    def rows(self, sample: Encoded, k: int) -> Mask:
-        """What fold `k` trains on."""
-        return sample.usable & (sample.fold != k) if self.options.folds > 1 else sample.usable
+    features: Sequence[str] = ()
 
     def model_fields(self, trained: Mapping[Category, Trained]) -> dict[str, Any]:
         """The fields of a `ReweighterModel` that training decides."""

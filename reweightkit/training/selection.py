@@ -1,42 +1,27 @@
 """The three ways in which `train-classifier` and `decorrelate` take their events."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from reweightkit.arrays import Floats, Mask
-from reweightkit.config.selection import SelectionJob
 from reweightkit.errors import InputError, JobError, suggest
 from reweightkit.expr import defines_behind
-from reweightkit.jobs.workspace import Workspace
 from reweightkit.models.events import Events
 from reweightkit.sample.applied import AppliedModel
 from reweightkit.sample.dataset import Dataset, Input
 from reweightkit.sample.reader import SAMPLE_ALONE, Chunk, Query
 from reweightkit.sample.step import ModelStep, branches_of
 from reweightkit.sample.stream import SampleStream, settle_keys
-from reweightkit.training.classes import Loaded, load
+from reweightkit.training.classes import FIT_BYTES, Loaded, load
+from reweightkit.training.path import Options
 from reweightkit.validation.guards import WeightGuard, weights_in_use
 
 if TYPE_CHECKING:
     from reweightkit.models.splot import SplotModel
-
-
-@dataclass(frozen=True)
-class Rows:
-    """Where things lie in the `x` of a source's events. The signal's share comes last."""
-
-    features: range
-    controls: range
-    variables: range
-    categories: range  # those of the `splot` model
-
-    @classmethod
-    def of(cls, *groups: Sequence[str]) -> "Rows":
-        ends = np.cumsum([0, *map(len, groups)]).tolist()
-        return cls(*map(range, ends, ends[1:]))
 
 
 class Source:
@@ -44,41 +29,51 @@ class Source:
 
     def __init__(
         self,
-        work: Workspace,
-        job: SelectionJob,
+        datasets: Mapping[str, Dataset],
         features: Sequence[str],
         controls: Sequence[str] = (),
         *,
+        splot: AppliedModel | None = None,
+        species: str | None = None,
+        signal_weight: str | None = None,
+        variables: Sequence[str] = (),
         is_score: bool = False,
     ) -> None:
-        """`is_score` says that the one feature is a score, which is kept exactly."""
-        self._job, self._is_score = job, is_score
+        """`datasets` are `signal` and `background`, or `data` with `splot` or `signal_weight`.
+
+        `variables` are those of the mass fit; `is_score` says that the one feature is a score.
+        """
+        self.datasets, self.features, self.controls = datasets, features, controls
         self.inputs = [*features, *controls]
-        samples = {"data": job.data, "signal": job.signal, "background": job.background}
-        self.datasets = {name: work.open(parts, name) for name, parts in samples.items() if parts}
-        self.splot: SplotModel | None = None
-        served = self._load_splot(work, job.splot) if job.splot else None
-        self.variables = list(job.variable)
+        self.species, self._signal_weight, self._is_score = (
+            species or "signal",
+            signal_weight,
+            is_score,
+        )
+        self.splot = _mass_fit(splot, species) if splot else None
+        self.variables = list(variables)
         self.fitted: list[str] = []
         query = Query(())
         if self.splot:
             self.variables = self.fitted = self.splot.features
             query = Query((), cut=self.splot.cut, define=self.splot.define)
-        elif job.signal_weight:
-            self.fitted = _fitted_variables(self.datasets["data"], job.signal_weight)
+        elif signal_weight:
+            self.fitted = _fitted_variables(datasets["data"], signal_weight)
             self.variables = self.variables or self.fitted
         self._refuse_weighting_twice()
 
-        categories: list[str] = self.splot.categories if self.splot else []
-        self.rows = Rows.of(features, controls, self.variables, categories)
-        texts = [*self.inputs, *self.variables, *categories, *filter(None, [job.signal_weight])]
+        self._columns = {
+            "variables": self.variables,
+            "fit_categories": self.splot.categories if self.splot else [],
+            "signal_weight": [signal_weight] if signal_weight else [],
+        }
+        texts = [*self.inputs, *chain(*self._columns.values())]
         query = replace(query, features=texts)
         keyed_on = self.inputs if is_score else features
         self.streams = {
-            name: SampleStream.keyed(dataset, query, keyed_on)
-            for name, dataset in self.datasets.items()
+            name: SampleStream.keyed(dataset, query, keyed_on) for name, dataset in datasets.items()
         }
-        if len({tuple(d.parts[0].event_id) for d in self.datasets.values()}) > 1:
+        if len({tuple(d.parts[0].event_id) for d in datasets.values()}) > 1:
             raise JobError(
                 "signal and background need the same event_id; `define` can rename branches",
                 key="background",
@@ -87,14 +82,10 @@ class Source:
         if data := self.streams.get("data"):
             learned_from = replace(query, features=self.inputs)
             for input, guards in zip(data.dataset.inputs, data.guards, strict=True):
-                if served and self.splot:
-                    guards.append(_FitGuard(input, learned_from, served, self.splot, self.species))
+                if splot and self.splot:
+                    guards.append(_FitGuard(input, learned_from, splot, self.splot, self.species))
                 else:
-                    guards.append(WeightGuard(input, learned_from, job.signal_weight))
-
-    @property
-    def species(self) -> str:
-        return self._job.signal_species or "signal"
+                    guards.append(WeightGuard(input, learned_from, signal_weight))
 
     def _refuse_weighting_twice(self) -> None:
         for input in self.datasets["data"].inputs if self.fitted else ():
@@ -106,58 +97,58 @@ class Source:
                         key="data.weight",
                     )
 
-    def _load_splot(self, work: Workspace, location: str) -> AppliedModel:
-        from reweightkit.models.splot import SplotModel
-
-        model, checksum = work.load_model(location)
-        if not isinstance(model, SplotModel):
-            raise InputError(f"{location} is a {model.kind} model, not one that `splot` wrote")
-        if self.species not in model.species:
-            raise JobError(
-                f"the fit has no species '{self.species}', so name the signal with "
-                f"`signal_species`{suggest(self.species, model.species)}",
-                key="signal_species" if self._job.signal_species else "splot",
-            )
-        self.splot = model
-        return AppliedModel(model, checksum)
-
-    def load(self, folds: int, *, with_variables: bool = False) -> Loaded:
-        """`exact` holds the feature if it is a score, the controls, and perhaps the variables."""
+    def load(
+        self,
+        options: Options,
+        keep: Sequence[str] = (),
+        bytes_a_row: int = FIT_BYTES,
+        needed: Sequence[str] = ("signal", "background"),
+    ) -> Loaded:
+        """`classes.load` of these samples, in which the `needed` classes must have a weight."""
         settle_keys(*self.streams.values())  # one rule, so that `apply` finds any event's fold
-        needed = [*self.rows.features] * self._is_score + [*self.rows.controls]
-        streams = {name: _Shared(self, name, needed) for name in self.streams}
-        exact = needed + [*self.rows.variables] * with_variables
-        loaded = load(streams, len(self.rows.features), exact, folds, self._job.seed)
-        for name in self._job.needed_classes():
+        streams = {name: _Labelled(self, name) for name in self.streams}
+        loaded = load(streams, len(self.features), options, keep, bytes_a_row)
+        for name in needed:
             total = float(getattr(loaded.events, name).sum())
             if not 0 < total < np.inf:
                 raise InputError(f"the total weight of the {name} is {total:g}, not positive")
         return loaded
 
+    def labelled(self, name: str, read: Events) -> Events:
+        """The usable rows, with the columns `variables`, `fit_categories` and `share`."""
+        ends = np.cumsum([len(self.inputs), *map(len, self._columns.values())])
+        x, *columns = np.split(read.x, ends[:-1])
+        events = replace(read, x=x, columns=dict(zip(self._columns, columns, strict=True)))
+        share = self._signal_share(name, events)
+        events = replace(events, columns={**events.columns, "share": share})
+        exact = x if self._is_score else x[len(self.features) :]
+        usable = (events.weight != 0) & ~np.isnan(share) & ~np.isnan(exact).any(axis=0)
+        return events if usable.all() else events[usable]
+
     def fit_events(self, events: Events) -> Events:
         """As the `splot` model sees them."""
-        x, category = events.x[[*self.rows.variables]], events.x[[*self.rows.categories]]
-        return replace(events, x=x, category=category)
+        x, category = events.columns["variables"], events.columns["fit_categories"]
+        return replace(events, x=x, category=category, columns={})
 
-    def signal_share(self, name: str, events: Events) -> Floats:
+    def _signal_share(self, name: str, events: Events) -> Floats:
         """NaN for the events that the weights say nothing about."""
         if self.splot:
             result = self.splot.evaluate(self.fit_events(events))
             share = result.values[self.splot.species.index(self.species)]
             return np.where(result.status == 0, share, np.nan)
-        if not self._job.signal_weight:
+        if not self._signal_weight:
             return np.full(len(events), float(name == "signal"))
-        share = events.x[-1]
+        (share,) = events.columns["signal_weight"]
         if not np.isfinite(share[events.weight != 0]).all():
             raise InputError(
-                f"the signal weight '{self._job.signal_weight}' is not finite for some events; "
+                f"the signal weight '{self._signal_weight}' is not finite for some events; "
                 "cut them away"
             )
         # `splot` gives exactly 0 to the rows that it did not fit.
         return np.where(share == 0, np.nan, share) if self.fitted else share
 
     def model_fields(self, inputs: Sequence[int]) -> dict[str, Any]:
-        """What a `ScoreModel` on these rows of `x` remembers of the samples."""
+        """What a `ScoreModel` on these of the `inputs` remembers of the samples."""
         samples = {name: stream.record() for name, stream in self.streams.items()}
         first, *others = samples.values()
         own = {name for d in self.datasets.values() for part in d.parts for name in part.define}
@@ -173,27 +164,34 @@ class Source:
             "key": first.key,
             "samples": samples,
             "fitted": self.fitted,
-            "seed": self._job.seed,
         }
 
 
 @dataclass(frozen=True)
-class _Shared:
-    """A sample's usable events, with the signal's share of each one's weight as the last row."""
+class _Labelled:
+    """The stream of `Source.labelled`."""
 
     source: Source
     name: str
-    needed: list[int]
 
     def __iter__(self) -> Iterator[Events]:
-        for events in self.source.streams[self.name]:
-            share = self.source.signal_share(self.name, events)
-            events = replace(
-                events, x=np.vstack([events.x[: self.source.rows.categories.stop], share])
-            )
-            usable = (events.weight != 0) & ~np.isnan(events.x[[*self.needed, -1]]).any(axis=0)
-            if usable.any():
-                yield events if usable.all() else events[usable]
+        chunks = (self.source.labelled(self.name, read) for read in self.source.streams[self.name])
+        return filter(len, chunks)
+
+
+def _mass_fit(applied: AppliedModel, species: str | None) -> "SplotModel":
+    from reweightkit.models.splot import SplotModel
+
+    model, signal = applied.model, species or "signal"
+    if not isinstance(model, SplotModel):
+        raise InputError(f"{applied.file} is a {model.kind} model, not one that `splot` wrote")
+    if signal not in model.species:
+        raise JobError(
+            f"the fit has no species '{signal}', so name the signal with "
+            f"`signal_species`{suggest(signal, model.species)}",
+            key="signal_species" if species else "splot",
+        )
+    return model.without_replicas()
 
 
 class _FitGuard(WeightGuard):

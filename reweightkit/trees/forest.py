@@ -116,6 +116,11 @@ class Forest(LinearPredictor):
         """The leaves' values, then the offset."""
         return np.append(self.value[self.feature == LEAF], self.offset)
 
+    def with_coefficients(self, coefficients: Floats) -> Self:
+        value = np.zeros(len(self.value))
+        value[self.feature == LEAF] = coefficients[:-1]
+        return self.model_copy(update={"value": value, "offset": float(coefficients[-1])})
+
     def predict_with(self, x: Floats, coefficients: Floats) -> Floats:
         is_leaf = self.feature == LEAF
         if coefficients.shape[1:] != (is_leaf.sum() + 1,):

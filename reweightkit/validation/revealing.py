@@ -18,9 +18,9 @@ class MassTests:
     """On a subsample of a source's events."""
 
     def __init__(self, source: Source, events: Events) -> None:
-        self.events = events[np.flatnonzero(np.isfinite(events.x[[*source.rows.variables]]).all(0))]
+        self.events = events[np.flatnonzero(np.isfinite(events.columns["variables"]).all(0))]
         self._source, self._trend = source, None
-        self._variables = self.events.x[[*source.rows.variables]]
+        self._variables = self.events.columns["variables"]
         if source.variables and len(self.events):
             from reweightkit.splot.dependence import FEWEST_EVENTS, Trend
 
@@ -38,7 +38,7 @@ class MassTests:
                 order.append(np.arange(len(fitted))[rows])
                 parts.append(shares(weights, fitted.x[:, rows]))
             return np.hstack(parts)[:, np.argsort(np.concatenate(order))]
-        share = self.events.x[-1]
+        share = self.events.columns["share"]
         if (share == 1).any() or not np.ptp(share):  # a window or labels: the rest is background
             return np.array([share != 1], np.float64)
         purity = (share - share.min()) / np.ptp(share)  # an sWeight is linear in it
@@ -46,7 +46,7 @@ class MassTests:
 
     def revealing(self, names: Sequence[str], x: Floats) -> list[Revealing]:
         """Those that depend on the mass, each by itself, among rows of values for `events`."""
-        signal = self.events.weight * self.events.x[-1]
+        signal = self.events.weight * self.events.columns["share"]
         found = []
         for name, values in zip(names, x, strict=True):
             correlation, p = self._trend.test(values) if self._trend else (np.nan, 1.0)

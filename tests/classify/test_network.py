@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from reweightkit.classify.logistic import LogisticProblem, calibrate
+from reweightkit.classify.calibration import calibrate_ratio
+from reweightkit.classify.logistic import LogisticProblem
 from reweightkit.classify.network import Network
 
 FIELDS = {
@@ -57,5 +58,5 @@ def test_logistic_regression_agrees_with_scikit_learn_on_signed_weights():
 
 def test_calibration_undoes_a_stretched_score():
     x = np.random.default_rng(0).normal([[0], [1]], 1, (2, 50_000))  # the log ratio is x - 1/2
-    offset, slope = calibrate(list(3 * x + 3), list(np.ones_like(x)))
+    slope, offset = calibrate_ratio(list(3 * x + 3), list(np.ones_like(x)))
     assert (offset, slope) == pytest.approx((-1.5, 1 / 3), rel=0.03)

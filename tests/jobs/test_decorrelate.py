@@ -221,6 +221,7 @@ def test_few_bins_sculpt_more_by_chance(bins, warns):
         controls=[],
         flat_for="background",
         events=1000,
+        events_used=1000,
         bins=bins,
         dropped=[],
         peaks=[],

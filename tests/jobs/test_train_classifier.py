@@ -16,6 +16,7 @@ from reweightkit.models.events import Events
 from reweightkit.sample import reader
 from reweightkit.stats.roc import roc
 from reweightkit.training.classes import load
+from reweightkit.training.path import Options
 from support import command, read_tree, run_job, write_tree
 
 FEATURES = [f"x{j}" for j in range(7)]
@@ -138,7 +139,8 @@ def test_useless_features_gain_nothing_out_of_fold(data):
 
 def classes(x, share, seed=0):
     key = np.random.default_rng(seed).integers(0, 2**64, len(share), np.uint64)
-    return load({"data": [Events.of(np.vstack([x, share]), key=key)]}, len(x), [], 3, 0).events
+    events = replace(Events.of(np.array(x), key=key), columns={"share": share})
+    return load({"data": [events]}, len(x), Options()).events
 
 
 @pytest.mark.parametrize("plenty", [10**9, 100], ids=["rehearsed", "an eighth held out"])

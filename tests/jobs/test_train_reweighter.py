@@ -42,6 +42,12 @@ def train(*arguments, **changes):
     return run_job("train-reweighter", JOB | changes, "--json", *arguments)
 
 
+def held_out(branch):
+    """The original's values, each from the fold that never saw it."""
+    assert command("apply", "m.json", "mc.root", "-o", "h.root", "--set=out_of_fold=true").code == 0
+    return read_tree("h.root")[branch]
+
+
 def error_of(weight, log_truth):
     truth = np.exp(log_truth)
     return 0.5 * np.abs(weight / weight.sum() - truth / truth.sum()).sum()
@@ -50,7 +56,7 @@ def error_of(weight, log_truth):
 @pytest.mark.parametrize("method", ["auto", "gb", "bins", "classifier"])
 def test_each_category_gets_its_own_weights_and_keeps_its_total(method):
     report = train(method=method, categories="year").report
-    mc, out = sample(1), read_tree("o.root")
+    mc, out, unseen = sample(1), read_tree("o.root"), held_out("rw")
     for year, sign, figures in zip((2017, 2018), (-1, 1), report["categories"], strict=True):
         rows = mc["year"] == year
         log_truth = 0.4 * (mc["x"] + sign * mc["y"])[rows]
@@ -58,7 +64,7 @@ def test_each_category_gets_its_own_weights_and_keeps_its_total(method):
             np.ones(rows.sum()), log_truth
         )
         total = out["rw_total"][rows]
-        assert total.sum() == pytest.approx(mc["w"][rows].sum(), rel=1e-12)
+        assert unseen[rows] @ mc["w"][rows] == pytest.approx(mc["w"][rows].sum(), rel=1e-11)
         assert figures["category"] == f"year = {year}"
         assert figures["effective_size"] == pytest.approx(total.sum() ** 2 / (total**2).sum())
         assert figures["largest_weight"] == out["rw"][rows].max()
@@ -84,7 +90,7 @@ def test_the_file_is_what_apply_writes():
 def test_a_transfer_factor_has_the_targets_total_and_its_uncertainty():
     train(normalize="target", method="bins", replicas=100, original="mc.root")
     out = read_tree("o.root")
-    assert out["rw"].sum() == pytest.approx(N // 2, rel=1e-12)
+    assert held_out("rw").sum() == pytest.approx(N // 2, rel=1e-11)
     expected = N // 2 * np.sqrt(2 / N + 1 / N)
     assert out["rw_replicas"].sum(axis=0).std() == pytest.approx(expected, rel=0.25)
 

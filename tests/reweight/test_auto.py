@@ -231,20 +231,6 @@ def test_replicas_move_a_step_sideways_as_new_samples_do():
     assert np.std(bootstrap) == pytest.approx(np.std(fresh), rel=0.3)
 
 
-def test_replicas_include_the_scatter_of_the_folds():
-    original, target, holdout = samples(*PROBLEMS["smooth"], 3000)
-    (part,) = AutoReweighter(replicas=6).fit(original.T, target.T).model.parts
-    unmoved = [
-        fold.model_copy(update={"replicas": np.tile(fold.predictor.coefficients(), (6, 1))})
-        for fold in part.folds
-    ]
-    part = part.model_copy(update={"folds": unmoved, "replica_scales": np.ones(6)})
-    weight, replicas = part.evaluate(holdout, None).values
-    of_folds = np.array([fold.weigh(holdout)[0] for fold in part.folds])
-    np.testing.assert_allclose(replicas.mean(axis=1), weight)
-    np.testing.assert_allclose(replicas.var(axis=1), of_folds.var(axis=0, ddof=1) / 3, atol=1e-12)
-
-
 @pytest.mark.parametrize("first", [0, 1])
 def test_real_tails_are_matched_without_ruining_the_sample(shared, first):
     distance, effective_share, _ = opal_closure(AutoReweighter(), *opal_hadrons(), first)

@@ -126,7 +126,7 @@ def test_replicas_spread_as_toys_do():
         if toy < 10:
             replicas = fit.predict_replicas(fixed)
             variances.append(np.var(passes @ replicas / replicas.sum(axis=0), ddof=1))
-            assert fit.predict_replicas(original).mean() == pytest.approx(1, abs=0.03)
+            assert fit.predict_replicas(fixed).mean() == pytest.approx(1, abs=0.03)
     assert np.sqrt(np.mean(variances)) == pytest.approx(np.std(nominal), rel=0.15)
 
 

@@ -1,0 +1,37 @@
+"""The evaluation of a model that has a part for each fold."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from reweightkit.arrays import Array, Bytes
+
+MAX_FOLDS = 20
+
+
+def over_folds(
+    evaluate: Callable[..., Sequence[Array]],
+    folds: int,
+    inputs: Sequence[Array],
+    held_out_in: Bytes | None,
+) -> list[Array]:
+    """The folds' mean or, given each event's fold, the values of the one that never saw it.
+
+    `evaluate(k, *inputs)` gives new arrays for fold k. In those and in the `inputs`, the last axis
+    runs over the events, of which there is at least one. A flag is set if any fold sets it.
+    """
+    if held_out_in is None:
+        sums = list(evaluate(0, *inputs))
+        for k in range(1, folds):
+            for total, values in zip(sums, evaluate(k, *inputs), strict=True):
+                total += values
+        return [total if total.dtype == bool or folds == 1 else total / folds for total in sums]
+
+    wholes: list[Array] = []
+    for k in range(folds):
+        if len(rows := np.flatnonzero(held_out_in == k)):
+            found = evaluate(k, *(array.take(rows, axis=-1) for array in inputs))
+            wholes = wholes or [np.empty((*a.shape[:-1], len(held_out_in)), a.dtype) for a in found]
+            for whole, values in zip(wholes, found, strict=True):
+                whole[..., rows] = values
+    return wholes

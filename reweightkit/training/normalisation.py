@@ -1,0 +1,163 @@
+"""A reweighter's cap and normalisation, and those of its replicas.
+
+A fit lowers the weights where its own original happens to have too many events, so it gives those
+events a smaller mean than fresh ones. The normalisation must come from events that it never saw.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+
+from reweightkit.arrays import Array, Bytes, Floats, Mask
+from reweightkit.errors import InputError
+from reweightkit.models.events import Category, Events
+from reweightkit.models.folds import over_folds
+from reweightkit.models.reweighter import Fold
+from reweightkit.record import LinearPredictor
+from reweightkit.reweight.cap import choose_cap
+from reweightkit.reweight.method import Method, Pair
+from reweightkit.stats.keys import fold_of
+from reweightkit.threads import block_sum, blocks, parallel_map
+from reweightkit.training.path import Training
+from reweightkit.training.table import Encoded, Table, bootstrap
+from reweightkit.trees.binning import Binning
+
+_GROUPS = 256
+_FEW_ROWS = 25_000  # up to here, each quarter of a sample is held out of a trial fit
+_TRIAL_ROWS, _LEAST_SHARE = 6000, 1 / 16  # beyond, one trial fit takes the more of these
+_FALL = 0.85  # the optimism falls as this power of the events: see benchmarks/normalisation.py
+_REPLICA_ROWS = 200_000  # enough to tell how a replica's coefficients change the mean weight
+
+
+def capped(predictor: LinearPredictor, pair: Pair, where: str = "") -> tuple[Fold, Floats]:
+    """A fold with its cap and a mean of 1 over the pair's original, and that original's values."""
+    weight = pair.original.weight
+    log_ratio = pair.binning.evaluate(predictor.predict, pair.original.codes)
+    top = float(log_ratio.max())
+    correction = np.exp(np.subtract(log_ratio, top, out=log_ratio), out=log_ratio)
+    cap = choose_cap(correction, weight)
+    mean = float(np.einsum("i,i", np.minimum(correction, cap, out=correction), weight))
+    mean = _positive(mean, where) / float(weight.sum())
+    correction /= mean
+    return Fold(predictor=predictor, offset=-math.log(mean) - top, cap=cap / mean), correction
+
+
+def rescaled(fold: Fold, scale: float) -> Fold:
+    """With all its weights multiplied; to 12 digits, since the next depend on the files' order."""
+    offset, cap = round(fold.offset + math.log(scale), 12), float(f"{fold.cap * scale:.12g}")
+    return fold.model_copy(update={"offset": offset, "cap": cap})
+
+
+def held_out_totals(
+    training: Training, folds: Mapping[Category, Sequence[Fold]]
+) -> dict[Category, float]:
+    """The original's total with the weights that `apply` gives out of fold, from raw values."""
+    options, totals = training.options, dict.fromkeys(folds, 0.0)
+
+    def total(own: Sequence[Fold], events: Events, rows: slice) -> Floats:
+        x = np.ascontiguousarray(events.x[:, rows])
+        fold = fold_of(events.key[rows], options.folds, options.seed)
+        return np.asarray((_held_out(own, x, fold) * events.weight[rows]).sum())
+
+    for chunk in training.streams["original"]:
+        for c, events in chunk.by_category():
+            totals[c] += float(block_sum(partial(total, folds[c], events), blocks(len(events))))
+    return {c: _positive(value, training.where(c)) for c, value in totals.items()}
+
+
+def optimism(method: Method, pair: Pair, correction: Floats, seed: int) -> float:
+    """The mean weight on fresh events over that on the pair's original, for a fit to all of it.
+
+    Trial fits to a share of the events measure it on the others. `correction`, the values of the
+    whole fit, has no optimism for one share over another, and so takes out most of the noise.
+    """
+    groups, rows = pair.deal(_GROUPS, ~seed), len(pair.original)
+    if rows <= _FEW_ROWS or method.is_quick:
+        count, starts = 3 * _GROUPS // 4, range(0, _GROUPS, _GROUPS // 4)
+    else:
+        count, starts = round(_GROUPS * max(_TRIAL_ROWS / rows, _LEAST_SHARE)), range(1)
+    weight = pair.original.weight
+
+    def trial(start: int) -> Floats:
+        """The totals of the rows that it left out, with its weights and with the whole fit's."""
+        place = [group - np.uint8(start) for group in groups]
+        seen: list[Mask] = [own < count for own in place]
+        part, fresh = pair.select(seen), ~seen[0] & (place[0] < min(3 * count, _GROUPS))
+        level = (weight[seen[0]] * correction[seen[0]]).sum()
+        if min(part.original.weight.sum(), part.target.weight.sum(), level) > 0:
+            with suppress(InputError):  # a handful of events, which may be too few for a trial
+                fold = capped(method.fit(part, seed).predictor, part)[0]
+                own = pair.binning.evaluate(
+                    lambda x: fold.weigh(x)[0], pair.original.codes[:, fresh]
+                )
+                whole = correction[fresh] * (part.original.weight.sum() / level)
+                return np.asarray((np.array([own, whole]) * weight[fresh]).sum(axis=1))
+        return np.zeros(2)
+
+    of_trials, of_whole = np.sum(parallel_map(trial, starts), axis=0)
+    if not min(of_trials, of_whole) > 0:
+        return 1.0
+    found = float((of_trials / of_whole) ** ((count / _GROUPS) ** _FALL))
+    # Where it is lost in the statistical error, the original may as well keep its total exactly.
+    error = math.sqrt(np.square(weight / weight.sum() * (correction - 1)).sum())
+    return found if abs(found - 1) > error else 1.0
+
+
+def replica_scales(
+    samples: Sequence[Encoded], side: int, binning: Binning, folds: Sequence[Fold]
+) -> Floats:
+    """Factors that give each replica of the reweighted original the total of `samples[side]`.
+
+    To first order, that total changes with the rows' weights and with the coefficients apart.
+    The product of the two changes is the optimism again, and is rightly left out.
+    """
+    if folds[0].replicas is None:
+        return np.ones(0)
+    replicas = len(folds[0].replicas)
+    due, reached, nominal = np.zeros(replicas), np.zeros(replicas), 0.0
+    for table in samples[side].tables():
+        due += bootstrap(replicas, [table]).totals(0, table.weight / samples[side].weight)
+    for table in samples[0].tables():
+        weight = table.weight * np.concatenate(
+            parallel_map(partial(_weigh_codes, folds, binning, table), blocks(len(table)))
+        )
+        reached += bootstrap(replicas, [table]).totals(0, weight)
+        nominal += weight.sum()
+
+    table = samples[0].table()
+
+    def refitted(rows: slice) -> Floats:
+        def weigh(k: int, x: Floats) -> list[Array]:
+            return [folds[k].weigh(x)[0], folds[k].weigh_replicas(x)]
+
+        x = binning.decode(table["codes"][:, rows])
+        weights = np.vstack(over_folds(weigh, len(folds), [x], table.fold[rows]))
+        return np.asarray(np.einsum("ri,i->r", weights, table.weight[rows]))
+
+    sums = block_sum(refitted, blocks(min(len(table), _REPLICA_ROWS), 2048))
+    with np.errstate(all="ignore"):
+        scales = due * (nominal / reached) * (sums[0] / sums[1:])
+    return np.where(
+        np.isfinite(scales) & (scales > 0), scales, 1.0
+    )  # a replica may be all but empty
+
+
+def _weigh_codes(folds: Sequence[Fold], binning: Binning, table: Table, rows: slice) -> Floats:
+    return _held_out(folds, binning.decode(table["codes"][:, rows]), table.fold[rows])
+
+
+def _held_out(folds: Sequence[Fold], x: Floats, fold: Bytes) -> Floats:
+    held_out_in = fold if len(folds) > 1 else None
+    return over_folds(lambda k, x: folds[k].weigh(x)[:1], len(folds), [x], held_out_in)[0]
+
+
+def _positive(total: float, where: str) -> float:
+    if not total > 0:
+        raise InputError(
+            f"the reweighted original has no positive total{where}: "
+            "its negative weights dominate where the target lives"
+        )
+    return total

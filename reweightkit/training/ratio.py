@@ -1,0 +1,100 @@
+"""The log ratio of two samples' densities by any `Method`, for each category and fold."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from reweightkit.arrays import Floats
+from reweightkit.compare.resolution import SINGLE_PRECISION
+from reweightkit.errors import InputError
+from reweightkit.models.events import Category, Events
+from reweightkit.reweight.method import Fit, Method, Pair
+from reweightkit.stats.keys import all_distinct
+from reweightkit.stats.resampling import Resampling
+from reweightkit.training.pairing import Pairing
+from reweightkit.training.path import FoldData, Training
+from reweightkit.training.table import Columns
+from reweightkit.trees.binning import Binned
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """One fold's ln(second sample's density / first sample's density), up to a constant."""
+
+    fit: Fit
+    replicas: (
+        Floats | None
+    )  # the predictor's coefficients in each; they have constants of their own
+
+
+class RatioFitter:
+    """Making one chooses the bins, and encodes the training's two samples into a column `codes`."""
+
+    def __init__(self, training: Training, method: Method, *, within_first: bool = False) -> None:
+        """`within_first` leaves the second sample's rows beyond the first's range out of fits."""
+        self._training, self._method = training, method
+        pairings = {c: Pairing.of(method, *surveys) for c, surveys in training.surveys.items()}
+        self.binnings = {category: pairing.binning for category, pairing in pairings.items()}
+        self._effects = {
+            c: tuple(
+                pairing.design_effects(side, not all_distinct(found.subsample.events().identity))
+                for side, found in enumerate(pairing.surveys)
+            )
+            for c, pairing in pairings.items()
+        }
+
+        def numbers(category: Category) -> float:
+            rows = sum(found.events for found in training.surveys[category])
+            return method.saved_numbers(self.binnings[category], rows, training.options.replicas)
+
+        def columns(category: Category, side: int, events: Events) -> Columns:
+            own = {"codes": self.binnings[category].encode(events.x)}
+            if side and within_first:
+                domain = training.surveys[category][0].domain.widened(SINGLE_PRECISION)
+                own["usable"] = ~np.logical_or(*domain.judge(events.x))
+            return own
+
+        training.check_size(numbers)
+        width = len(next(iter(self.binnings.values())).edges)
+        training.encode(columns, method.bytes_a_row(width))
+        for category, (_, second) in training.samples.items() if within_first else ():
+            if not second.table()["usable"].any():
+                raise _no_overlap(training, category)
+
+    def fit(self, fold: FoldData) -> tuple[Ratio, Pair]:
+        """For `Training.fit_folds`; with the rows that gave the structure, as a rule all."""
+        method, replicas = self._method, self._training.options.replicas
+        pair, resampling = self._part(fold, 0)
+        method.check(pair)
+        fit = method.fit(pair, fold.seed)
+        size = (1 + replicas) * len(fit.predictor.coefficients())  # not every method knew it
+        self._training.check_size(lambda category: size * (category == fold.category))
+        if fold.parts == 1:
+            refitted = method.refit(fit.predictor, pair, resampling) if replicas else None
+            return Ratio(fit, refitted), pair
+
+        del pair, resampling
+        parts = (self._part(fold, part) for part in range(fold.parts))
+        rows = method.refit_to_parts(fit.predictor, parts)
+        fit = replace(fit, predictor=fit.predictor.with_coefficients(rows[0]))
+        return Ratio(fit, rows[1:] if replicas else None), self._part(fold, 0)[0]
+
+    def _part(self, fold: FoldData, part: int) -> tuple[Pair, Resampling]:
+        tables = fold.tables(part)
+        first, second = (Binned(table["codes"], table.weight) for table in tables)
+        identity, effects = tuple(t.identity for t in tables), self._effects[fold.category]
+        pair = Pair(self.binnings[fold.category], first, second, (effects[0], effects[1]), identity)
+        return pair, fold.resampling(tables)
+
+
+def _no_overlap(training: Training, category: Category) -> InputError:
+    (first, second), (inner, outer) = training.streams, training.surveys[category]
+    x, domain = outer.subsample.events().x, inner.domain
+    inside = (x >= domain.low[:, None]) & (x <= domain.high[:, None])
+    j = int((inside | (np.isnan(x) & np.c_[domain.missing])).sum(axis=1).argmin())
+    return InputError(
+        f"all of the {second}{training.where(category)} lies beyond the {first}: "
+        f"{training.features[j] if training.features else f'feature {j}'} runs from "
+        f"{outer.domain.low[j]:.6g} to {outer.domain.high[j]:.6g} in the {second}, and from "
+        f"{domain.low[j]:.6g} to {domain.high[j]:.6g} in the {first}. Do their units differ?"
+    )

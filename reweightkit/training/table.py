@@ -1,0 +1,154 @@
+"""Samples in training: named columns, in an order that owes nothing to that of the files."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from reweightkit.arrays import Array, Bytes, Floats, Ints, Keys, Mask
+from reweightkit.stats.keys import hash_columns
+from reweightkit.stats.resampling import Factors, Resampling
+from reweightkit.training.scratch import DiskArray
+from reweightkit.training.survey import bucket_of
+
+Columns = Mapping[str, Array]
+"""Arrays by name, each of shape (rows,) or (any number, rows)."""
+
+Allocate = Callable[[tuple[int, int], Any], Array | DiskArray]
+
+INHERITED = "inherited"  # the column of each row's weight in the replicas over its nominal one
+_ALL = slice(None)
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of one category of a sample, by rising identity: so the first are a fair part of all.
+
+    `table["name"]` is a column: `weight`, `identity`, `fold`, or one that the trainer asked for.
+    """
+
+    columns: Columns
+    inherited: Factors | None = None  # how the replicas of the sample's models change its weight
+
+    def __getitem__(self, name: str) -> Array:
+        return self.columns[name]
+
+    def __len__(self) -> int:
+        return len(self.weight)
+
+    @property
+    def weight(self) -> Floats:
+        return self["weight"]
+
+    @property
+    def identity(self) -> Keys:
+        return self["identity"]
+
+    @property
+    def fold(self) -> Bytes:
+        """The fold in which each row is held out."""
+        return self["fold"]
+
+    def select(self, chosen: Mask) -> "Table":
+        """The chosen rows, in their order."""
+        if chosen.all():
+            return self
+        rows, whole = np.flatnonzero(chosen), self.inherited
+        columns = {name: column.take(rows, axis=-1) for name, column in self.columns.items()}
+        if whole is None:
+            return Table(columns)
+
+        def inherited(block: slice) -> Array:
+            own = rows[block]
+            return whole(slice(own[0], own[-1] + 1))[own - own[0]]
+
+        return Table(columns, inherited)
+
+
+def bootstrap(replicas: int, tables: Sequence[Table]) -> Resampling:
+    """The replicas of some tables: an event's count, times what the sample's models add."""
+    identity, inherited = [t.identity for t in tables], [t.inherited for t in tables]
+    return Resampling.bootstrap(replicas, identity, inherited)
+
+
+class Encoded:
+    """One category of a sample, in random parts that each fit in memory; as a rule, in one."""
+
+    def __init__(self, bucket_rows: Ints, part_of: Ints, allocate: Callable[[str], Allocate]):
+        """`part_of` gives each bucket's part, or -1 for a bucket that is left out."""
+        kept = part_of >= 0
+        self.share = float(kept.mean())  # of the events, that are not left out
+        self.weight = 0.0  # their total
+        self._part_of, self._allocate = part_of, allocate
+        self._sizes = np.bincount(part_of[kept], bucket_rows[kept]).astype(np.int64).tolist()
+        self._filled = [0] * self.parts
+        self._stored: list[dict[str, Array | DiskArray]] = [{} for _ in self._sizes]
+        self._is_flat: dict[str, bool] = {}
+
+    def __len__(self) -> int:
+        return sum(self._sizes)
+
+    @property
+    def parts(self) -> int:
+        return len(self._sizes)
+
+    def table(self, part: int = 0) -> Table:
+        """One of the parts; the numbers go round, so that a small sample repeats itself."""
+        stored = self._stored[part % self.parts]
+        lines = {name: array[_ALL, _ALL] for name, array in stored.items() if name != INHERITED}
+        columns = {
+            name: array[0] if self._is_flat[name] else array for name, array in lines.items()
+        }
+        if INHERITED not in stored:
+            return Table(columns)
+        return Table(columns, lambda rows: stored[INHERITED][_ALL, rows].T)
+
+    def tables(self) -> Iterator[Table]:
+        """All parts, one at a time."""
+        return map(self.table, range(self.parts))
+
+    def add(self, columns: Columns) -> bool:
+        """Store rows, and say whether there was room for them."""
+        self._is_flat = {name: column.ndim == 1 for name, column in columns.items()}
+        is_whole = self.parts == 1 and self.share == 1
+        part_of = None if is_whole else self._part_of[bucket_of(columns["identity"])]
+        for part, stored in enumerate(self._stored):
+            rows = _ALL if part_of is None else np.flatnonzero(part_of == part)
+            first = self._filled[part]
+            self._filled[part] += len(columns["weight"][rows])
+            if self._filled[part] > self._sizes[part]:
+                return False
+            for name, column in columns.items():
+                lines = np.atleast_2d(column)[:, rows]
+                if name not in stored:
+                    shape = len(lines), self._sizes[part]
+                    stored[name] = self._allocate(name)(shape, lines.dtype)
+                stored[name][_ALL, first : self._filled[part]] = lines
+        return True
+
+    def finish(self) -> bool:
+        """Put the rows in order, and say whether all had come."""
+        if self._filled != self._sizes:
+            return False
+        for stored in self._stored:
+            order = _order(stored)
+            for array in stored.values():
+                for j in range(array.shape[0]):
+                    array[j : j + 1, _ALL] = array[j : j + 1, _ALL].take(order, axis=1)
+            self.weight += float(stored["weight"][_ALL, _ALL].sum())
+        return True
+
+
+def _order(stored: Mapping[str, Array | DiskArray]) -> Ints:
+    """By identity, and the rows of one event by a hash of their values."""
+    identity = stored["identity"][_ALL, _ALL][0]
+    order = np.argsort(identity)
+    ranked = identity[order]
+    if (is_new := ranked[1:] != ranked[:-1]).all():
+        return order
+    arrays = (array for name, array in stored.items() if name != INHERITED)
+    lines = (array[j : j + 1, _ALL][0] for array in arrays for j in range(array.shape[0]))
+    hashes = hash_columns(lines, len(order))[order] >> np.uint64(32)
+    hashes[1:] += np.cumsum(is_new, dtype=np.uint64) << np.uint64(32)
+    return order[np.argsort(hashes)]
