@@ -8,10 +8,10 @@ from reweightkit import __version__
 from reweightkit.errors import InputError
 from reweightkit.export.expressions import ENTRIES, ENTRY
 from reweightkit.export.interface import Variant, fold_defines
-from reweightkit.export.tables import Tables
+from reweightkit.export.models import model_fields
+from reweightkit.export.tables import Tables, literals
 from reweightkit.export.text import quoted, word
 from reweightkit.models.base import Model, Status
-from reweightkit.models.splot import SplotModel
 
 MARK = "// Written by `reweightkit export`"
 _INCLUDES = """algorithm cmath cstddef cstdint cstdio cstring iterator limits memory stdexcept
@@ -34,7 +34,8 @@ def includes() -> Iterator[str]:
 class Header:
     def __init__(self, model: Model, checksum: str, namespace: str) -> None:
         self._model, self._checksum, self._namespace = model, checksum, namespace
-        self._tables = Tables(model)
+        self._tables = Tables()
+        self._fields = model_fields(model, self._tables)
         define = fold_defines(model) if model.uses_keys(True) else None
         self._lost_folds = model.uses_keys(True) and define is None
         self._define = define or model.define
@@ -116,28 +117,24 @@ class Header:
 
     def _details(self) -> Iterator[str]:
         model, tables = self._model, self._tables
-        names = ", ".join([*map(quoted, model.categories), '""'])
+        categories = ", ".join([*map(quoted, model.categories), '""'])
         yield f"inline constexpr const char* model_name = {quoted(self._namespace)};"
-        yield f"inline constexpr const char* category_names[] = {{{names}}};\n"
-        yield from support("table", "values", "lists", "functions")
-        if isinstance(model, SplotModel) and not tables.shapes:
-            yield from support("sidebands")
-        elif isinstance(model, SplotModel):
-            yield from support("shapes", "fit")
-            shapes = (f"shape::{s.replace('template', 'broken_line')}" for s in tables.shapes)
+        yield f"inline constexpr const char* category_names[] = {{{categories}}};\n"
+        yield from support("table", "values", "lists", "functions", "keys", *tables.files)
+        if "shapes" in tables.files:
+            names = tables.choices["shapes"]
+            shapes = (f"shape::{name.replace('template', 'broken_line')}" for name in names)
             yield "inline shape::Formula read_shape(Table& t) {"
             yield f"  const shape::Formula used[] = {{{', '.join(shapes)}}};"
             yield "  return used[t.index()];\n}\n"
-        else:
-            yield from support("keys", "predictor", *tables.predictors)
+        if "predictor" in tables.files:
             yield "inline std::unique_ptr<Predictor> read_predictor(Table& t) {"
             yield "  switch (t.index()) {"
-            for k, name in enumerate(tables.predictors.values(), 1):
+            for k, name in enumerate(tables.choices["predictors"], 1):
                 yield f"    case {k}: return std::unique_ptr<Predictor>(new {name}(t));"
             yield "    default: return nullptr;\n  }\n}\n"
-        yield from support(model.kind)
         yield "inline const Model& model() {\n  static const char* const lines[] = {"
-        yield from (f"{line}," for line in tables.lines())
+        yield from (f"{line}," for line in literals(self._fields))
         yield "  };\n  static Table table(lines);\n  static const Model one(table);"
         yield "  return one;\n}\n"
         for variant in self.variants:

@@ -1,0 +1,93 @@
+"""The saved fields of each kind of model, in the order in which cpp/KIND.h reads them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from reweightkit.errors import InputError
+from reweightkit.export.predictors import predictor_fields
+from reweightkit.export.tables import Fields, Tables, unbounded
+from reweightkit.models.base import Model
+from reweightkit.models.domain import Domain
+from reweightkit.models.reweighter import Correction, Fold, ReweighterModel
+from reweightkit.models.score import ScoreFold, ScoreModel
+from reweightkit.models.splot import SplotModel
+from reweightkit.splot.density import Factor, Mixture
+from reweightkit.splot.sidebands import SidebandWeights
+from reweightkit.splot.weights import FitWeights
+
+
+def model_fields(model: Model, tables: Tables) -> Fields:
+    """What the C++ class `Model` reads. `tables` learns which support code that takes."""
+    if model.kind not in MODELS:
+        raise InputError(f"a model of the kind '{model.kind}' has no form in C++")
+    fields = MODELS[model.kind](model, tables)
+    tables.include(model.kind)
+    return fields
+
+
+def _reweighter(model: ReweighterModel, tables: Tables) -> Fields:
+    return model.category_values, [_correction(part, tables) for part in model.parts]
+
+
+def _correction(part: Correction, tables: Tables) -> Fields:
+    folds = [_fold(fold, tables) for fold in part.folds]
+    return _domain(part.domain), part.mean, part.replica_scales, part.replica_lean, folds
+
+
+def _fold(fold: Fold, tables: Tables) -> Fields:
+    replicas = np.empty(0) if fold.replicas is None else fold.replicas
+    return predictor_fields(fold.predictor, tables), fold.offset, fold.cap, replicas
+
+
+def _domain(domain: Domain) -> Fields:
+    return unbounded(domain.low, -1), unbounded(domain.high, 1), domain.missing
+
+
+def _score(model: ScoreModel, tables: Tables) -> Fields:
+    return _domain(model.domain), [_score_fold(fold, tables) for fold in model.folds]
+
+
+def _score_fold(fold: ScoreFold, tables: Tables) -> Fields:
+    maps = [fold.quantiles] if fold.quantiles else []
+    quantiles = [(one.knots, one.levels, one.thresholds, one.tails) for one in maps]
+    ties = [(fold.ties.points, fold.ties.shares)] if fold.ties else []
+    return predictor_fields(fold.predictor, tables), fold.inputs, ties, quantiles
+
+
+def _splot(model: SplotModel, tables: Tables) -> Fields:
+    if len({part.kind for part in model.parts}) > 1:
+        raise InputError("the categories of this model differ in their method, which C++ cannot")
+    return model.category_values, [_weights(part, tables) for part in model.parts]
+
+
+def _weights(part: FitWeights | SidebandWeights, tables: Tables) -> Fields:
+    if isinstance(part, SidebandWeights):
+        tables.include("sidebands")
+        return np.array(part.support), part.scale, part.replicas if part.replica_count else []
+    tables.include("shapes", "fit")
+    terms = [(term.species, term.powers) for term in part.terms]
+    nominal = part.mixture.ranges, _mixture(part.mixture, tables), terms, part.matrix
+    if not (replicas := part.replicas):
+        return nominal, [], []
+    changes = list(zip(replicas.amplitudes, replicas.matrices, strict=True))
+    return nominal, [_mixture(one, tables) for one in replicas.mixtures], changes
+
+
+def _mixture(mixture: Mixture, tables: Tables) -> Fields:
+    return [(s.events, [_factor(f, tables) for f in s.factors]) for s in mixture.species.values()]
+
+
+def _factor(factor: Factor, tables: Tables) -> Fields:
+    return [
+        (tables.choice("shapes", c.shape), np.array(c.parameters), c.fraction / c.integral)
+        for c in factor.curves
+    ]
+
+
+MODELS: dict[str, Callable[[Any, Tables], Fields]] = {
+    "reweighter": _reweighter,
+    "score": _score,
+    "splot": _splot,
+}

@@ -1,0 +1,71 @@
+"""The saved fields of each kind of predictor, in the order in which cpp/KIND.h reads them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from reweightkit.classify.network import Curve, Flag, Missing, Network
+from reweightkit.errors import InputError
+from reweightkit.export.tables import Fields, Tables, unbounded
+from reweightkit.reweight.auto.predictor import SHAPES, Coordinate, Steps
+from reweightkit.reweight.grid import Grid
+from reweightkit.trees.forest import LEAF, Forest
+
+
+def predictor_fields(predictor: Any, tables: Tables) -> Fields:
+    """What `read_predictor` reads in C++. The class there has the name that it has here."""
+    tables.include("predictor")
+    if predictor is None:
+        return 0
+    if (kind := predictor.kind) not in PREDICTORS:
+        raise InputError(f"a predictor of the kind '{kind}' has no form in C++")
+    structure = PREDICTORS[kind](predictor, tables)
+    tables.include(kind)
+    number = tables.choice("predictors", type(predictor).__name__)
+    return 1 + number, predictor.coefficients(), structure
+
+
+def _forest(forest: Forest, _: Tables) -> Fields:
+    is_leaf = forest.feature == LEAF
+    following = np.where(is_leaf, np.cumsum(is_leaf) - 1, forest.left())
+    columns = unbounded(forest.threshold, -1), forest.feature, following, forest.missing_left
+    return forest.roots, np.column_stack(columns).ravel().view("f8,f8,f8,f8")
+
+
+def _grid(grid: Grid, _: Tables) -> Fields:
+    return grid.edges, grid.missing
+
+
+def _network(network: Network, _: Tables) -> Fields:
+    layers = [(layer.weights, layer.bias) for layer in network.layers]
+    return list(map(_input, network.inputs)), layers
+
+
+def _input(entry: Curve | Flag | Missing) -> Fields:
+    if isinstance(entry, Curve):
+        return 0, entry.feature, entry.knots, entry.values
+    if isinstance(entry, Flag):
+        low = -np.inf if entry.low is None else entry.low
+        return 1, entry.feature, [low, np.nan if entry.high is None else entry.high], []
+    return 2, entry.feature, [], []
+
+
+def _steps(steps: Steps, _: Tables) -> Fields:
+    return (
+        _coordinates(steps.coordinates),
+        [(SHAPES.index(unit.shape), [(c, 0) for c, _ in unit.slopes]) for unit in steps.units],
+        [term.factors for term in steps.terms],
+    )
+
+
+def _coordinates(coordinates: list[Coordinate]) -> Fields:
+    return [(c.feature, c.missing, c.knots, c.values, c.gradients()) for c in coordinates]
+
+
+PREDICTORS: dict[str, Callable[[Any, Tables], Fields]] = {
+    "trees": _forest,
+    "grid": _grid,
+    "network": _network,
+    "steps": _steps,
+}
