@@ -100,5 +100,7 @@ def decoding(what: str) -> Iterator[None]:
     except Exception as error:
         cause = next(iter(str(error).strip().splitlines()), "") or type(error).__name__
         if isinstance(error, NotImplementedError):
-            raise InputError(f"cannot read {what}, whose type is not supported: {cause}") from None
+            raise InputError(
+                f"cannot read {what}, whose layout is not supported: {cause}"
+            ) from None
         raise InputError(f"cannot read {what}, which may be damaged: {cause[:200]}") from None

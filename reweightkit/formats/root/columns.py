@@ -14,6 +14,7 @@ import uproot
 from isal import isal_zlib
 
 from reweightkit.arrays import Array
+from reweightkit.errors import ReweightkitError
 from reweightkit.formats.files import decoding
 from reweightkit.formats.nested import simplest
 from reweightkit.formats.source import Column
@@ -36,13 +37,14 @@ class Blocks(Column):
         """About how much memory each block takes as doubles."""
 
     def empty(self) -> Any:
-        with decoding(self.label):
-            return self._fetch(0, 0)
+        return self.read(0, 0)
 
     def read(self, start: int, stop: int) -> Any:
         with decoding(self.label):
+            if start == stop:
+                return self._fetch(0, 0)
             if stop > self.offsets[-1]:
-                raise ValueError(f"it has only {self.offsets[-1]} entries")
+                raise ValueError(f"its baskets hold only {self.offsets[-1]} entries")
             if self._held is None or not self._start <= start <= stop <= self._stop:
                 first, last = bisect_right(self.offsets, start) - 1, bisect_left(self.offsets, stop)
                 self._start, self._stop, self._held = self.offsets[first], self.offsets[last], None
@@ -102,7 +104,14 @@ class Decoded(Baskets):
         else:
             # uproot 5.7 fails on unsplit objects if the range ends where a basket does.
             beyond = isinstance(branch.interpretation, uproot.AsStridedObjects)
-            values = branch.array(entry_start=start, entry_stop=stop + beyond, library="ak")
+            try:
+                values = branch.array(entry_start=start, entry_stop=stop + beyond, library="ak")
+            except (ValueError, IndexError, uproot.DeserializationError) as error:
+                if isinstance(error, ReweightkitError) or branch.classname == "TBranch":
+                    raise
+                for basket in range(first, last):
+                    branch.basket(basket)  # if it unpacks, with its checksum, the file is sound
+                raise NotImplementedError(f"this {branch.typename}, unsplit") from None
         for member in self._members:
             values = values[member]
         return simplest(values[: stop - start])

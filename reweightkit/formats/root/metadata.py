@@ -43,5 +43,13 @@ def has_baskets_elsewhere(branch: Any) -> bool:
     return bool(branch.tree.chunk.raw_data[_end_of(base) - 1])
 
 
+def omits_offsets(branch: Any) -> bool:
+    """Whether its entries vary in size, and baskets lack their offsets (`kGenerateOffsetMap`)."""
+    features = branch.member("fIOFeatures", none_if_missing=True)
+    return bool(
+        features is not None and features.member("fIOBits") & 1 and branch.member("fEntryOffsetLen")
+    )
+
+
 def _end_of(model: Any) -> int:
     return int(model.cursor.index + model.num_bytes)

@@ -6,12 +6,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import uproot
 
 from reweightkit.errors import InputError, JobError, suggest
 from reweightkit.formats.files import File, decoding, samples_of
 from reweightkit.formats.provenance import Provenance
-from reweightkit.formats.root.columns import Decoded, Field, Flat
+from reweightkit.formats.root.branches import Namesakes, column_of, members_of, type_of
+from reweightkit.formats.root.columns import Field
 from reweightkit.formats.root.metadata import has_baskets_elsewhere, index_names, is_reshuffled
 from reweightkit.formats.root.rootfile import open_root
 from reweightkit.formats.source import Column, Source
@@ -97,18 +97,20 @@ class Tree(Source):
         return self.directory[self.name]
 
     @cached_property
-    def _branches(self) -> dict[str, Any]:
-        """Each branch by its dotted path and, unless that is ambiguous, by its own name."""
+    def _branches(self) -> dict[str, list[Any]]:
+        """The branches of each dotted path and, unless that is ambiguous, of their own name."""
         if not self.exists:
             return {}
         with decoding(self.label):
             found = list(self._object.iteritems(recursive=True))
         by_name: dict[str, list[Any]] = {}
-        by_path = {}
+        by_path: dict[str, list[Any]] = {}
         for path, branch in found:
             by_name.setdefault(branch.name, []).append(branch)
-            by_path[_dotted(path)] = branch
-        return {name: same[0] for name, same in by_name.items() if len(same) == 1} | by_path
+            by_path.setdefault(_dotted(path), []).append(branch)
+        names = {name: same for name, same in by_name.items() if len(same) == 1} | by_path
+        # The branch of a member that is an array has the sizes in its name, but goes without them.
+        return {name.partition("[")[0]: same for name, same in names.items() if "[" in name} | names
 
     @cached_property
     def aliases(self) -> dict[str, str]:
@@ -118,21 +120,20 @@ class Tree(Source):
         with decoding(self.label):
             return {k: str(v) for k, v in self._object.aliases.items() if k not in self._branches}
 
-    def _find(self, name: str) -> tuple[Any, list[str]] | None:
-        """The branch, and the way from it to the member of a leaf list or an unsplit object."""
+    def _find(self, name: str) -> tuple[list[Any], list[str]] | None:
+        """The branches, and the way from them to a leaf or to the member of an unsplit object."""
         words = name.split(".")
         for length in range(len(words), 0, -1):
-            branch, members = self._branches.get(".".join(words[:length])), words[length:]
-            if branch is not None:
-                return (branch, members) if not members or self._has(branch, members) else None
+            same, members = self._branches.get(".".join(words[:length])), words[length:]
+            if same is not None:
+                return (same, members) if not members or self._has(same[0], members) else None
         return None
 
     def _has(self, branch: Any, members: list[str]) -> bool:
         if self.is_rntuple:
             return False
         with decoding(f"the branch {branch.name} of {self.label}"):
-            form = branch.interpretation.awkward_form(branch.file)
-            return ".".join(members) in form.columns()
+            return ".".join(members) in members_of(branch)
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and self._find(name) is not None
@@ -142,27 +143,32 @@ class Tree(Source):
 
     def types(self) -> dict[str, str]:
         """Each branch's C++ type, by its longest name."""
-        names = {id(branch): name for name, branch in self._branches.items()}
-        return {name: str(self._branches[name].typename) for name in names.values()}
+        names = {id(same[0]): name for name, same in self._branches.items()}
+        return {name: self._type(name) for name in names.values()}
+
+    def _type(self, name: str) -> str:
+        branch = self._branches[name][0]
+        try:
+            with decoding(name):
+                return str(branch.typename) if self.is_rntuple else type_of(branch)
+        except InputError:
+            return "(unreadable)"
 
     def holds_numbers(self, name: str) -> bool:
-        """Whether a branch has one plain number for each entry."""
-        typename = self._branches[name].typename if name in self._branches else ""
+        typename = self._type(name) if name in self._branches else ""
         return bool(re.fullmatch(r"(std::)?u?int(32|64)_t|float|double", typename))
 
     def column(self, name: str) -> Column:
         found = self._find(name)
         if found is None:
             raise JobError(f"{self.label} has no branch '{name}'{suggest(name, self)}")
-        branch, members = found
+        same, members = found
         label = f"the branch {name} of {self.label}"
         with decoding(label):
             if self.is_rntuple:
-                return Field(label, branch)
-            if isinstance(branch.interpretation, uproot.AsGrouped):
-                inner = ", ".join(list(branch.keys(full_paths=False))[:5])
-                raise JobError(f"'{name}' is an object, not a number; use its members ({inner})")
-            return Flat(label, branch) if Flat.suits(branch) else Decoded(label, branch, members)
+                return Field(label, same[0])
+            columns = [column_of(label, branch, members) for branch in same]
+        return columns[0] if len(columns) == 1 else Namesakes(label, columns)
 
     def close(self, *, forget: bool = False) -> None:
         """Free the file's handle and, with `forget`, the tree's description, until the next use."""
