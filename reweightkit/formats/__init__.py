@@ -16,7 +16,7 @@ from reweightkit.formats.files import File
 from reweightkit.formats.provenance import Provenance
 from reweightkit.formats.sink import Sink
 from reweightkit.formats.source import Contents, Source
-from reweightkit.storage import paths, remote
+from reweightkit.storage import paths, remote, staging
 
 
 class Backend(Protocol):
@@ -99,3 +99,18 @@ def provenance_at(location: str) -> Provenance | None:
     except InputError:
         return None
     return records[0] if len(records) == 1 else None
+
+
+def check_replaceable(target: str, *, by_data: bool, key: str | None = None) -> None:
+    """Refuse to replace what may be somebody's only copy.
+
+    New branches or histograms (`by_data`) may replace an earlier output of ours; a model or a
+    report may replace anything but data.
+    """
+    if not staging.exists(target) or not paths.read_bytes(target, 0):
+        return
+    is_foreign = not provenance_at(target) if by_data else format_by_content(target)
+    if is_foreign:
+        name = remote.redact(target)
+        problem = f"{name} exists and is not an earlier output; replace it with --force"
+        raise JobError(problem, key=key)

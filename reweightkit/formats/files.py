@@ -48,13 +48,31 @@ class _LocalFile:
         self._file.close()
 
 
+class _RemoteFile(remote.RemoteFile):
+    """Copies on several servers differ in their times, so each read also fetches the file's ends.
+
+    They hold a ROOT file's UUID and length, and the footer of a Parquet file.
+    """
+
+    _ends: list[bytes] | None = None
+
+    def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
+        *contents, head, tail = super().read_ranges(
+            [*ranges, (0, 512), (max(0, self.size - 4096), self.size)]
+        )
+        self._ends = self._ends or [head, tail]
+        if self._ends != [head, tail]:
+            raise InputError(f"{remote.redact(self._url)} changed while it was in use")
+        return contents
+
+
 class File:
     """Closing it frees the handle, which the next read takes again."""
 
     def __init__(self, location: str) -> None:
         self.location, self.label = location, remote.redact(location)
         is_remote = remote.is_remote(location)
-        self._file = remote.RemoteFile(location) if is_remote else _LocalFile(location)
+        self._file = _RemoteFile(location) if is_remote else _LocalFile(location)
         self.size = self._file.size
 
     def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
@@ -99,8 +117,6 @@ def decoding(what: str) -> Iterator[None]:
         raise
     except Exception as error:
         cause = next(iter(str(error).strip().splitlines()), "") or type(error).__name__
-        if isinstance(error, NotImplementedError):
-            raise InputError(
-                f"cannot read {what}, whose layout is not supported: {cause}"
-            ) from None
-        raise InputError(f"cannot read {what}, which may be damaged: {cause[:200]}") from None
+        is_sound = isinstance(error, NotImplementedError)
+        verdict = "whose layout is not supported" if is_sound else "which may be damaged"
+        raise InputError(f"cannot read {what}, {verdict}: {cause[:200]}") from None

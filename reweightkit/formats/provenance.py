@@ -1,6 +1,6 @@
-"""What a ROOT output says about its making, as JSON in a TObjString."""
+"""What an output says about its making. It is stored as JSON, under the name KEY."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 from pydantic import ConfigDict, JsonValue, ValidationError
@@ -12,7 +12,13 @@ from reweightkit.record import Record
 KEY = "reweightkit"
 
 
-class Span(FileRecord):
+class SourceRecord(FileRecord):
+    """A tree or table that was read."""
+
+    fingerprint: str | None = None  # of its content; release 0.1.0 kept none
+
+
+class Span(SourceRecord):
     """The entries of an input file that an output has rows for."""
 
     tree: str
@@ -50,28 +56,31 @@ class Provenance(Record):
     mode: Literal["friend", "copy"] = "friend"
     models: list[ServedModel] = []
     inputs: list[Span] = []
-    friends: list[FileRecord] = []
+    friends: list[SourceRecord] = []
     shard: tuple[int, int] | None = None
     with_tree_weight: list[str] = []  # the branches that hold the input tree's own weight
 
     @classmethod
-    def records(cls, directory: Any) -> list["Provenance"]:
-        """One in a file that we wrote; `hadd` keeps each merged file's as a cycle."""
-        keys = directory.keys(recursive=False, filter_name=KEY, filter_classname="TObjString")
-        keys.sort(key=lambda key: int(key.rpartition(";")[2]))
+    def parse(cls, text: str | bytes, label: str) -> "Provenance":
+        """From the JSON that the file `label` holds."""
         try:
-            return [cls.model_validate_json(str(directory[key])) for key in keys]
+            return cls.model_validate_json(text)
         except ValidationError:
-            raise InputError(f"the provenance in {directory.file_path} is damaged") from None
+            raise InputError(f"the provenance in {label} is damaged") from None
 
     @classmethod
-    def read(cls, directory: Any) -> "Provenance | None":
-        """In a merged file, the inputs follow one another."""
-        records = cls.records(directory)
+    def merged(cls, records: Sequence["Provenance"]) -> "Provenance | None":
+        """That of files which were joined: their inputs follow one another."""
         if len(records) < 2:
             return records[-1] if records else None
         inputs = [span for record in records for span in record.inputs]
         return records[-1].model_copy(update={"inputs": inputs, "shard": None})
+
+    def is_made_for(self, spans: Sequence[Span]) -> bool:
+        """Whether its rows are those of `spans`, in this order, and with the content they had."""
+        now = {(span.uuid, span.tree, span.fingerprint) for span in spans}
+        then = {(s.uuid, s.tree, s.fingerprint) for s in self.inputs if s.fingerprint and s.entries}
+        return _rows_of(self.inputs) == _rows_of(spans) and then <= now
 
     def same_work(self, other: "Provenance") -> bool:
         """Whether both come from the same job, models and input, wherever those were kept."""
@@ -80,7 +89,7 @@ class Provenance(Record):
         return self.model_dump(exclude=ignored) == other.model_dump(exclude=ignored)
 
 
-def rows_of(spans: Iterable[Span]) -> list[tuple[str, str, int, int]]:
+def _rows_of(spans: Iterable[Span]) -> list[tuple[str, str, int, int]]:
     """The rows that spans stand for, in a form that does not show how they were split."""
     rows: list[tuple[str, str, int, int]] = []
     for span in spans:

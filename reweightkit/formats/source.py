@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from reweightkit.formats.provenance import Provenance, Span
-from reweightkit.models.base import FileRecord
+from reweightkit.formats.provenance import Provenance, SourceRecord, Span
 
 CHUNK_BYTES = 2**25
 
@@ -82,9 +81,11 @@ class Source(ABC):
     def close(self, *, forget: bool = False) -> None:
         """Free the file's handle and, with `forget`, its description, until the next use."""
 
-    def record(self) -> FileRecord:
+    def record(self) -> SourceRecord:
         """What provenance keeps of it."""
-        return FileRecord(file=self.label, uuid=self.uuid, entries=self.entries)
+        return SourceRecord(
+            file=self.label, uuid=self.uuid, entries=self.entries, fingerprint=self.fingerprint
+        )
 
     def span(self, start: int = 0, stop: int | None = None) -> Span:
         """What provenance keeps of a range of its entries."""

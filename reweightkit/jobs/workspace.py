@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from reweightkit.errors import JobError, without_tokens
+from reweightkit.formats import check_replaceable
 from reweightkit.models import file as model_file
 from reweightkit.models.base import Model
 from reweightkit.record import Record
@@ -100,7 +101,9 @@ class Workspace:
                 raise JobError(f"{name} is an input of this job, so it cannot be written", key=key)
             if taken.setdefault(identity, key) != key:
                 raise JobError(f"{name} is also the name of {taken[identity]}", key=key)
-            check_target(target, is_root=is_root, force=self.options.force, key=key)
+            check_target(target, key=key)
+            if not self.options.force:
+                check_replaceable(target, by_data=is_root, key=key)
         if self._plots and not remote.is_remote(self._plots):
             check_folder(self._plots, key="output.plots")
 

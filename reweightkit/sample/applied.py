@@ -52,7 +52,7 @@ class AppliedModel:
         """Read the entry's model or histogram."""
         model: Model
         if entry.histogram:
-            from reweightkit.formats.root.histograms import read_map
+            from reweightkit.formats.root.maps import read_map
 
             place = paths.split_tree(paths.expand(entry.histogram))
             model, checksum = read_map(place, entry.features, entry.invalid)

@@ -11,7 +11,7 @@ from reweightkit.errors import InputError, JobError
 from reweightkit.expr import bracketed, branches_needed
 from reweightkit.expr.names import likely_meant
 from reweightkit.formats import open_source
-from reweightkit.formats.provenance import ServedModel, Span, rows_of
+from reweightkit.formats.provenance import ServedModel, Span
 from reweightkit.formats.source import Source
 from reweightkit.sample.applied import AppliedModel, by_branch, location_of
 from reweightkit.sample.part import ApplyEntry, Part
@@ -252,10 +252,10 @@ def _check_alignment(friend: Source, spans: Sequence[Span], trusted: bool) -> No
     if trusted or friend.provenance is None:
         return
     made_for = friend.provenance.inputs
-    if rows_of(made_for) != rows_of(spans):
+    if not friend.provenance.is_made_for(spans):
         files = ", ".join(dict.fromkeys(span.file for span in made_for[:3]))
         raise InputError(
-            f"the friend {friend.label} was made for other files, or another order, than {inputs} "
-            f"(it names {files}{', ...' * (len(made_for) > 3)}); make it again or, if you know "
-            "that the rows line up, set `trust_friends: true`"
+            f"the friend {friend.label} was made for other files, another order or other content "
+            f"than {inputs} (it names {files}{', ...' * (len(made_for) > 3)}); make it again or, "
+            "if you know that the rows line up, set `trust_friends: true`"
         )

@@ -8,25 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
-from reweightkit.errors import InputError, JobError, StorageError
-from reweightkit.formats.provenance import Provenance
-from reweightkit.formats.root.rootfile import decoding, open_root
+from reweightkit.errors import JobError, StorageError
 from reweightkit.storage import remote
-from reweightkit.storage.paths import read_bytes
 
 
 def exists(location: str) -> bool:
     return remote.exists(location) if remote.is_remote(location) else os.path.exists(location)
-
-
-def provenance_at(location: str) -> Provenance | None:
-    """The provenance of a whole output of ours at this place; what a user merged is not one."""
-    try:
-        with open_root(location) as directory, decoding(location):
-            records = Provenance.records(directory)
-    except InputError:
-        return None
-    return records[0] if len(records) == 1 else None
 
 
 def check_folder(folder: str, *, key: str | None = None) -> None:
@@ -37,19 +24,13 @@ def check_folder(folder: str, *, key: str | None = None) -> None:
         raise JobError(f"{nearest} is not a writable folder", key=key)
 
 
-def check_target(target: str, *, is_root: bool, force: bool, key: str | None = None) -> None:
-    """Refuse a place that cannot be written, or whose file may be somebody's only copy."""
+def check_target(target: str, *, key: str | None = None, **unused: bool) -> None:
+    """Refuse a place that cannot be written."""
     name = remote.redact(target)
     if not remote.is_remote(target):
         if not os.path.basename(target) or (os.path.exists(target) and not os.path.isfile(target)):
             raise JobError(f"the output '{name}' must be a file, not a folder or a device", key=key)
         check_folder(os.path.dirname(target), key=key)
-    if force or not exists(target):
-        return
-    start = read_bytes(target, 3)
-    if (start == b"root" or (is_root and start)) and not (is_root and provenance_at(target)):
-        problem = f"{name} exists and is not an earlier output; replace it with --force"
-        raise JobError(problem, key=key)
 
 
 class Staging:

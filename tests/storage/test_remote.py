@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from reweightkit.errors import without_tokens
+from reweightkit.formats import provenance_at
 from reweightkit.storage import remote
-from reweightkit.storage.staging import provenance_at
 from storage.servers import URL, Network, Server, results, start_cluster, url
 from support import command, read_tree, write_tree
 

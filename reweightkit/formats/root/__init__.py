@@ -31,5 +31,5 @@ def contents(file: File, name: str | None) -> Contents:
             if path not in (*trees, KEY) and not kind.startswith("TDirectory")
         }
         sources: list[Source] = [Tree(file, path) for path in ([name] if name else trees)]
-        provenance = Provenance.read(directory)
+        provenance = Provenance.merged(records_in(directory))
         return Contents(str(directory.file.uuid), sources, others, provenance)

@@ -1,6 +1,5 @@
-"""Reading one branch or field, a range of entries at a time."""
+"""Reading one branch, a range of entries at a time."""
 
-import re
 import struct
 from abc import abstractmethod
 from bisect import bisect_left, bisect_right
@@ -33,7 +32,7 @@ class Blocks(Column):
         """The entries of the blocks from `first` up to `last`; of none, for their type."""
 
     @abstractmethod
-    def _block_bytes(self) -> Sequence[float] | Array:
+    def block_bytes(self) -> Sequence[float] | Array:
         """About how much memory each block takes as doubles."""
 
     def empty(self) -> Any:
@@ -63,7 +62,7 @@ class Blocks(Column):
     @cached_property
     def _bytes_before(self) -> tuple[Array, Array]:
         with decoding(self.label):
-            sizes = np.cumsum(np.r_[0.0, self._block_bytes()])
+            sizes = np.cumsum(np.r_[0.0, self.block_bytes()])
             return np.array(self.offsets, float), sizes[: len(self.offsets)]
 
 
@@ -74,7 +73,7 @@ class Baskets(Blocks):
         super().__init__(label, branch.entry_offsets)
         self._branch, self._file = branch, branch.file.source.file
 
-    def _block_bytes(self) -> Array:
+    def block_bytes(self) -> Array:
         embedded = [len(basket.data) for basket in self._branch.embedded_baskets]
         seeks = self._branch.member("fBasketSeek")[: len(self.offsets) - 1 - len(embedded)]
         keys = self._file.read_ranges([(seek + 6, seek + 10) for seek in seeks.tolist()])
@@ -117,32 +116,6 @@ class Decoded(Baskets):
         return simplest(values[: stop - start])
 
 
-class Field(Blocks):
-    """Of an RNTuple."""
-
-    def __init__(self, label: str, field: Any) -> None:
-        ntuple = field.ntuple
-        starts = [cluster.num_first_entry for cluster in ntuple.cluster_summaries]
-        super().__init__(label, [*starts, ntuple.num_entries])
-        self._field = field
-
-    def _fetch(self, first: int, last: int) -> Any:
-        start, stop = self.offsets[first], self.offsets[last]
-        values = self._field.array(entry_start=start, entry_stop=stop, library="ak")
-        if re.search(r"\bchar\b", self._field.typename):  # signed, as in a TTree; not so in uproot
-            values = ak.values_astype(values, np.int8)
-        return simplest(values)
-
-    def _block_bytes(self) -> Sequence[float]:
-        ntuple = self._field.ntuple
-        keys = " ".join(self._field.to_akform()[0].expected_from_buffers())
-        columns = set(map(int, re.findall(r"column-(\d+)", keys)))
-        return [
-            8 * sum(page.num_elements for c in columns if c < len(pages) for page in pages[c].pages)
-            for pages in ntuple.page_link_list
-        ]
-
-
 class Flat(Baskets):
     """Plain numbers, which is nearly every branch in use: about twice as fast as `Decoded`."""
 
@@ -162,7 +135,7 @@ class Flat(Baskets):
             and not branch.embedded_baskets
         )
 
-    def _block_bytes(self) -> Array:
+    def block_bytes(self) -> Array:
         return 8 * np.diff(self.offsets)
 
     def _fetch(self, first: int, last: int) -> Array:

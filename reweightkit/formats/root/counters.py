@@ -3,7 +3,9 @@
 import re
 
 from reweightkit.errors import JobError, suggest
-from reweightkit.formats.root.rootfile import decoding, open_root
+from reweightkit.formats.files import decoding
+from reweightkit.formats.root.histograms import bin_sums
+from reweightkit.formats.root.rootfile import open_root
 from reweightkit.storage import remote
 
 
@@ -14,7 +16,7 @@ def bin_content(location: str, name: str, which: str) -> float | None:
         if not re.fullmatch(r"TH1[CSILFD]", directory.classnames(cycle=False).get(name, "")):
             return None
         histogram = directory[name]
-        contents = histogram.values(flow=True)
+        contents = bin_sums(histogram, f"{label}:{name}")[0]
         labels = histogram.member("fXaxis").member("fLabels") or []
         bins = {str(text): text.member("@fUniqueID") for text in labels}
     number = bins.get(which, int(which) if which.isdecimal() else None)

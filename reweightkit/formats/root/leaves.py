@@ -84,9 +84,8 @@ class Leaf(Baskets):
             if ((sizes < 0) | (position + sizes > ends)).any():
                 raise ValueError("an entry is shorter than its leaves")
             if id(leaf) in wanted:
-                places = np.repeat(position + sizes - sizes.cumsum(), sizes) + np.arange(
-                    sizes.sum()
-                )
+                skipped = np.repeat(position + sizes - sizes.cumsum(), sizes)
+                places = skipped + np.arange(len(skipped))
                 found[id(leaf)] = self._unpack(leaf, data[places]), counts
             position = position + sizes
         if (position != ends).any():
@@ -108,9 +107,7 @@ class Leaf(Baskets):
 
     def _has_flag(self, leaf: Any) -> bool:
         """A member `T *x; //[n]` starts with a byte that says whether the pointer is set."""
-        is_pointer = (
-            leaf.classname == "TLeafElement" and leaf.member("fType") > uproot.const.kOffsetP
-        )
+        is_pointer = leaf.all_members.get("fType", 0) > uproot.const.kOffsetP
         if is_pointer and self._branch.member("fType"):
             raise NotImplementedError("packed lists within a collection")
         return bool(is_pointer)
@@ -131,12 +128,9 @@ class Leaf(Baskets):
 def _number_type(branch: Any) -> Any:
     """The type of the elements, if the branch is a list of plain numbers with nothing between."""
     lists = branch.interpretation
-    is_plain = isinstance(lists, uproot.AsJagged) and not lists.header_bytes
-    return (
-        lists.content.from_dtype.base
-        if is_plain and type(lists.content) is uproot.AsDtype
-        else None
-    )
+    if not isinstance(lists, uproot.AsJagged) or lists.header_bytes:
+        return None
+    return lists.content.from_dtype.base if type(lists.content) is uproot.AsDtype else None
 
 
 def _past_text(data: Array, position: Ints, ends: Array) -> Ints:

@@ -46,9 +46,8 @@ def has_baskets_elsewhere(branch: Any) -> bool:
 def omits_offsets(branch: Any) -> bool:
     """Whether its entries vary in size, and baskets lack their offsets (`kGenerateOffsetMap`)."""
     features = branch.member("fIOFeatures", none_if_missing=True)
-    return bool(
-        features is not None and features.member("fIOBits") & 1 and branch.member("fEntryOffsetLen")
-    )
+    is_asked = features is not None and features.member("fIOBits") & 1
+    return bool(is_asked and branch.member("fEntryOffsetLen"))
 
 
 def _end_of(model: Any) -> int:

@@ -6,12 +6,11 @@ from typing import Any
 import uproot
 from uproot.source.chunk import Chunk, Source
 from uproot.source.futures import TrivialFuture
+from xxhash import xxh3_64_intdigest
 
 from reweightkit.errors import InputError
 from reweightkit.formats.files import File, decoding
-from reweightkit.formats.provenance import Provenance
-
-__all__ = ["decoding", "open_root", "records_in"]
+from reweightkit.formats.provenance import KEY, Provenance
 
 
 class _Source(Source):  # type: ignore[misc]
@@ -21,12 +20,19 @@ class _Source(Source):  # type: ignore[misc]
         super().__init__()
         self._file_path, self._num_bytes = file_path, file.size
         self.file = file
+        self.checksummed: set[int] = set()  # where an RNTuple's pages begin; uproot checks none
 
     def chunk(self, start: int, stop: int) -> Any:
         return self.chunks([(start, stop)], queue.Queue())[0]
 
     def chunks(self, ranges: list[tuple[int, int]], notifications: queue.Queue[Any]) -> list[Any]:
-        contents = self.file.read_ranges([(int(start), int(stop)) for start, stop in ranges])
+        wanted = [
+            (int(start), int(stop) + 8 * (start in self.checksummed)) for start, stop in ranges
+        ]
+        contents = [
+            _verified(content) if start in self.checksummed else content
+            for (start, _), content in zip(wanted, self.file.read_ranges(wanted), strict=True)
+        ]
         chunks = [
             Chunk(self, start, stop, TrivialFuture(content))
             for (start, stop), content in zip(ranges, contents, strict=True)
@@ -44,6 +50,14 @@ class _Source(Source):  # type: ignore[misc]
     @property
     def closed(self) -> bool:
         return False  # the next read opens it again
+
+
+def _verified(page: bytes) -> memoryview:
+    """A page, without the checksum that follows it."""
+    content = memoryview(page)[:-8]
+    if xxh3_64_intdigest(content) != int.from_bytes(page[-8:], "little"):
+        raise ValueError("a page does not match its checksum")
+    return content
 
 
 def open_root(file: File | str) -> Any:
@@ -69,5 +83,8 @@ def open_root(file: File | str) -> Any:
 
 def records_in(directory: Any) -> list[Provenance]:
     """One in a file that we wrote; `hadd` keeps each merged file's as a cycle."""
-    with decoding(directory.file_path):
-        return Provenance.records(directory)
+    label = directory.file_path
+    with decoding(label):
+        keys = directory.keys(recursive=False, filter_name=KEY, filter_classname="TObjString")
+        keys.sort(key=lambda key: int(key.rpartition(";")[2]))
+        return [Provenance.parse(str(directory[key]), label) for key in keys]

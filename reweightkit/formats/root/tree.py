@@ -11,9 +11,9 @@ from reweightkit.errors import InputError, JobError, suggest
 from reweightkit.formats.files import File, decoding, samples_of
 from reweightkit.formats.provenance import Provenance
 from reweightkit.formats.root.branches import Namesakes, column_of, members_of, type_of
-from reweightkit.formats.root.columns import Field
+from reweightkit.formats.root.fields import column_of_field
 from reweightkit.formats.root.metadata import has_baskets_elsewhere, index_names, is_reshuffled
-from reweightkit.formats.root.rootfile import open_root
+from reweightkit.formats.root.rootfile import open_root, records_in
 from reweightkit.formats.source import Column, Source
 
 RNTUPLE = "ROOT::RNTuple"
@@ -37,7 +37,7 @@ class Tree(Source):
         self.directory = open_root(file)
         with self.directory, decoding(self.label):
             self.uuid = str(self.directory.file.uuid)
-            self.provenance = Provenance.read(self.directory)
+            self.provenance = Provenance.merged(records_in(self.directory))
             trees = trees_in(self.directory)
             self.exists = bool(trees) or self._holds_objects()
             self.name = self._choose(trees, name, or_only) if self.exists else name or "events"
@@ -166,7 +166,7 @@ class Tree(Source):
         label = f"the branch {name} of {self.label}"
         with decoding(label):
             if self.is_rntuple:
-                return Field(label, same[0])
+                return column_of_field(label, same[0])
             columns = [column_of(label, branch, members) for branch in same]
         return columns[0] if len(columns) == 1 else Namesakes(label, columns)
 

@@ -85,6 +85,3 @@ def _write_rntuple(
         for start in range(0, entries, step):
             ntuple.extend(ak.Array(ak.contents.RecordArray([], [], min(step, entries - start))))
     extend_copy(path, name, types, chunks, {KEY: provenance.model_dump_json()})
-
-
-write_friend, write_copy = RootFriend().write, RootCopy().write

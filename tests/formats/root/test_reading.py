@@ -193,10 +193,12 @@ def compare_branch(input, name):
     except JobError as error:
         assert any(word in str(error) for word in ("text", "object", "record")), error
         return 0
-    theirs = ak.values_astype(input.tree._branches[name].array(), "f8")
+    theirs = ak.values_astype(input.tree._branches[name][0].array(), "f8")
     while theirs.ndim > 1:
         theirs = ak.nansum(theirs, axis=-1)
-    np.testing.assert_allclose(ours, np.nan_to_num(ak.to_numpy(theirs)), rtol=1e-9, atol=1e-9)
+    # ROOT unpacks a Float16_t in double precision, as we do (test_types.py), and uproot does not.
+    error = 1e-5 if "Float16_t" in input.tree._type(name) else 1e-9
+    np.testing.assert_allclose(ours, np.nan_to_num(ak.to_numpy(theirs)), rtol=1e-9, atol=error)
     return 1
 
 

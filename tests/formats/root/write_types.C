@@ -94,7 +94,7 @@ void write_leaves(const char *name, bool offsets) {
       char t = toupper(type[0]);
       void *from = t == 'D' ? doubles : t == 'F' ? floats : t == 'O' ? flags : (void *)bytes;
       TString leaf = TString::Format("%c%d", type[0], count++);
-      if (offsets || (shape.Contains("n]") && !TString("df").Contains(type[0]))) tree.Branch(leaf, from, leaf + shape + "/" + type, 1500);
+      if (offsets || (shape == "[n]" && !TString("df").Contains(type[0]))) tree.Branch(leaf, from, leaf + shape + "/" + type, 1500);
     }
 #pragma pack(push, 1)
   struct { double d; float f; unsigned short s; signed char c; bool o; } mixed;
@@ -183,6 +183,21 @@ void write_objects(const char *name, int split, bool offsets = true) {
   tree.Write();
 }
 
+void write_odd() {
+  TDirectory::TContext context;
+  TTree tree("odd", "");
+  int x, y;
+  tree.Branch("x", &x), tree.Branch("same", &x), tree.Branch("same", &x);
+  tree.Branch("twice", &x), tree.Branch("twice", &y);
+  tree.Branch("elsewhere", &y, "elsewhere/I", 200)->SetFile("elsewhere.root");
+  for (x = 0; x < kEntries; x++) y = -x, tree.Fill();
+  auto *late = tree.Branch("short", &x);
+  for (x = 0; x < 10; x++) late->Fill();
+  tree.SetAlias("twofold", "2 * x"), tree.BuildIndex("same", "x");
+  tree.SetWeight(0.25), tree.SetBit(TTree::kEntriesReshuffled);
+  tree.GetDirectory()->cd(), tree.Write();
+}
+
 template <class T> void show_field(ROOT::RNTupleReader &reader, const char *name) {
   auto view = reader.GetView<T>(name);
   printf("VALUES fields %s", name);
@@ -207,8 +222,7 @@ void write_fields() {
   auto reals = {real("whole", [](auto &) {}), real("single", [](auto &f) { f.SetDouble32(); }),
                 real("half", [](auto &f) { f.SetHalfPrecision(); }),
                 real("truncated", [](auto &f) { f.SetTruncated(17); }),
-                real("quantised", [](auto &f) { f.SetQuantized(-4, 4, 11); }),
-                real("fine", [](auto &f) { f.SetQuantized(-4, 4, 32); })};
+                real("quantised", [](auto &f) { f.SetQuantized(11, {-4, 4}); })};
   auto c = model->MakeField<char>("c");
   auto u8 = model->MakeField<std::uint8_t>("u8");
   auto i16 = model->MakeField<std::int16_t>("i16");
@@ -250,7 +264,7 @@ void write_fields() {
     }
   }
   auto reader = ROOT::RNTupleReader::Open("fields", "types.root");
-  for (auto name : {"whole", "single", "half", "truncated", "quantised", "fine"})
+  for (auto name : {"whole", "single", "half", "truncated", "quantised"})
     show_field<double>(*reader, name);
   show_field<char>(*reader, "c"), show_field<std::uint8_t>(*reader, "u8");
   show_field<std::int16_t>(*reader, "i16"), show_field<std::int32_t>(*reader, "i32");
@@ -268,6 +282,7 @@ void write_types() {
     TFile file("types.root", "recreate");
     write_leaves("leaves", true), write_leaves("no_offsets", false);
     write_objects("split", 99), write_objects("unsplit", 0), write_objects("bare", 99, false);
+    write_odd();
   }
   write_fields();
   TFile file("types.root");

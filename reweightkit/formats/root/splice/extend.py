@@ -10,8 +10,9 @@ import uproot
 
 from reweightkit.arrays import Array
 from reweightkit.errors import InputError, JobError, StorageError
+from reweightkit.formats.files import decoding
 from reweightkit.formats.root.encoding import UnsafeError
-from reweightkit.formats.root.rootfile import decoding, open_root
+from reweightkit.formats.root.rootfile import open_root
 from reweightkit.formats.root.splice.container import Container
 from reweightkit.formats.root.splice.rntuple import NTupleRecord
 from reweightkit.formats.root.splice.rows import Rows, Types
