@@ -16,6 +16,7 @@ ORIGINAL_SHARE = 0.1  # of `min_samples_leaf` must be the original's: no weight 
 NUMBERS_A_LEAF = 8  # in a saved forest
 
 _STEPS = 5  # matches the spread between toys: see benchmarks/gb_accuracy.py
+_CHANCE = 2.0  # standard errors, by which a leaf that was chosen for its difference may be off
 _EXTRA = 5.0  # events added to each leaf, so that a replica which empties it stays tame
 _OVERLAP_ROWS, _ROWS_A_LEAF = 10_000, 50  # enough to tell how the leaves of different trees overlap
 
@@ -33,7 +34,9 @@ def refit_leaves(
     Tree by tree, each leaf takes up a share of the change that resampling has made to
     ln(W_target / W_reweighted) in it, less what the earlier trees have taken up. A new fit would
     place its splits on the fluctuations, which the old splits catch only in part; so that share
-    is what several boosting steps would take.
+    is what several boosting steps would take. Boosting also stops short of closing its leaves,
+    which is a bias of about known size; each replica closes a random share of what
+    chance leaves unexplained.
     """
     trees, nodes = from_forest(pair.binning, forest)[0], len(forest.feature)
     if not trees:
@@ -45,8 +48,9 @@ def refit_leaves(
     weights = [weight * (total / weight.sum()) for weight in weights]
     roots = forest.roots[:, None].astype(np.uint32)
 
-    def contents(side: int) -> Floats:
-        return np.concatenate([tree.totals(codes[side], weights[side]) for tree in trees])
+    def contents(side: int, power: int = 1) -> Floats:
+        weight = weights[side] ** power
+        return np.concatenate([tree.totals(codes[side], weight) for tree in trees])
 
     def changes(side: int) -> Floats:
         def leaves(rows: slice) -> Array:
@@ -56,7 +60,12 @@ def refit_leaves(
 
     have, want = contents(0), contents(1)
     size = np.copysign((np.abs(have) + np.abs(want)) / 2 + _EXTRA, have)
-    shift = (changes(1) - changes(0)) / size[:, None]
+    shift = changes(1) - changes(0)
+    if resampling.noise.any():
+        beyond_chance = (want - have) ** 2 - _CHANCE**2 * (contents(0, 2) + contents(1, 2))
+        bias = np.copysign(np.sqrt(beyond_chance.clip(0)), want - have)
+        shift += np.outer(bias, resampling.noise)
+    shift /= size[:, None]
 
     chance = _chances(trees, codes[0])
     rows = np.flatnonzero(uniform(pair.identity[0], 4) < chance)

@@ -123,7 +123,8 @@ class Method(Record):
             own = self.refit(predictor, pair, Resampling.constant(2, resampling.sizes))
             if not len(resampling):
                 return own
-            changes = self.refit(predictor, pair, resampling) - predictor.coefficients()
+            unbiased = replace(resampling, noise=0 * resampling.noise)  # after that step
+            changes = self.refit(predictor, pair, unbiased) - predictor.coefficients()
             return np.vstack([own, own + changes])
 
         total, count = np.zeros(1), 0

@@ -26,7 +26,7 @@ from reweightkit.training.table import Encoded, Table, bootstrap
 from reweightkit.trees.binning import Binning
 
 _GROUPS = 256
-_FEW_ROWS = 25_000  # up to here, each quarter of a sample is held out of a trial fit
+_FEW_ROWS, _VERY_FEW = 25_000, 2000  # up to here, 4 or 16 trial fits each hold out a share
 _TRIAL_ROWS, _LEAST_SHARE = 6000, 1 / 16  # beyond, one trial fit takes the more of these
 _FALL = 0.85  # the optimism falls as this power of the events: see benchmarks/normalisation.py
 _REPLICA_ROWS = 200_000  # enough to tell how a replica's coefficients change the mean weight
@@ -76,7 +76,8 @@ def optimism(method: Method, pair: Pair, correction: Floats, seed: int) -> float
     """
     groups, rows = pair.deal(_GROUPS, ~seed), len(pair.original)
     if rows <= _FEW_ROWS or method.is_quick:
-        count, starts = 3 * _GROUPS // 4, range(0, _GROUPS, _GROUPS // 4)
+        held_out = _GROUPS // (16 if rows <= _VERY_FEW else 4)
+        count, starts = _GROUPS - held_out, range(0, _GROUPS, held_out)
     else:
         count, starts = round(_GROUPS * max(_TRIAL_ROWS / rows, _LEAST_SHARE)), range(1)
     weight = pair.original.weight
