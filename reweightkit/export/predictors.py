@@ -9,7 +9,9 @@ from reweightkit.classify.network import Curve, Flag, Missing, Network
 from reweightkit.errors import InputError
 from reweightkit.export.tables import Fields, Tables, unbounded
 from reweightkit.reweight.auto.predictor import SHAPES, Coordinate, Steps
+from reweightkit.reweight.auto.ramps import Ramps
 from reweightkit.reweight.grid import Grid
+from reweightkit.reweight.sum import Sum
 from reweightkit.trees.forest import LEAF, Forest
 
 
@@ -51,15 +53,25 @@ def _input(entry: Curve | Flag | Missing) -> Fields:
     return 2, entry.feature, [], []
 
 
-def _steps(steps: Steps, _: Tables) -> Fields:
+def _steps(steps: Steps, tables: Tables) -> Fields:
     return (
-        _coordinates(steps.coordinates),
+        _coordinates(steps.coordinates, tables),
         [(SHAPES.index(unit.shape), [(c, 0) for c, _ in unit.slopes]) for unit in steps.units],
         [term.factors for term in steps.terms],
     )
 
 
-def _coordinates(coordinates: list[Coordinate]) -> Fields:
+def _ramps(ramps: Ramps, tables: Tables) -> Fields:
+    rows = np.column_stack([ramps.inputs, ramps.arguments]).tolist()
+    return _coordinates(ramps.coordinates, tables), list(map(tuple, rows))
+
+
+def _sum(total: Sum, tables: Tables) -> Fields:
+    return [predictor_fields(part, tables) for part in total.parts]
+
+
+def _coordinates(coordinates: list[Coordinate], tables: Tables) -> Fields:
+    tables.include("coordinate")
     return [(c.feature, c.missing, c.knots, c.values, c.gradients()) for c in coordinates]
 
 
@@ -68,4 +80,6 @@ PREDICTORS: dict[str, Callable[[Any, Tables], Fields]] = {
     "grid": _grid,
     "network": _network,
     "steps": _steps,
+    "ramps": _ramps,
+    "sum": _sum,
 }

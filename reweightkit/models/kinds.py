@@ -16,6 +16,8 @@ MODELS = {
 
 PREDICTORS = {
     "steps": "reweight.auto.predictor:Steps",
+    "ramps": "reweight.auto.ramps:Ramps",
+    "sum": "reweight.sum:Sum",
     "trees": "trees.forest:Forest",
     "network": "classify.network:Network",
     "grid": "reweight.grid:Grid",

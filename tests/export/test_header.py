@@ -76,7 +76,9 @@ def every_unit():
     """The default reweighter, with all that it may learn from a larger sample."""
     parts, rng = json.loads(Path("auto.json").read_text())["parts"], np.random.default_rng(0)
     for fold in parts[0]["folds"]:
-        fold["predictor"] |= {
+        fold["predictor"] = {
+            "kind": "steps",
+            "n_features": fold["predictor"]["n_features"],
             "coordinates": [
                 {"feature": j, "knots": [0, 1, 3.5], "values": [-1, 0.5, 2], "missing": 0.3}
                 for j in range(3)

@@ -39,6 +39,11 @@ def fit(*arguments):
     return Auto().fit(pair_of(*arguments), 0)
 
 
+def terms(*arguments):
+    """What the fit finds before it balances the samples, which adds some noise."""
+    return fit(*arguments).predictor.parts[0]
+
+
 def error(log_weight, truth):
     weight, truth = np.exp(log_weight), np.exp(truth)
     return np.abs(weight / weight.sum() - truth / truth.sum()).sum() / 2
@@ -71,8 +76,9 @@ def test_finds_the_true_weights(name):
     simulate, log_ratio = PROBLEMS[name]
     original, target, holdout = samples(simulate, log_ratio, 20_000)
     truth = log_ratio(holdout)
-    found = fit(original, target).predictor.predict(holdout)
-    assert error(found, truth) < 0.025 < 0.2 * error(0 * truth, truth)
+    found = fit(original, target).predictor
+    assert error(found.parts[0].predict(holdout), truth) < 0.025 < 0.2 * error(0 * truth, truth)
+    assert error(found.predict(holdout), truth) < 0.03
 
 
 def test_finds_cracks_whose_edges_show_nothing_alone():
@@ -81,7 +87,7 @@ def test_finds_cracks_whose_edges_show_nothing_alone():
 
     original, target, holdout = samples(lambda rng, n: rng.random((3, n)), log_ratio, 30_000)
     truth = log_ratio(holdout)
-    found = fit(original, target).predictor.predict(holdout)
+    found = terms(original, target).predict(holdout)
     assert error(found, truth) < 0.4 * error(0 * truth, truth)
 
 
@@ -90,7 +96,7 @@ def test_effects_too_small_to_find_singly_are_fitted_together():
     shift = 0.04 * rng.choice([-1, 1], (30, 1))  # two standard errors each
     original, target, holdout = rng.normal(size=(3, 30, 5000))
     truth = (shift * holdout).sum(axis=0)
-    found = fit(original, target + shift).predictor.predict(holdout)
+    found = terms(original, target + shift).predict(holdout)
     assert error(found, truth) < 0.65 * error(0 * truth, truth)
 
 
@@ -99,17 +105,18 @@ def test_large_samples_reach_their_statistical_precision():
     rng = np.random.default_rng(2)
     original, target = np.sort(rng.normal(size=(1, 1_200_000))), rng.normal(0.3, 1, (1, 70_000))
     x = rng.normal(size=(1, 10_000))
-    assert error(fit(original, target).predictor.predict(x), 0.3 * x[0]) < 0.005
+    found = AutoReweighter(folds=1).fit(original.T, target.T).predict_weights(x.T)
+    assert error(np.log(found), 0.3 * x[0]) < 0.005
 
 
-def test_samples_that_agree_are_left_alone_despite_wild_weights():
+def test_samples_that_agree_get_no_terms_despite_wild_weights():
     untouched = 0
     for seed in range(12):
         rng = np.random.default_rng(seed)
         original, target = with_gaps(rng, 4000), with_gaps(rng, 4000)
         noisy = np.where(target[2] > 4, rng.normal(1, 4, 4000), 1)  # background in one corner
         result = fit(original, target, rng.lognormal(0, 1, 4000), noisy)
-        untouched += not result.predictor.predict(original).any() and not result.drivers
+        untouched += len(result.predictor.parts[0].terms) == 1 and not result.drivers
     assert untouched >= 11
 
 
@@ -181,7 +188,7 @@ def test_odd_features_do_no_harm(name):
         np.array([ODD_COLUMNS[name](rng, 3000), rng.normal(mean, 1, 3000)]) for mean in (0, 0.5)
     )
     assert error(fit(original, target).predictor.predict(original), 0.5 * original[1]) < 0.04
-    assert not fit(original[:1], target[:1]).predictor.predict(original[:1]).any()
+    assert fit(original[:1], target[:1]).predictor.predict(original[:1]).std() < 0.1
 
 
 @pytest.mark.parametrize("events", [1, 12, 2000])
@@ -264,11 +271,13 @@ def test_repeated_events_are_no_evidence_of_a_difference(repeated):
     rng = np.random.default_rng(0)
     original, target, holdout = rng.normal(size=(3, 3000, 4))
     original, target = repeated(rng, original), repeated(rng, target)
-    assert AutoReweighter().fit(original, target).predict_weights(holdout).std() < 0.01
+    (part,) = AutoReweighter().fit(original, target).model.parts
+    assert all(len(fold.predictor.parts[0].terms) == 1 for fold in part.folds)
 
     target[:, 2] += 0.3
-    weight = AutoReweighter().fit(original, target).predict_weights(holdout)
-    assert error(np.log(weight), 0.3 * holdout[:, 2]) < 0.04
+    (part,) = AutoReweighter().fit(original, target).model.parts
+    found = np.mean([fold.predictor.parts[0].predict(holdout.T) for fold in part.folds], axis=0)
+    assert error(found, 0.3 * holdout[:, 2]) < 0.04
 
 
 def test_values_that_repeat_by_chance_count_in_full():
@@ -294,12 +303,14 @@ def test_a_tail_of_many_light_events_is_corrected_as_well_as_the_bulk():
     reweighter = AutoReweighter(replicas=30).fit(original.T, target.T, *weights)
     assert error(np.log(reweighter.predict_weights(holdout.T)), log_ratio(holdout)) < 0.025
     replicas = reweighter.predict_replicas(holdout.T[holdout[0] > 0.8])
-    assert 0.005 < np.log(replicas).std(axis=1).mean() < 0.06
+    passed = holdout[1, holdout[0] > 0.8] > 0
+    counting = np.sqrt(0.72 * 0.28 * 2 / 4000)  # in that fifth of the events
+    assert (passed @ replicas / replicas.sum(axis=0)).std() == pytest.approx(counting, rel=0.35)
 
 
 def test_one_outsized_weight_does_not_drown_the_other_events():
     simulate, log_ratio = PROBLEMS["smooth"]
     original, target, holdout = samples(simulate, log_ratio, 20_000)
     weight = np.r_[3000.0, np.ones(original.shape[1] - 1)]
-    found = fit(original, target, weight).predictor.predict(holdout)
+    found = terms(original, target, weight).predict(holdout)
     assert error(found, log_ratio(holdout)) < 0.025

@@ -1,22 +1,6 @@
 // A sum of products of units, each a shaped sum of coordinates, each a broken line in a feature.
 // The coefficients are the terms' amplitudes, then the units' biases, then their slopes.
 struct Steps : Predictor {
-  struct Coordinate {
-    std::size_t feature;
-    double if_missing;
-    Doubles knots, values, gradients;
-    explicit Coordinate(Table& t)
-        : feature(t.index()), if_missing(t.number()), knots(t.list<double>()),
-          values(t.list<double>()), gradients(t.list<double>()) {}
-
-    double operator()(double x) const {
-      if (std::isnan(x)) return if_missing;
-      const std::size_t k = rank(knots, x);
-      if (k == 0 || k == knots.size()) return k ? values.back() : values[0];
-      return values[k - 1] + gradients[k - 1] * (x - knots[k - 1]);
-    }
-  };
-
   struct Link {  // a unit's coordinate, or a term's unit with its offset
     std::size_t to;
     double offset;

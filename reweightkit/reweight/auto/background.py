@@ -78,7 +78,7 @@ def _beside(
 ) -> _Background:
     pool, held = [term for family in families for term in family], len(model)
     parameters = [*model, *pool]
-    moments = likelihood.moments(model, parameters)
+    moments = likelihood.moments_by_event(model, parameters)
     without = score(likelihood, model, moments.loss + penalty(model, {}))
     system = Quadratic(model, parameters, moments, dict.fromkeys(pool, 0.0)).cautious_system()
     sweep_first(system, held)

@@ -7,8 +7,7 @@ import numpy as np
 
 from reweightkit.arrays import Array, Floats
 from reweightkit.reweight.auto.coordinates import Scale
-from reweightkit.reweight.auto.kernels import TILE, F, add_products
-from reweightkit.reweight.auto.likelihood import padded
+from reweightkit.reweight.auto.kernels import F
 from reweightkit.reweight.auto.model import Unit
 from reweightkit.reweight.auto.predictor import BUMP, LINE, STEP, WAVE
 from reweightkit.reweight.auto.prices import shape_price
@@ -65,10 +64,9 @@ class Dictionary:
         self.units = units
         shape, coordinate, slope, position = map(np.array, list(zip(*units, strict=True))[:4])
         t = (slope[:, None] * (tables[coordinate] - position[:, None])).astype(F)
-        self._table = np.zeros((padded(len(t), TILE), t.shape[1]), F)
+        self._table = np.empty_like(t)
         for kind in np.unique(shape):
-            self._table[: len(t)][shape == kind] = shaped(kind, t[shape == kind])
-        self._squares = self._table**2
+            self._table[shape == kind] = shaped(kind, t[shape == kind])
         self._is_step = shape == STEP
         self._price = np.array([shape_price(u.shape, u.slope) for u in units], F)
         kinds = np.where((shape != WAVE) & (slope > SHARP), WAVE + shape, shape)
@@ -81,14 +79,8 @@ class Dictionary:
         The first offset stands for the unit less its mean under the parent. Nothing else of the
         model is projected out, so this is a cheap lower estimate.
         """
-        g, v, vv = (
-            _product(a, b)[:, : len(self.units)]
-            for a, b in (
-                (gradient, self._table),
-                (variance, self._table),
-                (variance, self._squares),
-            )
-        )
+        gradient, variance = (np.ascontiguousarray(sums, F) for sums in (gradient, variance))
+        g, v, vv = gradient @ self._table.T, variance @ self._table.T, variance @ self._table.T**2
         g0, v0 = gradient.sum(axis=1)[:, None], variance.sum(axis=1)[:, None] + F(1e-9)
         vv += 2 + F(1e-5) * v0  # a prior, and the rounding error
         mean = v / v0
@@ -109,11 +101,3 @@ class Dictionary:
             reach = 2 / self._slope + 2 / self._slope[k]
             left[np.abs(self._position - self._position[k]) < reach] = 0
         return found
-
-
-def _product(a: Array, b: Array) -> Array:
-    rows = np.zeros((padded(len(a), TILE), a.shape[1]), F)
-    rows[: len(a)] = a
-    out = np.zeros((len(rows), len(b)))
-    add_products(rows, b, a.shape[1], False, out)
-    return out[: len(a)].astype(F)

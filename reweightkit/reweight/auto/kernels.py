@@ -13,7 +13,6 @@ from reweightkit.jit import jit
 from reweightkit.reweight.auto.predictor import BUMP, LINE, WAVE, wave
 
 BLOCK = 512
-TILE = 4  # `add_products` takes rows in whole tiles
 F = np.float32
 
 
@@ -45,11 +44,13 @@ class Network(NamedTuple):
 
 
 @jit(fastmath=True)
-def fill_rows(codes: Bytes, n: int, net: Network, rows: Array, f: Array, scratch: Array) -> None:
-    """Evaluate the model `f` and its `rows` for the first n events of a block of codes."""
+def fill_rows(
+    codes: Bytes, start: int, n: int, net: Network, rows: Array, f: Array, scratch: Array
+) -> None:
+    """Evaluate the model `f` and its `rows` for `n` events from `start` on."""
     coordinates, units = len(net.feature), len(net.shape)
     for c in range(coordinates):
-        table, code = net.tables[c], codes[net.feature[c]]
+        table, code = net.tables[c], codes[net.feature[c], start:]
         for i in range(n):
             rows[c, i] = table[code[i]]
     for k in range(units):
@@ -117,44 +118,20 @@ def logistic(f: Array, weight: Floats, label: Label, n: int, residual: Array, ro
     return loss
 
 
-@jit(fastmath=True)
-def add_products(a: Array, b: Array, n: int, lower: bool, out: Floats) -> None:
-    """out += a[:, :n] @ b[:, :n].T, or its lower triangle: BLAS's bits depend on its threads."""
-    for j in range(0, len(a), TILE):
-        for k in range(0, j + 1 if lower else len(b), TILE):
-            s00 = s01 = s02 = s03 = s10 = s11 = s12 = s13 = F(0)
-            s20 = s21 = s22 = s23 = s30 = s31 = s32 = s33 = F(0)
-            j0, j1, j2, j3 = np.uint64(j), np.uint64(j + 1), np.uint64(j + 2), np.uint64(j + 3)
-            k0, k1, k2, k3 = np.uint64(k), np.uint64(k + 1), np.uint64(k + 2), np.uint64(k + 3)
-            for i in range(n):
-                a0, a1, a2, a3 = a[j0, i], a[j1, i], a[j2, i], a[j3, i]
-                b0, b1, b2, b3 = b[k0, i], b[k1, i], b[k2, i], b[k3, i]
-                s00, s01, s02, s03 = s00 + a0 * b0, s01 + a0 * b1, s02 + a0 * b2, s03 + a0 * b3
-                s10, s11, s12, s13 = s10 + a1 * b0, s11 + a1 * b1, s12 + a1 * b2, s13 + a1 * b3
-                s20, s21, s22, s23 = s20 + a2 * b0, s21 + a2 * b1, s22 + a2 * b2, s23 + a2 * b3
-                s30, s31, s32, s33 = s30 + a3 * b0, s31 + a3 * b1, s32 + a3 * b2, s33 + a3 * b3
-            sums = (s00, s01, s02, s03, s10, s11, s12, s13, s20, s21, s22, s23, s30, s31, s32, s33)
-            for m in range(TILE * TILE):
-                out[j + m // TILE, k + m % TILE] += sums[m]
-
-
 class Sums(NamedTuple):
-    """What a pass adds up for each column. Arrays that are not wanted are empty."""
+    """What a pass adds up, or writes down for each event. Arrays that are not wanted are empty."""
 
-    gradient: Floats
-    variance: Floats  # of the gradient
-    hessian: Floats
+    gradient: Floats  # of each column
+    variance: Floats  # of the gradient, were each row an event
     histograms: Array  # (features, codes, gradient then variance of each column)
-    residuals: Array  # (gradient then variance, events)
+    columns: Array  # (columns, events)
+    residuals: Array  # (the residual then the root of the curvature, events)
 
 
 class Workspace(NamedTuple):
-    codes: Bytes
-    weight: Floats
     rows: Array
     scratch: Array
     vectors: Array
-    columns: Array
     by_event: Array
 
 
@@ -162,68 +139,45 @@ class Workspace(NamedTuple):
 def accumulate(
     codes: Bytes,
     weight: Floats,
-    events: tuple[int, int, int],
+    first: int,
+    last: int,
     label: Label,
-    thinning: int,
     net: Network,
     columns: Products,
     work: Workspace,
     sums: Sums,
 ) -> float:
-    """Add a range of one sample's events to `sums`, and return their loss.
-
-    The Hessian, which costs most and needs least precision, takes one block in `thinning`.
-    """
-    first, last, stride = events
+    """Add a range of one sample's events to `sums`, and return their loss."""
     f, residual, root = work.vectors[0], work.vectors[1], work.vectors[2]
-    count, loss = len(columns.rows), 0.0
-    for start in range(first, last, BLOCK * stride):
-        n = min(BLOCK, (last - start + stride - 1) // stride)
-        for j in range(len(codes)):
-            source = codes[j, start:]
-            for i in range(n):
-                work.codes[j, i] = source[np.uint64(i * stride)]
-        for i in range(n):
-            work.weight[i] = weight[np.uint64(start + i * stride)]
-        fill_rows(work.codes, n, net, work.rows, f, work.scratch)
-        loss += logistic(f, work.weight, label, n, residual, root)
+    loss = 0.0
+    for start in range(first, last, BLOCK):
+        n, done = min(BLOCK, last - start), start - first
         if sums.residuals.size:
-            done = (start - first) // stride
-            for i in range(n):
-                sums.residuals[0, done + i] = residual[i]
-                sums.residuals[1, done + i] = F(0.5) * (residual[i] ** 2 + root[i] ** 2)
-        for c in range(count):
-            r, o, column = columns.rows[c], columns.offsets[c], work.columns[c]
-            s0, s1, s2, o0, o1, o2 = (
-                work.rows[r[0]],
-                work.rows[r[1]],
-                work.rows[r[2]],
-                o[0],
-                o[1],
-                o[2],
-            )
+            residual, root = sums.residuals[0, done:], sums.residuals[1, done:]
+        fill_rows(codes, start, n, net, work.rows, f, work.scratch)
+        loss += logistic(f, weight[start:], label, n, residual, root)
+        for c in range(len(columns.rows)):
+            r, o = columns.rows[c], columns.offsets[c]
+            s0, s1, s2 = work.rows[r[0]], work.rows[r[1]], work.rows[r[2]]
+            o0, o1, o2 = o[0], o[1], o[2]
+            column = sums.columns[c, done:] if sums.columns.size else work.vectors[3]
+            gradient = variance = F(0)
             for i in range(n):
                 column[i] = (s0[i] + o0) * (s1[i] + o1) * (s2[i] + o2)
+                g = column[i] * residual[i]
+                gradient, variance = gradient + g, variance + g * g
+            sums.gradient[c] += gradient
+            sums.variance[c] += variance
             if sums.histograms.size:
                 for i in range(n):
                     g, h = column[i] * residual[i], column[i] * root[i]
                     work.by_event[i, np.uint64(2 * c)] = g
                     work.by_event[i, np.uint64(2 * c + 1)] = F(0.5) * (g * g + h * h)
-            else:
-                gradient = variance = F(0)
-                for i in range(n):
-                    g = column[i] * residual[i]
-                    gradient, variance = gradient + g, variance + g * g
-                    column[i] *= root[i]
-                sums.gradient[c] += gradient
-                sums.variance[c] += variance
-        if sums.hessian.size and (start - first) // (BLOCK * stride) % thinning == 0:
-            add_products(work.columns, work.columns, n, True, sums.hessian)
         for j in range(len(sums.histograms)):
+            code = codes[j, start:]
             for i in range(n):
-                code = work.codes[j, i]
                 for m in range(work.by_event.shape[1]):
-                    sums.histograms[j, code, m] += work.by_event[i, m]
+                    sums.histograms[j, code[i], m] += work.by_event[i, m]
     return loss
 
 

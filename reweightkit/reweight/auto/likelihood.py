@@ -1,93 +1,35 @@
 """The logistic likelihood of target against original, and its derivatives."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import log
 
 import numpy as np
 
-from reweightkit.arrays import Array, Bytes, Floats
-from reweightkit.errors import InputError
+from reweightkit.arrays import Array, Floats
 from reweightkit.reweight.auto import kernels
 from reweightkit.reweight.auto.coordinates import tabulate
-from reweightkit.reweight.auto.kernels import (
-    BLOCK,
-    TILE,
-    F,
-    Label,
-    Network,
-    Products,
-    Sums,
-    Workspace,
-)
+from reweightkit.reweight.auto.kernels import BLOCK, F, Network, Products, Sums, Workspace
 from reweightkit.reweight.auto.model import (
     BIAS,
+    CONSTANT,
     Model,
     Parameter,
     Term,
+    Unit,
     slopes_of,
     terms_of,
     units_of,
 )
-from reweightkit.reweight.auto.predictor import MAX_FACTORS, Coordinate
+from reweightkit.reweight.auto.predictor import LINE, MAX_FACTORS, Coordinate
+from reweightkit.reweight.auto.sides import BLOCK_ROWS, Residuals, Sides
 from reweightkit.reweight.method import Pair
 from reweightkit.threads import blocks
-from reweightkit.trees.binning import Binned
 from reweightkit.trees.kernels import CODES
 from reweightkit.trees.simd import aligned_zeros
 
-_CHUNK = 1 << 20  # events, few enough for histograms in single precision
-_HESSIAN_EVENTS = 30_000
+_CHUNK = 1 << 20  # rows, few enough for histograms in single precision
 _LANES = 16
-# Negative weights are trusted to push the ratio up to 8, and down to 1 / 50.
-_HIGH_WALL, _LOW_WALL = log(8), log(50)
-_NOTHING = Sums(
-    np.zeros(0), np.zeros(0), np.zeros((0, 0)), np.zeros((0, 0, 0), F), np.zeros((0, 0), F)
-)
-
-
-@dataclass(frozen=True)
-class Side:
-    """Every `stride`-th event of a sample, its weights scaled to add up to its effective size.
-
-    On that scale a weighted likelihood has the variance of an ordinary one, and each sample
-    counts for as much as it knows.
-    """
-
-    sample: Binned
-    stride: int
-    size: float
-    scale: float
-    net_share: float  # sum w / sum |w|
-    design_effects: Floats | None
-
-    @classmethod
-    def of(cls, sample: Binned, design_effects: Floats | None, stride: int = 1) -> "Side | None":
-        """None if those events have no positive total."""
-        weight = sample.weight[::stride]
-        unit = float(max(weight.max(), -weight.min())) or 1.0
-        chunks = (weight[rows] / unit for rows in blocks(len(weight)))
-        total, absolute, squares = np.sum(
-            [(w.sum(), np.abs(w).sum(), np.square(w).sum()) for w in chunks], axis=0
-        ).tolist()
-        if total <= 0:
-            return None
-        size, scale = total**2 / squares, total / squares / unit
-        return cls(sample, stride, size, scale, total / absolute, design_effects)
-
-    def __len__(self) -> int:
-        return -(-len(self.sample) // self.stride)
-
-    def at_most(self, events: int) -> "Side":
-        stride = -(-len(self.sample) // events)
-        if stride <= self.stride:
-            return self
-        return Side.of(self.sample, self.design_effects, stride) or self
-
-    @property
-    def thinning(self) -> int:
-        """The Hessian takes one block of events in so many."""
-        return min(max(len(self) // _HESSIAN_EVENTS, 1), 8)
+_LEAST_DISPERSION = 1e-5  # what single precision can still resolve
 
 
 @dataclass(frozen=True)
@@ -102,161 +44,172 @@ class Moments:
 
 @dataclass(frozen=True)
 class Likelihood:
-    original: Side
-    target: Side
+    sides: Sides
     feature: list[int]  # of each coordinate
     tables: Floats  # (coordinates, codes)
+    dispersion: float = 1.0
+    """Divides the loss, so that twice its changes stay chi-squares where rows are not independent.
+
+    It is above 1 for repeated events, and far below for the same events with other weights.
+    """
 
     @classmethod
     def of(cls, pair: Pair, coordinates: Sequence[Coordinate]) -> "Likelihood":
-        original, target = map(Side.of, (pair.original, pair.target), pair.design_effects)
-        if original is None or target is None:
-            raise InputError("a sample's weights cancel: its total is not positive")
         return cls(
-            original,
-            target,
+            Sides.of(pair),
             [c.feature for c in coordinates],
-            np.array([tabulate(c, pair.binning.centres[c.feature]) for c in coordinates]),
+            np.reshape(
+                [tabulate(c, pair.binning.centres[c.feature]) for c in coordinates], (-1, CODES)
+            ),
         )
 
-    def at_most(self, events: int) -> "Likelihood":
-        """The same on no more than so many events of each sample, evenly spread."""
-        return replace(
-            self, original=self.original.at_most(events), target=self.target.at_most(events)
-        )
+    def with_dispersion(self) -> "Likelihood":
+        """The same, with the least dispersion that any coordinate's mean shows."""
+        lines = [CONSTANT.times(Unit(LINE, c)) for c in range(len(self.feature))]
+        ratios = self.sides.variance_ratios(Pass(self, {CONSTANT: 0.0}, lines).evaluate, 1e-3)
+        return replace(self, dispersion=max(float(np.min(ratios)), _LEAST_DISPERSION))
 
-    def reweighted(self, original: Floats, target: Floats) -> "Likelihood":
-        """The same events with other weights, on the same scale."""
-        return replace(
-            self,
-            original=replace(self.original, sample=Binned(self.original.sample.codes, original)),
-            target=replace(self.target, sample=Binned(self.target.sample.codes, target)),
-        )
+    def at_most(self, rows: int) -> "Likelihood":
+        """The same on no more than so many rows of each sample."""
+        return replace(self, sides=self.sides.at_most(rows))
 
     def loss(self, model: Model) -> float:
-        return self.moments(model, []).loss
+        run = Pass(self, model, [])
+        losses = (run.add(k, slice(0, side.rows)) for k, side in enumerate(self.sides.both))
+        return sum(losses) / self.dispersion
 
-    def moments(
-        self, model: Model, parameters: Sequence[Parameter], hessian: bool = True
-    ) -> Moments:
+    def moments(self, model: Model, parameters: Sequence[Parameter]) -> Moments:
         """Parameters that the model lacks are candidates, taken at zero."""
-        count = len(parameters)
-        size = padded(count, TILE) * hessian
-        sums = _NOTHING._replace(
-            gradient=np.zeros(count), variance=np.zeros(count), hessian=np.zeros((size, size))
-        )
-        loss, variance, lower = 0.0, np.zeros(count), np.zeros((size, size))
-        for side, _, part in self._sweep(model, parameters, sums):
-            loss += part
-            lower += side.thinning * sums.hessian
-            variance += sums.variance * self._design_effects(side, model, parameters)
-            sums.hessian.fill(0)
-            sums.variance.fill(0)
-        lower = np.tril(lower[:count, :count])
-        return Moments(loss, sums.gradient, variance, lower + np.tril(lower, -1).T)
+        run, hessian = Pass(self, model, parameters), np.zeros((len(parameters), len(parameters)))
+        for k, side in enumerate(self.sides.both):
+            for rows in blocks(side.hessian_rows, BLOCK_ROWS):
+                columns, residuals = run.evaluate(k, rows)
+                columns *= residuals.root
+                hessian += side.thinning * (columns @ columns.T)
+            run.add(k, slice(side.hessian_rows, side.rows))
+        scale = 1 / self.dispersion
+        return Moments(*(scale * s for s in (run.loss, run.gradient, run.variance, hessian)))
 
-    def _design_effects(
-        self, side: Side, model: Model, parameters: Sequence[Parameter]
-    ) -> float | Floats:
-        """The largest among its features: a factor that hardly varies must not hide another's."""
-        if side.design_effects is None:
-            return 1.0
-        effect = side.design_effects[self.feature]
-        slopes = slopes_of(model, units_of([*model, *parameters]))
-
-        def largest(p: Parameter) -> float:
-            units, own = (p.units, []) if isinstance(p, Term) else ([p.unit], [p.coordinate])
-            coordinates = set(own).union(*(slopes[unit] for unit in units)) - {BIAS}
-            return max((float(effect[c]) for c in coordinates), default=1.0)
-
-        return np.array(list(map(largest, parameters)))
+    def moments_by_event(self, model: Model, parameters: Sequence[Parameter]) -> Moments:
+        """`moments`, whose variance also knows which rows are one event."""
+        moments = self.moments(model, parameters)
+        if self.sides.events is None:
+            return moments
+        ratios = self.sides.variance_ratios(Pass(self, model, parameters).evaluate, self.dispersion)
+        return replace(moments, variance=moments.variance * ratios / self.dispersion)
 
     def histograms(self, model: Model, parents: Sequence[Parameter]) -> Array:
         """Each parent's gradient and variance by code: (features, 2, parents, codes)."""
-        features, width = len(self.original.sample.codes), padded(2 * len(parents), _LANES)
+        features = len(self.sides.both[0].sample.codes)
+        width = -(-2 * len(parents) // _LANES) * _LANES
         by_code = _aligned(features * CODES, width).reshape(features, CODES, width)
-        total = np.zeros_like(by_code)
-        for _ in self._sweep(model, parents, _NOTHING._replace(histograms=by_code)):
-            total += by_code
-            by_code.fill(0)
+        run, total = Pass(self, model, parents, by_code), np.zeros_like(by_code)
+        for k, side in enumerate(self.sides.both):
+            for rows in blocks(side.rows, _CHUNK):
+                run.add(k, rows)
+                total += by_code
+                by_code.fill(0)
+        total /= F(self.dispersion)
         return total.reshape(features, CODES, -1, 2).transpose(0, 3, 2, 1)[:, :, : len(parents)]
 
-    def residuals(self, model: Model) -> Iterator[tuple[Bytes, Array]]:
-        """For some events of each sample, their codes and their gradients and variances."""
-        fewer = self.at_most(_CHUNK // 4)
-        by_event = np.zeros((2, min(max(len(fewer.original), len(fewer.target)), _CHUNK)), F)
-        for side, rows, _ in fewer._sweep(model, [], _NOTHING._replace(residuals=by_event)):
-            yield side.sample.codes[:, rows], by_event
+    def residuals(self, model: Model) -> list[Residuals]:
+        """Those of all rows, for each side."""
+        run = Pass(self, model, [])
+        return [run.evaluate(k, slice(0, side.rows))[1] for k, side in enumerate(self.sides.both)]
 
-    def _sweep(
-        self, model: Model, parameters: Sequence[Parameter], sums: Sums
-    ) -> Iterator[tuple[Side, slice, float]]:
-        """Add a chunk of events after another to `sums`, and yield its rows and its loss."""
-        net, columns = self._compile(model, parameters)
-        work = Workspace(
-            codes=np.zeros((len(self.original.sample.codes), BLOCK), np.uint8),
-            weight=np.zeros(BLOCK),
-            rows=_aligned(len(net.feature) + 2 * len(net.shape) + 1, BLOCK),
-            scratch=_aligned(len(net.shape), BLOCK),
-            vectors=_aligned(3, BLOCK),
-            columns=_aligned(padded(len(parameters), TILE), BLOCK),
-            by_event=_aligned(BLOCK, sums.histograms.shape[2]),
+
+class Pass:
+    """A model on its way through rows. It sums their loss, and each parameter's gradient."""
+
+    def __init__(
+        self,
+        likelihood: Likelihood,
+        model: Model,
+        parameters: Sequence[Parameter],
+        histograms: Array | None = None,
+    ) -> None:
+        self.loss = 0.0
+        self.gradient, self.variance = np.zeros((2, len(parameters)))
+        self._sides = likelihood.sides
+        self._net, self._products = _compile(likelihood, model, parameters)
+        histograms = np.zeros((0, 0, 0), F) if histograms is None else histograms
+        unwanted = np.zeros((0, 0), F)
+        self._sums = Sums(self.gradient, self.variance, histograms, unwanted, unwanted)
+        units = len(self._net.shape)
+        self._work = Workspace(
+            rows=_aligned(len(self._net.feature) + 2 * units + 1, BLOCK),
+            scratch=_aligned(units, BLOCK),
+            vectors=_aligned(4, BLOCK),
+            by_event=_aligned(BLOCK, histograms.shape[2]),
         )
-        work.rows[-1] = 1
-        log_odds = log(self.target.size / self.original.size)
-        for side, sign, wall in ((self.original, -1.0, _HIGH_WALL), (self.target, 1.0, _LOW_WALL)):
-            codes, weight, span = side.sample.codes, side.sample.weight, _CHUNK * side.stride
-            label = Label(sign, side.scale, side.net_share, log_odds, wall)
-            for start in range(0, len(weight), span):
-                events = (start, min(start + span, len(weight)), side.stride)
-                yield (
-                    side,
-                    slice(*events),
-                    kernels.accumulate(
-                        codes, weight, events, label, side.thinning, net, columns, work, sums
-                    ),
-                )
+        self._work.rows[-1] = 1
 
-    def _compile(self, model: Model, parameters: Sequence[Parameter]) -> tuple[Network, Products]:
-        """Number the rows that the model and the parameters need, as the kernels lay them out."""
-        slopes = slopes_of(model, units_of([*model, *parameters]))
-        wanted = {p.coordinate for p in parameters if not isinstance(p, Term)}
-        used = sorted(wanted.union(*slopes.values()) - {BIAS})
-        ones = len(used) + 2 * len(slopes)
-        coordinate_row = {c: row for row, c in enumerate(used)} | {BIAS: ones}
-        unit_row = {unit: row for row, unit in enumerate(slopes, len(used))}
+    def add(self, k: int, rows: slice) -> float:
+        """Take in these rows of side `k`, and return their loss."""
+        return self._add(k, rows, self._sums)
 
-        def products(items: Sequence[Parameter]) -> Products:
-            rows = np.full((len(items), MAX_FACTORS), ones)
-            offsets = np.zeros(rows.shape, F)
-            for i, item in enumerate(items):
-                if isinstance(item, Term):
-                    for j, (unit, offset) in enumerate(item.factors):
-                        rows[i, j], offsets[i, j] = unit_row[unit], offset
-                else:
-                    rows[i, 0] = unit_row[item.unit] + len(slopes)
-                    rows[i, 1] = coordinate_row[item.coordinate]
-            return Products(rows, offsets)
+    def evaluate(self, k: int, rows: slice) -> tuple[Array, Residuals]:
+        """Take them in. Return the model's derivatives, (parameters, rows), and the residuals."""
+        n = rows.stop - rows.start
+        columns, residuals = np.empty((len(self.gradient), n), F), np.empty((2, n), F)
+        self._add(k, rows, self._sums._replace(columns=columns, residuals=residuals))
+        return columns, Residuals(*residuals)
 
-        matrix = np.zeros((len(slopes), len(used)), F)
-        for k, own in enumerate(slopes.values()):
-            for c in own.keys() - {BIAS}:
-                matrix[k, coordinate_row[c]] = own[c]
-        terms = terms_of(model)
-        net = Network(
-            feature=np.array([self.feature[c] for c in used], np.int64),
-            tables=self.tables[used].astype(F),
-            shape=np.array([unit.shape for unit in slopes], np.int64),
-            bias=np.array([own[BIAS] for own in slopes.values()], F),
-            slopes=matrix,
-            terms=products(terms),
-            amplitudes=np.array([model[term] for term in terms], F),
+    def _add(self, k: int, rows: slice, sums: Sums) -> float:
+        sample, label = self._sides.both[k].sample, self._sides.label(k)
+        loss: float = kernels.accumulate(
+            sample.codes,
+            sample.weight,
+            rows.start,
+            rows.stop,
+            label,
+            self._net,
+            self._products,
+            self._work,
+            sums,
         )
-        return net, products(parameters)
+        self.loss += loss
+        return loss
 
 
-def padded(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
+def _compile(
+    likelihood: Likelihood, model: Model, parameters: Sequence[Parameter]
+) -> tuple[Network, Products]:
+    """Number the rows that the model and the parameters need, as the kernels lay them out."""
+    slopes = slopes_of(model, units_of([*model, *parameters]))
+    wanted = {p.coordinate for p in parameters if not isinstance(p, Term)}
+    used = sorted(wanted.union(*slopes.values()) - {BIAS})
+    ones = len(used) + 2 * len(slopes)
+    coordinate_row = {c: row for row, c in enumerate(used)} | {BIAS: ones}
+    unit_row = {unit: row for row, unit in enumerate(slopes, len(used))}
+
+    def products(items: Sequence[Parameter]) -> Products:
+        rows = np.full((len(items), MAX_FACTORS), ones)
+        offsets = np.zeros(rows.shape, F)
+        for i, item in enumerate(items):
+            if isinstance(item, Term):
+                for j, (unit, offset) in enumerate(item.factors):
+                    rows[i, j], offsets[i, j] = unit_row[unit], offset
+            else:
+                rows[i, 0] = unit_row[item.unit] + len(slopes)
+                rows[i, 1] = coordinate_row[item.coordinate]
+        return Products(rows, offsets)
+
+    matrix = np.zeros((len(slopes), len(used)), F)
+    for k, own in enumerate(slopes.values()):
+        for c in own.keys() - {BIAS}:
+            matrix[k, coordinate_row[c]] = own[c]
+    terms = terms_of(model)
+    net = Network(
+        feature=np.array([likelihood.feature[c] for c in used], np.int64),
+        tables=likelihood.tables[used].astype(F),
+        shape=np.array([unit.shape for unit in slopes], np.int64),
+        bias=np.array([own[BIAS] for own in slopes.values()], F),
+        slopes=matrix,
+        terms=products(terms),
+        amplitudes=np.array([model[term] for term in terms], F),
+    )
+    return net, products(parameters)
 
 
 def _aligned(rows: int, columns: int) -> Array:

@@ -1,21 +1,25 @@
-"""Training: grow the model on ever larger parts of the samples, then add the smooth background."""
+"""Training: grow the terms on ever larger parts of the samples, add the background, balance."""
 
 from typing import ClassVar, Literal
+
+import numpy as np
 
 from reweightkit.arrays import Floats
 from reweightkit.record import LinearPredictor
 from reweightkit.reweight.auto.background import with_background
+from reweightkit.reweight.auto.balance import balance
 from reweightkit.reweight.auto.candidates import Search
 from reweightkit.reweight.auto.coordinates import scales_of
 from reweightkit.reweight.auto.drivers import drivers
 from reweightkit.reweight.auto.likelihood import Likelihood
-from reweightkit.reweight.auto.model import CONSTANT, Model, Precisions, to_steps
+from reweightkit.reweight.auto.model import CONSTANT, Model, to_steps
 from reweightkit.reweight.auto.newton import refine
-from reweightkit.reweight.auto.predictor import Steps
 from reweightkit.reweight.auto.replicas import replicas
 from reweightkit.reweight.auto.selection import score, select
 from reweightkit.reweight.method import Fit, Method, Pair
+from reweightkit.reweight.sum import Part, Sum
 from reweightkit.stats.resampling import Resampling
+from reweightkit.threads import one_blas_thread
 
 _FIRST_STAGE = 50_000  # events of each sample, at most; each further stage has four times as many
 _MAX_PARAMETERS = 400
@@ -29,28 +33,35 @@ class Auto(Method):
     selects_terms: ClassVar[bool] = True
 
     def fit(self, pair: Pair, seed: int) -> Fit:
-        scales = scales_of(pair)
-        coordinates = [scale.coordinate for scale in scales]
-        likelihood = Likelihood.of(pair.evened(), coordinates)
-        model: Model = {CONSTANT: 0.0}
-        precision: Precisions = {}
-        if scales:
-            search = Search(scales)
-            for events, rounds in _stages(max(len(pair.original), len(pair.target))):
-                model = _grow(likelihood.at_most(events), search, model, rounds)
-            model, precision = with_background(likelihood, model, scales)
-        if len(model) == 1:
-            return Fit(to_steps({CONSTANT: 0.0}, {}, [], len(pair.binning.edges)))
-        return Fit(
-            to_steps(model, precision, coordinates, len(pair.binning.edges)),
-            drivers(likelihood.at_most(_FIRST_STAGE), model, scales),
-        )
+        with one_blas_thread():
+            return _fit(pair)
 
     def refit(self, predictor: LinearPredictor, pair: Pair, resampling: Resampling) -> Floats:
-        if not isinstance(predictor, Steps):
-            raise TypeError("only a model of soft steps can be refitted")
-        factors = [resampling.factors(side, slice(None)) for side in (0, 1)]
-        return replicas(predictor, pair, zip(*factors, strict=True))
+        if not isinstance(predictor, Sum):  # the features are constant
+            return np.tile(predictor.coefficients(), (len(resampling), 1))
+        with one_blas_thread():
+            return replicas(predictor, pair, resampling)
+
+
+def _fit(pair: Pair) -> Fit:
+    scales, n_features = scales_of(pair), len(pair.binning.edges)
+    model: Model = {CONSTANT: 0.0}
+    if not scales:
+        return Fit(to_steps(model, {}, [], n_features))
+    coordinates = [scale.coordinate for scale in scales]
+    likelihood, search = Likelihood.of(pair.evened(), coordinates).with_dispersion(), Search(scales)
+    for events, rounds in _stages(max(len(pair.original), len(pair.target))):
+        model = _grow(likelihood.at_most(events), search, model, rounds)
+    model, precision = with_background(likelihood, model, scales)
+    steps = to_steps(model, precision, coordinates, n_features)
+    parts: list[Part] = [steps]
+
+    used = {coordinate.feature for coordinate in steps.coordinates}
+    ramps = balance(Sum(n_features=n_features, parts=parts), likelihood, pair.binning, scales, used)
+    return Fit(
+        Sum(n_features=n_features, parts=[*parts, ramps]),
+        drivers(likelihood.at_most(_FIRST_STAGE), model, scales),
+    )
 
 
 def _stages(events: int) -> list[tuple[int, int]]:

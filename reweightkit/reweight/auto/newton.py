@@ -25,7 +25,7 @@ from reweightkit.reweight.auto.predictor import WAVE
 _TYPICAL_AMPLITUDE = 0.3
 _LEAST_PRECISION = 0.5
 _SMOOTHNESS = 1.0  # the prior of a unit's slopes is (1 + |slopes|^2) ^ (-_SMOOTHNESS / 2)
-_JITTER = 2e-6  # what single precision leaves uncertain in a Hessian
+JITTER = 2e-6  # what single precision leaves uncertain in a Hessian
 _DAMPING = 2.0
 _CONVERGED = 1.0
 
@@ -69,7 +69,7 @@ class Quadratic:
                 prior[i] = precision.get(p, 2 / square + _LEAST_PRECISION)
         self.values = np.array([model.get(p, 0.0) for p in parameters])
         self.gradient = moments.gradient - prior * self.values
-        diagonal = prior + _JITTER * moments.hessian.diagonal() + 1e-6
+        diagonal = prior + JITTER * moments.hessian.diagonal() + 1e-6
         self.hessian = moments.hessian + np.diag(diagonal)
 
         # Within a unit, step @ metric @ step is the mean square change of its argument (for a

@@ -8,14 +8,15 @@ Only the four basic operations and `floor` are used, so every machine gives the 
 """
 
 import math
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import Any, Literal, NamedTuple, Self, get_args
+from typing import Literal, NamedTuple, Self, get_args
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from reweightkit.arrays import Array, Floats, Ints
+from reweightkit.arrays import Floats, Ints, Mask
 from reweightkit.jit import jit
 from reweightkit.record import LinearPredictor, Record
 from reweightkit.trees.simd import aligned_zeros
@@ -24,7 +25,7 @@ Shape = Literal["line", "step", "bump", "wave"]
 SHAPES: tuple[Shape, ...] = get_args(Shape)
 LINE, STEP, BUMP, WAVE = range(4)
 MAX_FACTORS = 3
-_BLOCK = 256  # events whose coordinates and units stay in the cache
+BLOCK = 256  # events whose coordinates and units stay in the cache
 _NUDGE = 2.0**-16
 
 
@@ -63,6 +64,51 @@ class Coordinate(Record):
         return [(y1 - y0) / (x1 - x0) for (x0, y0), (x1, y1) in pairwise(points)] + [0.0]
 
 
+class CoordinateArrays(NamedTuple):
+    """Coordinates as flat arrays, for `fill_coordinates`."""
+
+    feature: Ints
+    knot_start: Ints  # where each one's knots begin
+    knots: Floats
+    gradients: Floats
+    first: Floats
+    missing: Floats
+
+    @classmethod
+    def of(cls, coordinates: Sequence[Coordinate]) -> "CoordinateArrays":
+        return cls(
+            feature=_ints(c.feature for c in coordinates),
+            knot_start=_ints(accumulate((len(c.knots) for c in coordinates), initial=0)),
+            knots=np.array([knot for c in coordinates for knot in c.knots]),
+            gradients=np.array([slope for c in coordinates for slope in c.gradients()]),
+            first=np.array([c.values[0] for c in coordinates]),
+            missing=np.array([c.missing for c in coordinates]),
+        )
+
+
+def _ints(values: Iterable[int]) -> Ints:
+    return np.array(list(values), np.int64)
+
+
+@jit()
+def fill_coordinates(x: Floats, start: int, n: int, table: CoordinateArrays, u: Floats) -> None:
+    """Write the coordinates of `n` events from `start` on to the rows of `u`.
+
+    `u` is BLOCK wide, and its last row is scratch space.
+    """
+    raw = len(u) - 1
+    for c in range(len(table.feature)):
+        feature, first, missing = table.feature[c], table.first[c], table.missing[c]
+        for i in range(n):
+            value = x[feature, np.uint64(start + i)]
+            u[raw, i], u[c, i] = value, first if value == value else missing
+        for k in range(table.knot_start[c], table.knot_start[c + 1] - 1):
+            low, high, gradient = table.knots[k], table.knots[k + 1], table.gradients[k]
+            for i in range(BLOCK):
+                above = u[raw, i] if u[raw, i] > low else low  # NaN adds nothing
+                u[c, i] += gradient * ((above if above < high else high) - low)
+
+
 class Unit(Record):
     shape: Shape
     bias: float
@@ -77,16 +123,10 @@ class Term(Record):
 
 
 class _Layout(NamedTuple):
-    """The structure as flat arrays; `*_start` says where each item's entries begin."""
+    """The units and terms as flat arrays."""
 
-    feature: Ints
-    knot_start: Ints
-    knots: Floats
-    gradients: Floats
-    first: Floats
-    missing: Floats
     shape: Ints
-    input_start: Ints
+    input_start: Ints  # where each unit's inputs begin
     inputs: Ints
     factors: Ints  # (terms, 3), padded with a row of ones that follows the units
     offsets: Floats
@@ -118,8 +158,23 @@ class Steps(LinearPredictor):
             np.float64,
         )
 
+    def with_coefficients(self, coefficients: Floats) -> Self:
+        values = iter(coefficients.tolist())
+        terms = [term.model_copy(update={"amplitude": next(values)}) for term in self.terms]
+        biases = [next(values) for _ in self.units]
+        units = [
+            unit.model_copy(
+                update={"bias": bias, "slopes": [(c, next(values)) for c, _ in unit.slopes]}
+            )
+            for unit, bias in zip(self.units, biases, strict=True)
+        ]
+        return type(self)(
+            n_features=self.n_features, coordinates=self.coordinates, units=units, terms=terms
+        )
+
     def predict(self, x: Floats) -> Floats:
-        return np.asarray(self._evaluate(x, self.coefficients()[None])[0])
+        every_term = np.arange(len(self.terms))
+        return np.asarray(self._evaluate(x, self.coefficients()[None], every_term)[0])
 
     def predict_with(self, x: Floats, coefficients: Floats) -> Floats:
         """Follow the tangent: to first order in each row's departure from `coefficients()`.
@@ -129,42 +184,49 @@ class Steps(LinearPredictor):
         own = self.coefficients()
         if coefficients.shape[1:] != own.shape:
             raise ValueError(f"expected rows of {len(own)} coefficients")
-        values = self._evaluate(x, np.vstack([own, own + _NUDGE * (coefficients - own)]))
+        nudged = np.vstack([own, own + _NUDGE * (coefficients - own)])
+        values = self._evaluate(x, nudged, self._terms_moved_by((coefficients != own).any(axis=0)))
         replicas = values[1:]
         replicas -= values[0]
-        replicas /= _NUDGE
-        replicas += values[0]
+        replicas *= 1 / _NUDGE
+        replicas += self.predict(x)
         return replicas
 
-    def _evaluate(self, x: Floats, coefficients: Floats) -> Floats:
+    def _terms_moved_by(self, changed: Mask) -> Ints:
+        """The terms that depend on any of these coefficients."""
+        terms, units, layout = len(self.terms), len(self.units), self._layout
+        amplitudes, biases, slopes = np.split(changed, [terms, terms + units])
+        moved = np.append(biases, False)
+        moved[np.repeat(np.arange(units), np.diff(layout.input_start))[slopes]] = True
+        return np.flatnonzero(amplitudes | moved[layout.factors].any(axis=1))
+
+    def _evaluate(self, x: Floats, coefficients: Floats, terms: Ints) -> Floats:
+        """The sum of some terms, with each row of coefficients."""
         if len(x) != self.n_features:
             raise ValueError(f"expected {self.n_features} features, not {len(x)}")
+        x, layout = np.ascontiguousarray(x, np.float64), self._layout
+        units = np.flatnonzero(np.bincount(layout.factors[terms].ravel())[: len(self.units)])
         out = np.empty((len(coefficients), x.shape[1]))
-        u = aligned_zeros(len(self.coordinates) + 1, _BLOCK)
-        s = aligned_zeros(len(self.units) + 2, _BLOCK)
+        u = aligned_zeros(len(self.coordinates) + 1, BLOCK)
+        s = aligned_zeros(len(self.units) + 2, BLOCK)
         s[-2] = 1
-        _evaluate(np.ascontiguousarray(x, np.float64), coefficients, self._layout, u, s, out)
+        _evaluate(x, coefficients, self._coordinates, layout, units, terms, u, s, out)
         return out
 
     @cached_property
-    def _layout(self) -> _Layout:
-        def ints(values: Any) -> Array:
-            return np.array(list(values), np.int64)
+    def _coordinates(self) -> CoordinateArrays:
+        return CoordinateArrays.of(self.coordinates)
 
+    @cached_property
+    def _layout(self) -> _Layout:
         padding = [(len(self.units), 0.0)] * MAX_FACTORS
         factors = np.reshape(
             [(term.factors + padding)[:MAX_FACTORS] for term in self.terms], (-1, MAX_FACTORS, 2)
         )
         return _Layout(
-            feature=ints(c.feature for c in self.coordinates),
-            knot_start=ints(accumulate((len(c.knots) for c in self.coordinates), initial=0)),
-            knots=np.array([knot for c in self.coordinates for knot in c.knots]),
-            gradients=np.array([slope for c in self.coordinates for slope in c.gradients()]),
-            first=np.array([c.values[0] for c in self.coordinates]),
-            missing=np.array([c.missing for c in self.coordinates]),
-            shape=ints(SHAPES.index(unit.shape) for unit in self.units),
-            input_start=ints(accumulate((len(unit.slopes) for unit in self.units), initial=0)),
-            inputs=ints(c for unit in self.units for c, _ in unit.slopes),
+            shape=_ints(SHAPES.index(unit.shape) for unit in self.units),
+            input_start=_ints(accumulate((len(unit.slopes) for unit in self.units), initial=0)),
+            inputs=_ints(c for unit in self.units for c, _ in unit.slopes),
             factors=factors[..., 0].astype(np.int64),
             offsets=factors[..., 1].copy(),
         )
@@ -172,49 +234,48 @@ class Steps(LinearPredictor):
 
 @jit()
 def _evaluate(
-    x: Floats, coefficients: Floats, model: _Layout, u: Floats, s: Floats, out: Floats
+    x: Floats,
+    coefficients: Floats,
+    coordinates: CoordinateArrays,
+    model: _Layout,
+    wanted_units: Ints,
+    wanted_terms: Ints,
+    u: Floats,
+    s: Floats,
+    out: Floats,
 ) -> None:
     """Every inner loop runs over a block of events without a branch, so it is vectorised.
 
-    `u` holds the coordinates and then a feature's values; `s` the units, ones, and the total.
+    `u` holds the coordinates; `s` the units, ones, and the total.
     """
-    terms, units, raw, total = len(model.factors), len(model.shape), len(u) - 1, len(s) - 1
-    for start in range(0, x.shape[1], _BLOCK):
-        n = min(_BLOCK, x.shape[1] - start)
-        for c in range(raw):
-            feature, first, missing = model.feature[c], model.first[c], model.missing[c]
-            for i in range(n):
-                value = x[feature, np.uint64(start + i)]
-                u[raw, i], u[c, i] = value, first if value == value else missing
-            for k in range(model.knot_start[c], model.knot_start[c + 1] - 1):
-                low, high, gradient = model.knots[k], model.knots[k + 1], model.gradients[k]
-                for i in range(_BLOCK):
-                    above = u[raw, i] if u[raw, i] > low else low  # NaN adds nothing
-                    u[c, i] += gradient * ((above if above < high else high) - low)
+    terms, units, total = len(model.factors), len(model.shape), len(s) - 1
+    for start in range(0, x.shape[1], BLOCK):
+        n = min(BLOCK, x.shape[1] - start)
+        fill_coordinates(x, start, n, coordinates, u)
         for row in range(len(out)):
-            for k in range(units):
+            for k in wanted_units:
                 bias = coefficients[row, terms + k]
-                for i in range(_BLOCK):
+                for i in range(BLOCK):
                     s[k, i] = bias
                 for j in range(model.input_start[k], model.input_start[k + 1]):
                     slope, c = coefficients[row, terms + units + j], model.inputs[j]
-                    for i in range(_BLOCK):
+                    for i in range(BLOCK):
                         s[k, i] += slope * u[c, i]
                 if model.shape[k] == WAVE:
-                    for i in range(_BLOCK):
+                    for i in range(BLOCK):
                         s[k, i] = wave(s[k, i])
                 elif model.shape[k] != LINE:
                     is_bump = model.shape[k] == BUMP
-                    for i in range(_BLOCK):
+                    for i in range(BLOCK):
                         y = step(s[k, i])
                         s[k, i] = 1.0 - y * y if is_bump else y
-            for i in range(_BLOCK):
+            for i in range(BLOCK):
                 s[total, i] = 0.0
-            for t in range(terms):
+            for t in wanted_terms:
                 k0, k1, k2 = model.factors[t, 0], model.factors[t, 1], model.factors[t, 2]
                 o0, o1, o2 = model.offsets[t, 0], model.offsets[t, 1], model.offsets[t, 2]
                 height = coefficients[row, t]
-                for i in range(_BLOCK):
+                for i in range(BLOCK):
                     s[total, i] += height * (s[k0, i] + o0) * (s[k1, i] + o1) * (s[k2, i] + o2)
             for i in range(n):
                 out[row, np.uint64(start + i)] = s[total, i]

@@ -38,7 +38,7 @@ def select(
 ) -> tuple[Model, float] | None:
     """The model after a round of selection, fitted, and its score; None if nothing pays."""
     parameters = [*model, *candidates]
-    moments = likelihood.moments(model, parameters)
+    moments = likelihood.moments_by_event(model, parameters)
     before = score(likelihood, model, moments.loss + penalty(model, {}))
     protected: list[int] = []
     while (stepwise := _Stepwise(model, parameters, moments, likelihood.feature)).run(protected):
@@ -82,7 +82,6 @@ class _Stepwise:
                 self._optional[i] = p != CONSTANT
 
         self._price = np.array(list(map(prices.Prices(model, feature).of, parameters)))
-        self._price += prices.FIRST * (len(model) == 1)
         added = self._shapes[self._active].sum(axis=0) - [2 + len(u.tilt) for u in units]
         self._unit_price = list(map(prices.unit_price, units)) + prices.SLOPE * added.clip(0)
 

@@ -1,0 +1,84 @@
+"""The soft cuts on which the samples are balanced, whatever the fit has found."""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations, pairwise
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from reweightkit.arrays import Bytes, Floats
+from reweightkit.reweight.auto.coordinates import Scale
+from reweightkit.reweight.auto.planes import MOST_FEATURES
+from reweightkit.reweight.auto.predictor import Coordinate
+
+_WIDTH = 0.55  # of a ramp in one feature, in standard deviations of its rank coordinate
+_TAIL_EVENTS = 15  # effective events that lie beyond the outermost ramp
+_DIAGONAL_KNOTS = (-2.0, -1.0, 0.0, 1.0, 2.0)
+_PRODUCT_REACH = 4.0
+_DIAGONAL_PAIRS = 15
+_MOST_SINGLE = 200  # ramps in one feature, over all features, unless that leaves fewer than 2 each
+_EVENTS_A_RAMP = 4  # with fewer, the replicas' weights would scatter too much to be linear
+
+
+class Ramp(NamedTuple):
+    """clip(a + b u + c v + d u v, 0, 1)."""
+
+    u: Coordinate
+    v: Coordinate
+    a: float
+    b: float
+    c: float
+    d: float
+
+    @classmethod
+    def between(
+        cls, low: float, high: float, u: Coordinate, v: Coordinate, slopes: Sequence[float]
+    ) -> "Ramp":
+        """It rises while the sum of `slopes` times u, v and u v goes from `low` to `high`."""
+        b, c, d = (float(slope / (high - low)) for slope in slopes)
+        return cls(u, v, float(-low / (high - low)), b, c, d)
+
+
+def single_ramps(scales: Sequence[Scale], events: float) -> list[Ramp]:
+    """Each flag, and a staircase in each feature's rank, for so many effective events."""
+    flags = [s.coordinate for s in scales if s.kind == "flag"]
+    ramps = [Ramp.between(0, 1, flag, flag, (1, 0, 0)) for flag in flags]
+    ranks = [scale for scale in scales if scale.kind == "rank"]
+    reach = max(-NormalDist().inv_cdf(min(_TAIL_EVENTS / events / 2, 0.5)), 1.0)
+    room = min(_MOST_SINGLE, events / _EVENTS_A_RAMP) / max(len(ranks), 1)
+    count = max(int(min(2 * reach / _WIDTH + 0.5, room)), 2)
+    places = min(reach, 0.5 + count / 2) * np.linspace(-1, 1, count + 1)
+    for scale in ranks:
+        knots = np.unique(scale.seen[np.abs(scale.seen - places[:, None]).argmin(axis=1)])
+        u = scale.coordinate
+        ramps += [Ramp.between(low, high, u, u, (1, 0, 0)) for low, high in pairwise(knots)]
+    return ramps
+
+
+def pair_ramps(ranks: Sequence[Scale], codes: Bytes, events: float) -> list[Ramp]:
+    """Products of the first features' ranks, and staircases in their sums and differences.
+
+    The sum and the difference tell most where two features are correlated, so those pairs come
+    first. The correlations are taken from `codes`, a part of the events.
+    """
+    ranks = ranks[:MOST_FEATURES]
+    values = [scale.table[codes[scale.coordinate.feature]] for scale in ranks]
+    pairs = [
+        (ranks[i].coordinate, ranks[j].coordinate, values[i], values[j])
+        for i, j in combinations(range(len(ranks)), 2)
+    ]
+    reach = _PRODUCT_REACH
+    ramps = [Ramp.between(-reach, reach, u, v, (0, 0, 1)) for u, v, _, _ in pairs]
+    pairs.sort(key=lambda pair: -abs(np.mean(pair[2] * pair[3])))
+    for pair in pairs[:_DIAGONAL_PAIRS]:
+        ramps += _diagonals(*pair)
+    return ramps[: int(events / _EVENTS_A_RAMP)]
+
+
+def _diagonals(u: Coordinate, v: Coordinate, of_u: Floats, of_v: Floats) -> Iterator[Ramp]:
+    for sign in (1, -1):
+        diagonal = of_u + sign * of_v
+        if (width := diagonal.std()) > 0.02:
+            for low, high in pairwise(diagonal.mean() + width * np.array(_DIAGONAL_KNOTS)):
+                yield Ramp.between(low, high, u, v, (1, sign, 0))

@@ -1,0 +1,148 @@
+"""The two samples as the likelihood sees them, and what follows from rows that are one event."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from math import log
+from typing import NamedTuple
+
+import numpy as np
+
+from reweightkit.arrays import Array, Floats, Ints
+from reweightkit.errors import InputError
+from reweightkit.reweight.auto.kernels import F, Label, logistic
+from reweightkit.reweight.method import Pair
+from reweightkit.stats.variance import variance_by_event
+from reweightkit.threads import blocks
+from reweightkit.trees.binning import Binned
+
+BLOCK_ROWS = 2048  # whose columns stay in the cache
+_HESSIAN_ROWS = 30_000
+_VARIANCE_ROWS = 16_000
+_FEW_TWINS = 1.05  # a mean number of rows in a row's event that makes no difference
+# Negative weights are trusted to push the ratio up to 8, and down to 1 / 50.
+_HIGH_WALL, _LOW_WALL = log(8), log(50)
+
+
+class Residuals(NamedTuple):
+    """For each row, minus the slope of the loss in the log ratio, and its curvature's root."""
+
+    residual: Array
+    root: Array
+
+
+@dataclass(frozen=True)
+class Side:
+    """The first rows of a sample, their weights scaled to add up to their effective size.
+
+    On that scale a weighted likelihood has the variance of an ordinary one, and each sample
+    counts for as much as it knows. Rows are in random order, so the first ones are a fair part.
+    """
+
+    sample: Binned
+    rows: int
+    size: float
+    scale: float
+    net_share: float  # sum w / sum |w|
+
+    @classmethod
+    def of(cls, sample: Binned, rows: int) -> "Side | None":
+        """None if those rows have no positive total."""
+        weight = sample.weight[:rows]
+        if not weight.any():
+            return None
+        unit = float(max(weight.max(), -weight.min()))
+        chunks = (weight[block] / unit for block in blocks(len(weight)))
+        total, absolute, squares = np.sum(
+            [(w.sum(), np.abs(w).sum(), np.square(w).sum()) for w in chunks], axis=0
+        ).tolist()
+        if total <= 0:
+            return None
+        size, scale = total**2 / squares, total / squares / unit
+        return cls(sample, len(weight), size, scale, total / absolute)
+
+    @property
+    def thinning(self) -> int:
+        """A Hessian, which costs most and needs least precision, takes one row in so many."""
+        return min(max(self.rows // _HESSIAN_ROWS, 1), 8)
+
+    @property
+    def hessian_rows(self) -> int:
+        return self.rows // self.thinning
+
+
+@dataclass(frozen=True)
+class Sides:
+    """The original (0) and the target (1)."""
+
+    both: tuple[Side, Side]
+    events: tuple[Ints, Ints] | None  # as in `Pair`
+    share_events: bool
+
+    @classmethod
+    def of(cls, pair: Pair) -> "Sides":
+        original, target = (Side.of(one, len(one)) for one in (pair.original, pair.target))
+        if original is None or target is None:
+            raise InputError("a sample's weights cancel: its total is not positive")
+        if pair.events is None:
+            return cls((original, target), None, False)
+        first, second = (np.bincount(e, minlength=len(pair.original)) for e in pair.events)
+        shared = int(first[: len(second)] @ second[: len(first)])
+        twins = first @ first / original.rows, second @ second / target.rows
+        share_events = shared > (_FEW_TWINS - 1) * min(original.rows, target.rows)
+        matter = share_events or max(twins) > _FEW_TWINS
+        return cls((original, target), pair.events if matter else None, share_events)
+
+    def at_most(self, rows: int) -> "Sides":
+        """No more than so many rows of each sample. An event in both stays in both."""
+        kept = [min(side.rows, rows) for side in self.both]
+        if kept == [side.rows for side in self.both]:
+            return self
+        if self.share_events:
+            kept = self._rows_of_first_events(rows)
+        original, target = map(Side.of, (side.sample for side in self.both), kept)
+        return replace(self, both=(original or self.both[0], target or self.both[1]))
+
+    @property
+    def information(self) -> float:
+        """One over the variance of a difference between the samples, were they independent."""
+        return 1 / sum(1 / side.size for side in self.both)
+
+    def label(self, k: int) -> Label:
+        side, log_odds = self.both[k], log(self.both[1].size / self.both[0].size)
+        sign, wall = (1.0, _LOW_WALL) if k else (-1.0, _HIGH_WALL)
+        return Label(sign, side.scale, side.net_share, log_odds, wall)
+
+    def residuals(self, k: int, rows: slice, log_ratio: Array) -> tuple[float, Residuals]:
+        """The loss and the residuals of some rows of a side, given their log ratio."""
+        weight, out = self.both[k].sample.weight[rows], np.empty((2, len(log_ratio)), F)
+        f = log_ratio.astype(F, copy=False)
+        return logistic(f, weight, self.label(k), len(f), out[0], out[1]), Residuals(*out)
+
+    def variance_ratios(
+        self, evaluate: Callable[[int, slice], tuple[Array, Residuals]], usual: float
+    ) -> Floats | float:
+        """The variance of some gradients when summed by event, over that when summed by row.
+
+        `evaluate(side, rows)` gives their columns, (gradients, rows), and the residuals. A column
+        that hardly any row reaches gets the `usual` ratio.
+        """
+        if self.events is None:
+            return 1.0
+        taken = self._rows_of_first_events(_VARIANCE_ROWS // 2)
+        found = [evaluate(k, slice(0, rows)) for k, rows in enumerate(taken)]
+        curvature = sum(float(own.root @ own.root) for _, own in found) + 1e-30
+        mean = sum(columns @ own.root**2 for columns, own in found) / F(curvature)
+        influences = [
+            (columns - mean[:, None]) * (own.residual * F((side.rows / max(rows, 1)) ** 0.5))
+            for (columns, own), side, rows in zip(found, self.both, taken, strict=True)
+        ]
+        events = [event[:rows] for event, rows in zip(self.events, taken, strict=True)]
+        by_event, by_row = (variance_by_event(influences, e) for e in (events, None))
+        return (by_event + 0.1 * usual) / (by_row + 0.1)
+
+    def _rows_of_first_events(self, most: int) -> list[int]:
+        """On each side, the rows of as many events as leave neither with more than `most`."""
+        assert self.events is not None
+        events = [event[: side.rows] for event, side in zip(self.events, self.both, strict=True)]
+        end = min((event[most] for event in events if len(event) > most), default=np.inf)
+        return [int(event.searchsorted(max(end, 1))) for event in events]
