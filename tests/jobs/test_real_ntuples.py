@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from gb_accuracy import ks_distance
 from support import read_tree, run_job, write_tree
 
 N = 12_000
@@ -44,8 +45,11 @@ def test_a_feature_may_be_rounded_in_one_sample(here, rounded):
 def test_pile_up_may_be_constant_within_a_luminosity_block(here):
     rng = np.random.default_rng(0)
     x = rng.normal(30, 9, N)
-    write({"x": x}, {"x": np.repeat(rng.normal(33, 8, 600), rng.integers(20, 200, 600))})
-    assert error_of_pile_up(x) < 0.07
+    data = np.repeat(rng.normal(33, 8, 600), rng.integers(20, 200, 600))
+    write({"x": x}, {"x": data})
+    # The weights follow the blocks that there are, which depart from the law behind them by 0.08.
+    assert error_of_pile_up(x) < 0.1
+    assert ks_distance(x, data, read_tree("o.root")["rw"]) < 0.03
 
 
 def slices(seed):
