@@ -67,6 +67,8 @@ def simplest(values: Any) -> Any:
             return simplest(ak.Array(present))
         if present.is_unknown or (present.is_numpy and present.dtype.kind == "f"):
             return ak.to_numpy(ak.fill_none(values, np.nan, axis=0))
+    while layout.is_regular and not layout.is_numpy and not layout.parameters:
+        layout = layout.content
     return ak.to_numpy(values) if layout.is_numpy else values
 
 

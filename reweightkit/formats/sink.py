@@ -10,6 +10,7 @@ import awkward as ak
 import numpy as np
 
 from reweightkit.arrays import Array, Ints
+from reweightkit.errors import JobError
 from reweightkit.formats.provenance import Provenance
 from reweightkit.formats.source import Source
 
@@ -51,6 +52,26 @@ class Sink(ABC):
 def element_type(kind: np.dtype[Any] | ListOf) -> np.dtype[Any]:
     """The type of a row's value or, in a list, of an element."""
     return kind.dtype if isinstance(kind, ListOf) else kind
+
+
+def counters_of(types: Types) -> dict[str, str]:
+    """For each list, the name of a column for its length, in a format that needs one.
+
+    Lists with one `each` share it: `nrw`, if the first of them is `rw`.
+    """
+    lists = {name: kind.each for name, kind in types.items() if isinstance(kind, ListOf)}
+    first = {each: name for name, each in reversed(lists.items())}
+    return {name: f"n{first[each]}" for name, each in lists.items()}
+
+
+def with_counters(names: Collection[str]) -> list[str]:
+    """The names and, if they are `Types`, those of their counters, which must be free."""
+    counters = (
+        list(dict.fromkeys(counters_of(names).values())) if isinstance(names, Mapping) else []
+    )
+    for name in (name for name in counters if name in names):
+        raise JobError(f"'{name}' would name both a branch and a list's length; rename the branch")
+    return [*names, *counters]
 
 
 def counts_and_elements(lists: Any) -> tuple[Ints, Array]:

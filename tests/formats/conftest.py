@@ -15,6 +15,7 @@ def run_macro(root_bin):
             arguments, capture_output=True, text=True, cwd=folder, env=environment
         )
         assert done.returncode == 0, done.stderr
+        assert "Error in <" not in done.stderr, done.stderr
         return done.stdout
 
     return run

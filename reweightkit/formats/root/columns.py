@@ -1,5 +1,6 @@
 """Reading one branch, a range of entries at a time."""
 
+import math
 import struct
 from abc import abstractmethod
 from bisect import bisect_left, bisect_right
@@ -117,7 +118,7 @@ class Decoded(Baskets):
 
 
 class Flat(Baskets):
-    """Plain numbers, which is nearly every branch in use: about twice as fast as `Decoded`."""
+    """Plain numbers or fixed arrays, as most branches are: about twice as fast as `Decoded`."""
 
     def __init__(self, label: str, branch: Any) -> None:
         super().__init__(label, branch)
@@ -127,23 +128,24 @@ class Flat(Baskets):
 
     @staticmethod
     def suits(branch: Any) -> bool:
+        reading = branch.interpretation
         return (
-            type(branch.interpretation) is uproot.AsDtype
-            and branch.interpretation.from_dtype.kind in "biuf"
-            and branch.interpretation.from_dtype == branch.interpretation.to_dtype.newbyteorder(">")
+            type(reading) is uproot.AsDtype
+            and reading.from_dtype.base.kind in "biuf"
+            and reading.from_dtype.base == reading.to_dtype.base.newbyteorder(">")
             and branch.member("fEntryOffsetLen") == 0
             and not branch.embedded_baskets
         )
 
     def block_bytes(self) -> Array:
-        return 8 * np.diff(self.offsets)
+        return 8 * math.prod(self._stored.shape) * np.diff(self.offsets)
 
     def _fetch(self, first: int, last: int) -> Array:
         spans = zip(self._seeks[first:last].tolist(), self._sizes[first:last].tolist(), strict=True)
         baskets = self._file.read_ranges([(seek, seek + size) for seek, size in spans])
         pieces = [np.frombuffer(_content(basket), self._stored) for basket in baskets]
         return np.concatenate(
-            pieces or [np.empty(0, self._stored)], dtype=self._stored.newbyteorder("=")
+            pieces or [np.empty(0, self._stored)], dtype=self._stored.base.newbyteorder("=")
         )
 
 

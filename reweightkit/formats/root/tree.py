@@ -43,13 +43,13 @@ class Tree(Source):
             self.name = self._choose(trees, name, or_only) if self.exists else name or "events"
             self.kind = trees.get(self.name, "")
             self.is_rntuple = self.kind == RNTUPLE
-            self.entries = int(self._object.num_entries) if self.exists else 0
+            self.entries = int(self.stored.num_entries) if self.exists else 0
             self.width = len(self._branches)
             self.fingerprint = file.digest(self._telling_bytes() if self.exists else [])
             if self.exists and not self.is_rntuple:
-                self.weight = float(self._object.all_members.get("fWeight", 1))
-                self.is_reshuffled = is_reshuffled(self._object)
-                self.index = index_names(self._object)
+                self.weight = float(self.stored.all_members.get("fWeight", 1))
+                self.is_reshuffled = is_reshuffled(self.stored)
+                self.index = index_names(self.stored)
         if self.entries < 0:
             raise InputError(f"{self.label} is damaged: its tree has {self.entries} entries")
 
@@ -62,9 +62,9 @@ class Tree(Source):
         key = self.directory.key(self.name)
         parts = samples_of(key.fSeekKey, key.fSeekKey + key.fNbytes, 4)
         if self.is_rntuple:
-            first, last = sorted(map(self._object.member, ("fSeekHeader", "fSeekFooter")))
-            return parts + samples_of(first, last + self._object.member("fNBytesFooter"))
-        branches = [b for b in self._object.itervalues() if not has_baskets_elsewhere(b)]
+            first, last = sorted(map(self.stored.member, ("fSeekHeader", "fSeekFooter")))
+            return parts + samples_of(first, last + self.stored.member("fNBytesFooter"))
+        branches = [b for b in self.stored.itervalues() if not has_baskets_elsewhere(b)]
         seeks, sizes = (
             np.concatenate([[0], *(b.member(name)[: b.member("fWriteBasket")] for b in branches)])
             for name in ("fBasketSeek", "fBasketBytes")
@@ -93,7 +93,8 @@ class Tree(Source):
         return next(iter(trees))
 
     @cached_property
-    def _object(self) -> Any:
+    def stored(self) -> Any:
+        """uproot's object."""
         return self.directory[self.name]
 
     @cached_property
@@ -102,7 +103,7 @@ class Tree(Source):
         if not self.exists:
             return {}
         with decoding(self.label):
-            found = list(self._object.iteritems(recursive=True))
+            found = list(self.stored.iteritems(recursive=True))
         by_name: dict[str, list[Any]] = {}
         by_path: dict[str, list[Any]] = {}
         for path, branch in found:
@@ -118,7 +119,7 @@ class Tree(Source):
         if self.is_rntuple or not self.exists:
             return {}
         with decoding(self.label):
-            return {k: str(v) for k, v in self._object.aliases.items() if k not in self._branches}
+            return {k: str(v) for k, v in self.stored.aliases.items() if k not in self._branches}
 
     def _find(self, name: str) -> tuple[list[Any], list[str]] | None:
         """The branches, and the way from them to a leaf or to the member of an unsplit object."""
@@ -174,7 +175,7 @@ class Tree(Source):
         """Free the file's handle and, with `forget`, the tree's description, until the next use."""
         self.directory.close()
         if forget:
-            for held in ("_object", "_branches"):
+            for held in ("stored", "_branches"):
                 self.__dict__.pop(held, None)
 
 

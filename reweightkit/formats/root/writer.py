@@ -2,16 +2,26 @@
 
 from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import awkward as ak
+import numpy as np
 import uproot
 
 from reweightkit.errors import JobError
 from reweightkit.formats.provenance import KEY, Provenance
 from reweightkit.formats.root.codec import DATA_CODEC
 from reweightkit.formats.root.tree import RNTUPLE, Tree
-from reweightkit.formats.sink import Columns, Sink, Types, joined
+from reweightkit.formats.sink import (
+    Columns,
+    ListOf,
+    Sink,
+    Types,
+    counters_of,
+    element_type,
+    joined,
+    with_counters,
+)
 from reweightkit.formats.source import Source
 
 _BASKET_ENTRIES = 100_000
@@ -20,6 +30,9 @@ _BASKET_BYTES = 4 * 2**20
 
 class RootFriend(Sink):
     """A tree with the input's name: an RNTuple for an RNTuple, and else a TTree."""
+
+    def check(self, like: Source, names: Collection[str]) -> None:
+        with_counters(names)
 
     def write(
         self,
@@ -33,7 +46,11 @@ class RootFriend(Sink):
             _write_rntuple(path, like.name, types, chunks, provenance)
             return
         with path.open("w+b") as sink, uproot.recreate(sink, compression=DATA_CODEC) as file:
-            tree = file.mktree(like.name, dict(types))
+            tree = file.mktree(
+                like.name,
+                {name: _for_uproot(kind) for name, kind in types.items()},
+                counter_name=counters_of(types).get,
+            )
             for basket in joined(chunks, _BASKET_ENTRIES, _BASKET_BYTES):
                 tree.extend(basket)
             file[KEY] = provenance.model_dump_json()
@@ -72,6 +89,12 @@ class RootCopy(RootFriend):
         extend_copy(path, like.name, types, chunks, {KEY: provenance.model_dump_json()})
 
 
+def _for_uproot(kind: np.dtype[Any] | ListOf) -> Any:
+    if not isinstance(kind, ListOf):
+        return kind
+    return " * ".join(["var", *map(str, kind.dtype.shape), kind.dtype.base.name])
+
+
 def _write_rntuple(
     path: Path, name: str, types: Types, chunks: Iterable[Columns], provenance: Provenance
 ) -> None:
@@ -79,7 +102,7 @@ def _write_rntuple(
     from reweightkit.formats.root.splice import extend_copy
 
     entries = sum(span.stop - span.start for span in provenance.inputs)
-    step = _BASKET_BYTES // sum(dtype.itemsize for dtype in types.values())
+    step = _BASKET_BYTES // sum(element_type(kind).itemsize for kind in types.values())
     with path.open("w+b") as sink, uproot.recreate(sink) as file:
         ntuple = file.mkrntuple(name, ak.forms.RecordForm([], []))
         for start in range(0, entries, step):

@@ -8,19 +8,20 @@ from typing import Any
 
 import uproot
 
-from reweightkit.arrays import Array
 from reweightkit.errors import InputError, JobError, StorageError
-from reweightkit.formats.files import decoding
+from reweightkit.formats.files import File, decoding
 from reweightkit.formats.root.encoding import UnsafeError
 from reweightkit.formats.root.rootfile import open_root
 from reweightkit.formats.root.splice.container import Container
 from reweightkit.formats.root.splice.rntuple import NTupleRecord
-from reweightkit.formats.root.splice.rows import Rows, Types
+from reweightkit.formats.root.splice.rows import Rows
 from reweightkit.formats.root.splice.ttree import TreeRecord
+from reweightkit.formats.root.tree import Tree
+from reweightkit.formats.sink import Columns, Types, with_counters
+from reweightkit.formats.source import chunk_ranges
 
 _USE_FRIEND = "`mode: friend` writes the new branches to a file of their own"
 _PLAIN_NAME = re.compile(r"[^\s\x00-\x1f./\\:\[\]]{1,1000}")
-_READ_BACK_BYTES = 32 << 20
 
 
 def check_extendable(directory: Any, tree: str, names: Collection[str]) -> None:
@@ -37,18 +38,18 @@ def extend_copy(
     path: Path,
     tree: str,
     types: Types,
-    chunks: Iterable[Mapping[str, Array]],
+    chunks: Iterable[Columns],
     notes: Mapping[str, str],
 ) -> None:
     """Add branches to `tree` in the file at `path`, which is useless if this fails.
 
-    `types` are float64, int32 or fixed-size arrays of them, and `chunks` give the rows in order.
-    `notes` become TObjStrings in the top directory, and the file gets a new UUID.
+    `chunks` give the rows in order. `notes` become TObjStrings in the top directory, and the
+    file gets a new UUID.
     """
     where = f"'{tree}' in {path}"
     with _refusing(where):
         with open_root(str(path)) as directory:
-            container, record, old_names = _examine(directory, tree, types, where)
+            container, record, new_names = _examine(directory, tree, types, where)
         rows = Rows(types, chunks)
         with path.open("r+b") as stream:
             out = container.appender(stream)
@@ -58,7 +59,7 @@ def extend_copy(
                 container.set_note(out, name, text)
             container.finish(out, record.models)
     try:
-        _read_back(path, tree, rows, old_names, notes)
+        _read_back(path, tree, rows, new_names, notes)
     except InputError as reason:
         raise StorageError(f"the copy of {where} did not read back as written: {reason}") from None
 
@@ -66,6 +67,7 @@ def extend_copy(
 def _examine(
     directory: Any, tree: str, names: Collection[str], where: str
 ) -> tuple[Container, TreeRecord | NTupleRecord, set[str]]:
+    """Also return the names that the tree will have."""
     with decoding(where):
         container = Container(directory, tree)
         record: TreeRecord | NTupleRecord
@@ -76,6 +78,8 @@ def _examine(
         else:
             raise UnsafeError(f"it is a {container.key.class_name.decode()}")
         taken = _names(directory[tree])
+    if isinstance(record, TreeRecord):
+        names = with_counters(names)
     for name in names:
         if name in taken:
             raise JobError(
@@ -84,7 +88,7 @@ def _examine(
             )
         if not _PLAIN_NAME.fullmatch(name):
             raise JobError(f"{name!r} cannot name a branch: avoid spaces and any of . / \\ : [ ]")
-    return container, record, taken
+    return container, record, taken | set(names)
 
 
 def _names(tree: Any) -> set[str]:
@@ -96,22 +100,17 @@ def _names(tree: Any) -> set[str]:
 
 
 def _read_back(
-    path: Path, tree: str, written: Rows, old_names: set[str], notes: Mapping[str, str]
+    path: Path, tree: str, written: Rows, names: set[str], notes: Mapping[str, str]
 ) -> None:
-    with open_root(str(path)) as directory, decoding("it"):
-        copy, types = directory[tree], written.types
-        if _names(copy) != old_names | set(types):
+    with File(str(path)) as file, decoding("it"):
+        copy, types = Tree(file, tree), written.types
+        if _names(copy.stored) != names:
             raise UnsafeError("its branches differ")
-        if any(str(directory[name]) != text for name, text in notes.items()):
+        if any(str(copy.directory[name]) != text for name, text in notes.items()):
             raise UnsafeError("its provenance differs")
-        step = max(1, _READ_BACK_BYTES // sum(kind.itemsize for kind in types.values()))
-        chunks = (
-            {
-                name: copy[name].array(entry_start=at, entry_stop=at + step, library="np")
-                for name in types
-            }
-            for at in range(0, copy.num_entries, step)
-        )
+        columns = {name: copy.column(name) for name in types}
+        ranges = chunk_ranges([(c, 0) for c in columns.values()], 0, copy.entries, 2**18)
+        chunks = ({name: c.read(*entries) for name, c in columns.items()} for entries in ranges)
         if Rows(types, chunks).checksums() != written.checksums():
             raise UnsafeError("the new branches hold other values")
 

@@ -4,6 +4,7 @@ It follows ROOT's RNTuple Binary Format Specification 1.0. Only the anchor is bi
 """
 
 import struct
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,13 +22,14 @@ from reweightkit.formats.root.encoding import (
     decompress,
 )
 from reweightkit.formats.root.splice.container import WIDE, Appender, Container, Key, read_bytes
-from reweightkit.formats.root.splice.rows import BLOCK_BYTES, Rows, Types
+from reweightkit.formats.root.splice.rows import BLOCK_BYTES, Rows
+from reweightkit.formats.sink import ListOf, Types, element_type
 
 _HEADER, _FOOTER, _PAGE_LIST = 1, 2, 3
 _ANCHOR = struct.Struct(">4H7Q")  # format version; header's and footer's place; largest record
 _LINK = "<QiQ"  # length unpacked, length stored, position
 _COLUMNS = {np.dtype(np.float64): ("double", 0x0D), np.dtype(np.int32): ("std::int32_t", 0x07)}
-_REPETITIVE = 0x01
+_REPETITIVE, _COLLECTION, _INDEX64 = 0x01, 0x01, 0x0F  # a flag, a role and a column type
 
 
 @dataclass
@@ -98,13 +100,13 @@ class NTupleRecord:
 
     def extend(self, out: Appender, rows: Rows) -> Key:
         """Write the pages, the page lists, the footer and the anchor, and return its key."""
-        first_entry, groups = 0, []
+        first_entry, groups, elements = 0, [], Counter[str]()
         for group in self._groups:
             clusters = []
             for summary, cluster in zip(group.summaries, group.clusters, strict=True):
                 if Reader(summary, 8).number("<Q") != first_entry:
                     raise UnsafeError("its clusters are out of order")
-                added = _write_cluster(out, rows, first_entry, cluster.entries)
+                added = _write_cluster(out, rows, first_entry, cluster.entries, elements)
                 clusters.append(_list(cluster.columns + added))
                 first_entry += cluster.entries
             page_list = self._header_checksum + _list(group.summaries) + _list(clusters)
@@ -125,32 +127,50 @@ def _schema(types: Types, first_field: int) -> tuple[list[bytes], list[bytes]]:
     fields: list[bytes] = []
     columns = []
     for name, kind in types.items():
-        (type_name, column_type), top = _COLUMNS[kind.base], first_field + len(fields)
-        if kind.shape:
-            (length,) = kind.shape
-            fields.append(_field(top, name, f"std::array<{type_name},{length}>", length))
-        fields.append(_field(top, "_0" if kind.shape else name, type_name))
-        bits, owner = 8 * kind.base.itemsize, first_field + len(fields) - 1
-        columns.append(_record(struct.pack("<HHIHH", column_type, bits, owner, 0, 0)))
+        dtype = element_type(kind)
+        number, column_type = _COLUMNS[dtype.base]
+        # From the outside in: each level's type, role, repetitions, and column if any.
+        levels = [(number, 0, 0, (column_type, 8 * dtype.base.itemsize))]
+        for length in dtype.shape:
+            levels.insert(0, (f"std::array<{levels[0][0]},{length}>", 0, length, (0, 0)))
+        if isinstance(kind, ListOf):
+            levels.insert(0, (f"std::vector<{levels[0][0]}>", _COLLECTION, 0, (_INDEX64, 64)))
+        for depth, (type_name, role, repeats, column) in enumerate(levels):
+            own = first_field + len(fields)
+            parent, own_name = (own - 1, "_0") if depth else (own, name)
+            fields.append(_field(parent, own_name, type_name, role, repeats))
+            if any(column):
+                columns.append(_record(struct.pack("<HHIHH", *column, own, 0, 0)))
     return fields, columns
 
 
-def _field(parent: int, name: str, type_name: str, repeats: int = 0) -> bytes:
-    head = struct.pack("<IIIHH", 0, 0, parent, 0, _REPETITIVE if repeats else 0)
+def _field(parent: int, name: str, type_name: str, role: int, repeats: int) -> bytes:
+    head = struct.pack("<IIIHH", 0, 0, parent, role, _REPETITIVE if repeats else 0)
     texts = (name.encode(), type_name.encode(), b"", b"")  # no alias, no description
     strings = b"".join(struct.pack("<I", len(text)) + text for text in texts)
     return _record(head + strings + (struct.pack("<Q", repeats) if repeats else b""))
 
 
-def _write_cluster(out: Appender, rows: Rows, first_entry: int, entries: int) -> list[bytes]:
+def _write_cluster(
+    out: Appender, rows: Rows, first_entry: int, entries: int, numbers: Counter[str]
+) -> list[bytes]:
+    """Return each column's pages. `numbers` counts those that each field has so far."""
     pages: dict[str, list[bytes]] = {name: [] for name in rows.types}
+    ends: dict[str, list[bytes]] = {name: [] for name in rows.types}
+    before, elements = numbers.copy(), Counter[str]()
     for block in rows.blocks(entries):
         for name, values in block.items():
-            pages[name].append(_write_page(out, values))
-    return [
-        _pages(pages[name], first_entry * (kind.itemsize // kind.base.itemsize))
-        for name, kind in rows.types.items()
-    ]
+            if values.counts is not None:  # where each list ends, within the cluster
+                ends[name].append(_write_page(out, elements[name] + np.cumsum(values.counts)))
+            if values.elements.size:
+                pages[name].append(_write_page(out, values.elements))
+            elements[name] += len(values.elements)
+            numbers[name] += values.elements.size
+    columns = []
+    for name, kind in rows.types.items():
+        columns += [_pages(ends[name], first_entry)] if isinstance(kind, ListOf) else []
+        columns.append(_pages(pages[name], before[name]))
+    return columns
 
 
 def _write_page(out: Appender, values: Array) -> bytes:

@@ -5,10 +5,12 @@ name, attributes, counters | fBranches | fLeaves | aliases, index, friends, User
 
 import struct
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
+import numpy as np
 import uproot
 
+from reweightkit.arrays import Ints
 from reweightkit.formats.root.encoding import (
     COUNTED,
     MAP_OFFSET,
@@ -27,7 +29,8 @@ from reweightkit.formats.root.splice.container import (
     Key,
 )
 from reweightkit.formats.root.splice.references import References
-from reweightkit.formats.root.splice.rows import Rows
+from reweightkit.formats.root.splice.rows import Rows, Values
+from reweightkit.formats.sink import counters_of, element_type
 
 _LINE_BYTES, _FILL_BYTES = 8, 6  # TAttLine and TAttFill, without their byte counts
 
@@ -82,10 +85,19 @@ class TreeRecord:
 
     def extend(self, out: Appender, rows: Rows) -> Key:
         """Write the baskets and the new record, and return its key."""
-        branches = {name: Branch(name, kind, self._key.name) for name, kind in rows.types.items()}
+        branches, counters = {}, counters_of(rows.types)
+        for name, kind in rows.types.items():
+            if name in counters and counters[name] not in branches:
+                branches[counters[name]] = Branch(counters[name], np.dtype("i4"), self._key.name)
+                branches[counters[name]].longest = 0
+            counter = branches.get(counters.get(name, ""))
+            branches[name] = Branch(name, element_type(kind), self._key.name, counter)
         for block in rows.blocks(self._entries):
+            lengths = {counters[name]: cast(Ints, block[name].counts) for name in counters}
             for name, branch in branches.items():
-                branch.write_basket(out, block[name])
+                branch.write_basket(out, Values(lengths[name]) if name in lengths else block[name])
+                if name in lengths:
+                    branch.longest = int(lengths[name].max(initial=branch.longest))
         self.models = [branch.leaf_model for branch in branches.values()]
         if self._branch_version == 13:
             self.models.append(uproot.models.TBranch.Model_TBranch_v13)
@@ -98,10 +110,12 @@ class TreeRecord:
     def _spliced(self, branches: list[Branch]) -> bytearray:
         record = bytearray(self._record)
         new_branches = new_leaves = b""
+        leaves: dict[Branch | None, int] = {None: 0}  # the reference to each one's leaf
         for branch in branches:
-            streamed, leaf = branch.record(self._branch_version)
+            streamed, leaf = branch.record(self._branch_version, leaves[branch.counter])
             leaf += self._branches.end + len(new_branches)
-            new_leaves += struct.pack(">I", self._key.length + leaf + MAP_OFFSET)
+            leaves[branch] = self._key.length + leaf + MAP_OFFSET
+            new_leaves += struct.pack(">I", leaves[branch])
             new_branches += streamed
             increase(record, self._counters + 8, branch.sizes[0], ">q")  # fTotBytes
             increase(record, self._counters + 16, branch.sizes[1], ">q")  # fZipBytes
