@@ -46,7 +46,7 @@ def products(n):
 
 def classes(x, label):
     stream = [replace(Events.of(x, key=hash_columns(x, len(label))), columns={"share": label})]
-    return load({"toy": stream}, len(x), Options(folds=FOLDS)).events
+    return load({"toy": stream}, [*map(str, range(len(x)))], Options(folds=FOLDS)).events
 
 
 def fit_lightgbm(train, judges, settings, threads):

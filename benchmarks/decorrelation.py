@@ -46,7 +46,7 @@ def ours(method, train, test, flat_for="background"):
     """The test sample's scores, and the CPU time from arrays to a model."""
     start, features = time.process_time(), len(train.names)
     stream = [replace(train.events(train.x), columns={"share": train.label})]
-    loaded = load({"toy": stream}, features, Options(), ["controls"])
+    loaded = load({"toy": stream}, [*map(str, range(features))], Options(), ["controls"])
     learned = method.fit(Problem(loaded.events, loaded.columns["controls"], loaded.draw, flat_for))
     model = ScoreModel(
         branch="score",

@@ -37,7 +37,7 @@ def _print_blocks(report: Report) -> None:
     console = Console(markup=False, emoji=False, highlight=False)  # users' text stays text
     written = [Note(f"Wrote {brief(report.written)}.")] if report.written else []
     previous: type | None = None
-    for block in [*report.blocks(), *written]:
+    for block in [*report.sample_blocks(), *report.blocks(), *written]:
         if previous and Table in (previous, type(block)):
             console.print()
         if isinstance(block, Table):

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from reweightkit.arrays import Bytes, Floats, Ints, Mask
+from reweightkit.arrays import Bytes, Floats, Ints
 from reweightkit.classify.network import Curve, Flag, Input, Missing
 from reweightkit.trees.binning import MISSING, Binned, Binning
 
 _SAMPLE = 100_000
 _KNOT_RANKS = np.array([0, 0.002, 0.01, 0.03, *np.linspace(0.08, 0.92, 9), 0.97, 0.99, 0.998, 1])
-_MOST_FLAGS = 8  # for each feature
 
 
 class Inputs:
@@ -31,7 +30,7 @@ class Inputs:
                 entries.append(Missing(feature=f))
             spread_out = np.concatenate([c[:: 1 + len(c) // _SAMPLE] for c in columns])
             counts = np.bincount(spread_out, minlength=MISSING)[: len(centres)]
-            special = _special(centres, counts)
+            special = np.isin(np.arange(len(centres)), binning.sentinel_codes(f))
             bounds = [None, *edges.tolist(), None]
             for code in np.flatnonzero(special):
                 entries.append(Flag(feature=f, low=bounds[code], high=bounds[code + 1]))
@@ -46,21 +45,6 @@ class Inputs:
         for entry, table, row in zip(self.entries, self._tables, out, strict=True):
             table.take(codes[entry.feature], out=row, mode="clip")
         return out
-
-
-def _special(centres: Floats, counts: Ints) -> Mask:
-    """The bins that lie far from the others, or tower over them: sentinels, most likely."""
-    special = np.zeros(len(centres), np.bool_)
-    if len(centres) < 3:
-        return special
-    gaps = np.diff(centres / 2)
-    isolation = np.minimum(np.append(np.inf, gaps), np.append(gaps, np.inf))
-    far = isolation / len(centres) > np.quantile(gaps, 0.5, method="lower")
-    neighbours = np.maximum(np.append(0, counts[:-1]), np.append(counts[1:], 0))
-    towering = (counts > 3 * neighbours + 20) & (counts > 3 * np.median(counts))
-    found = np.flatnonzero((far & (counts > 0)) | towering)
-    special[found[np.argsort(-counts[found], kind="stable")[:_MOST_FLAGS]]] = True
-    return special
 
 
 def _curve(feature: int, centres: Floats, counts: Ints, by_rank: bool) -> Curve:

@@ -10,6 +10,7 @@ from reweightkit.expr import Formula
 from reweightkit.record import Record
 from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.sample.part import Location, Sample
+from reweightkit.sample.profile.assume import Assume
 
 
 class SelectionJob(Record):
@@ -34,6 +35,7 @@ class SelectionJob(Record):
         description="The mass, for the report; known already from weights that `splot` made.",
     )
     seed: int = Field(0, ge=0, lt=2**31, description="Decides the folds.")
+    assume: Assume = Field(Assume(), description="What is otherwise inferred about the values.")
     plots: PlotSettings = Field(PlotSettings(), description="How the plots look.")
 
     def needed_classes(self) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from reweightkit.errors import JobError, suggest
 from reweightkit.record import OneOrMany
 from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.sample.part import Sample
+from reweightkit.sample.profile.assume import Assume
 from reweightkit.splot.settings import Settings, Sidebands
 from reweightkit.splot.species import Name, Species
 
@@ -39,6 +40,7 @@ class SplotJob(Settings):
         "`signal`, or else the largest one with a peak.",
     )
     categories: Formulas = Field([], description="Fit each value of these on its own.")
+    assume: Assume = Field(Assume(), description="What is otherwise inferred about the values.")
     plots: PlotSettings = Field(PlotSettings(), description="How the plots look.")
     output: Output = Field(Output(), description="What to write.")
 
@@ -51,6 +53,7 @@ class SplotJob(Settings):
     def _fits_together(self) -> Self:
         if self.ranges and len(self.ranges) != len(self.variable):
             raise JobError("give one [low, high] for each variable", key="range")
+        self.assume.check_names(self.variable)
         for key in ("features", "categories"):
             for text in set(self.variable) & set(getattr(self, key)):
                 raise JobError(f"sWeights cannot show '{text}', which they are fitted in", key=key)

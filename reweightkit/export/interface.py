@@ -43,7 +43,7 @@ def fold_defines(model: Model) -> dict[str, str] | None:
     """
 
     def behind_key(defines: dict[str, str]) -> dict[str, str]:
-        names = defines_behind(model.key.values_behind, defines)
+        names = defines_behind([] if model.key.numbers else model.key.values_behind, defines)
         return {name: defines[name] for name in names if defines[name] != name}
 
     samples = (sample for name, sample in model.samples.items() if name != "target")
@@ -64,7 +64,7 @@ class Variant:
         self.is_default = by_fold == model.uses_keys(None)
         self.namespace = namespace if self.is_default else f"{namespace}::{self.name}"
         texts = [*model.features, *model.categories, *filter(None, [model.cut])]
-        behind_key = (model.key.event_id or model.key.values_behind) if by_fold else []
+        behind_key = (model.key.numbers or model.key.values_behind) if by_fold else []
         self._body = Body([*texts, *behind_key], define)
         self._translate(model)
         self.counters = [name for name in (ENTRY, ENTRIES) if name in self._body.counters]
@@ -93,8 +93,8 @@ class Variant:
 
     def _key_steps(self, model: Model) -> list[str]:
         body, rule = self._body, model.key
-        if rule.event_id:
-            return [f"add_id({body.number(text)})" for text in rule.event_id]
+        if rule.numbers:
+            return [f"add_id({body.number(text)})" for text in rule.numbers]
         names = branches_needed(rule.values_behind, self._define)
         steps = [f"add_branch({body.branch(name)})" for name in names]
         return steps + [f"add_id({body.counter(c)})" for c in (ENTRY, ENTRIES) if rule.with_entry]

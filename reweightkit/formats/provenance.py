@@ -7,6 +7,7 @@ from pydantic import ConfigDict, JsonValue, ValidationError
 
 from reweightkit.errors import InputError
 from reweightkit.models.base import FileRecord, WeightRule
+from reweightkit.models.identity import IdentifiedTree
 from reweightkit.record import Record
 
 KEY = "reweightkit"
@@ -41,6 +42,7 @@ class ServedModel(Record):
     source: str = ""  # what a budget by source varies: this model, or several that move together
     omitted: list[str] = []  # models behind its training whose uncertainty its replicas lack
     settings: dict[str, JsonValue] = {}  # of an entry that would compute these branches again
+    trained_on: list[IdentifiedTree] = []  # whose events its replicas resample
 
     @property
     def varies(self) -> bool:

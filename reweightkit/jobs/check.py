@@ -9,7 +9,6 @@ import numpy as np
 
 from reweightkit.compare.comparison import Comparison, compare
 from reweightkit.compare.coverage import cancellation, uncovered, uncovered_share
-from reweightkit.compare.resolution import unify_precision
 from reweightkit.compare.samples import Reweighting
 from reweightkit.compare.verdict import judge
 from reweightkit.config.check import CheckJob
@@ -19,6 +18,8 @@ from reweightkit.models.events import describe_category
 from reweightkit.report.base import Report
 from reweightkit.report.check import CategoryCheck, CheckReport, ModelStatus, Stage, StageCheck
 from reweightkit.report.coverage import Cancelled, Uncovered
+from reweightkit.sample.profile.identity import Identities
+from reweightkit.sample.profile.values import Profile
 from reweightkit.stats.weighted import effective_size
 from reweightkit.trees import balance
 from reweightkit.trees.binning import Binned, Binning
@@ -63,6 +64,7 @@ def run(job: CheckJob, options: RunOptions) -> Report:
     if options.dry_run:
         return work.dry_run()
 
+    Identities(datasets)
     originals, targets = (reader.read() for reader in readers)
     for category in sorted(originals.keys() ^ targets.keys()):
         lacking = "target" if category in originals else "original"
@@ -124,7 +126,8 @@ def _case(
     links: Sequence[Sequence[int]],
     yields: Sequence[bool],
 ) -> _Case:
-    unify_precision(original.side.x, target.side.x)
+    x = {"original": original.side.x, "target": target.side.x}
+    Profile([""] * len(original.side.x), x).coarsen(*x.values())
     reweightings = []
     for chain in links:
         product = Reweighting.without_folds(np.ones(len(original.side)), len(target.side))

@@ -43,7 +43,7 @@ def run(job: DecorrelateJob, options: RunOptions) -> Report:
 
     keep = ["controls"] + ["features"] * bool(job.score)
     memory = max(m.bytes_a_row for m in (get_args(AnyMethod) if job.compare else [job.method]))
-    folds = Options(folds=job.folds, seed=job.seed)
+    folds = Options(folds=job.folds, seed=job.seed, assume=job.assume)
     loaded = source.load(folds, keep, memory, job.needed_classes())
     _refuse_fitted_controls(job, source, loaded)
     control = loaded.columns["controls"]

@@ -1,6 +1,5 @@
 """`splot`: fit a discriminating variable, and write the weights that single out each species."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +11,6 @@ from reweightkit import progress
 from reweightkit.arrays import Floats
 from reweightkit.config.splot import SplotJob
 from reweightkit.errors import InputError
-from reweightkit.jobs.splot_candidates import may_share_events, widen_errors
 from reweightkit.jobs.workspace import RunOptions, Workspace
 from reweightkit.models.events import (
     Category,
@@ -25,10 +23,12 @@ from reweightkit.models.splot import SplotModel
 from reweightkit.report.base import Report
 from reweightkit.report.splot import CategoryReport, FitReport, SplotReport, Value
 from reweightkit.sample.dataset import Dataset
+from reweightkit.sample.profile.values import stored_values
 from reweightkit.sample.reader import Query, Reader
 from reweightkit.sample.stream import SampleStream, settle_keys
 from reweightkit.serving.delivery import Delivery
 from reweightkit.splot.analysis import Result, analyse, resample
+from reweightkit.splot.candidates import widen_errors
 from reweightkit.splot.density import within
 from reweightkit.splot.diagnosis import fit_problem
 from reweightkit.splot.events import Events as FitEvents
@@ -36,7 +36,6 @@ from reweightkit.splot.events import Spool
 from reweightkit.splot.fit import Estimate, Fit, require_events
 from reweightkit.splot.gaps import gaps_of
 from reweightkit.splot.layout import Layout
-from reweightkit.splot.rounding import FIRST_ROWS
 from reweightkit.splot.settings import Sidebands
 from reweightkit.splot.shapes import Gaps
 from reweightkit.splot.sidebands import SidebandWeights
@@ -65,7 +64,7 @@ class _Fitted:
 def run(job: SplotJob, options: RunOptions) -> Report:
     work = Workspace("splot", job, job.output, options)
     simulations = {
-        name: (SampleStream.keyed if job.replicas else SampleStream)(
+        name: SampleStream(
             work.open(s.simulation, f"simulation of {name}"),
             Query(job.variable, replicas=job.replicas),
         )
@@ -75,7 +74,7 @@ def run(job: SplotJob, options: RunOptions) -> Report:
     job.layout(simulations, job.variable)  # checks it
     dataset = work.open(job.data, "data")
     query = Query([*job.variable, *job.features], job.categories, replicas=job.replicas)
-    data = SampleStream.keyed(dataset, query)
+    data = SampleStream(dataset, query)
     delivery = Delivery(work, dataset, job.output)
     work.check()
     branch = job.output.branch or "sw"
@@ -85,19 +84,12 @@ def run(job: SplotJob, options: RunOptions) -> Report:
     if options.dry_run:
         return work.dry_run()
 
-    first = _first_rows(job, dataset)
-    job, asked = job.aligned(first), job.ranges
-    if job.ranges != asked:
-        spans = " and ".join(f"[{low:.7g}, {high:.7g}]" for low, high in job.ranges)
-        logging.getLogger(__name__).info("the values are rounded, so they stand for %s", spans)
+    job = job.aligned([_stored_values(job, dataset, axis) for axis in range(len(job.variable))])
     layout = job.layout(simulations, job.variable)
-    if job.replicas:
-        for stream in (data, *simulations.values()):
-            settle_keys(stream)
-    elif job.features or may_share_events(dataset, query, first):
-        settle_keys(data)
-    else:
-        data.ask(query)  # without keys
+    settle_keys(data, *simulations.values())
+    for stream in () if job.replicas else (data, *simulations.values()):
+        needed = stream is data and bool(job.features or data.account.has_candidates)
+        stream.ask(replace(stream.query, identity=needed))  # a plain fit does without numba
 
     report = SplotReport(method=job.method.name, variables=job.variable)
     fitted = [_fit_simulation(job, layout, name, s, report) for name, s in simulations.items()]
@@ -114,14 +106,11 @@ def run(job: SplotJob, options: RunOptions) -> Report:
         return work.finish(report)
 
 
-def _first_rows(job: SplotJob, dataset: Dataset) -> Floats:
-    """The variables in those of the first entries that pass the cut."""
-    query, left, rows = Query(job.variable), FIRST_ROWS, [np.empty((len(job.variable), 0))]
-    for input in dataset.inputs:
-        if stop := min(left, input.tree.entries):
-            rows += [chunk.events(query)[1].x for chunk in Reader(input, [query]).chunks(0, stop)]
-            left -= stop
-    return np.hstack(rows)
+def _stored_values(job: SplotJob, dataset: Dataset, axis: int) -> Floats:
+    query = Query([job.variable[axis]])
+    chunks = (chunk for input in dataset.inputs for chunk in Reader(input, [query]).chunks())
+    values = (chunk.events(query)[1].x[0] for chunk in chunks)
+    return stored_values(job.variable[axis], values, job.ranges[axis], job.assume, dataset.account)
 
 
 def _gaps(job: SplotJob, stream: SampleStream) -> list[Gaps]:
@@ -145,35 +134,44 @@ def _fit_simulation(
     return _Fitted(f"simulation of {name}", events, Result(found), is_data=False, taken=fixed)
 
 
-def _has_candidates(data: SampleStream) -> bool:
-    return bool(data.query.key and data.query.key.marks_events)
-
-
 def _read(
     job: SplotJob, data: SampleStream
-) -> tuple[dict[Category, FitEvents], dict[Category, Events]]:
-    """Each category's events in the range; and a sample of them, for features or candidates."""
-    is_sampled = job.features or _has_candidates(data)
+) -> tuple[dict[Category, FitEvents], dict[Category, Events], dict[Category, Events]]:
+    """Each category's events in the range; a sample of them for features; one for candidates."""
     spool, gaps, variables = Spool(), _gaps(job, data), len(job.variable)
-    events: dict[Category, FitEvents] = defaultdict(lambda: FitEvents(job.ranges, gaps, spool))
+    steps = [job.assume.step(variable) for variable in job.variable]
+    events: dict[Category, FitEvents] = defaultdict(
+        lambda: FitEvents(job.ranges, gaps, spool, steps)
+    )
+    # Two samples, so that the features, which are only looked at, change no error.
     sample = Subsample(min(MOST_EVENTS, MOST_VALUES // len(data.query.features)))
+    candidates = Subsample(MOST_EVENTS)
     for chunk in data:
-        inside = within(chunk.x[:variables], job.ranges)
-        chunk = chunk if inside.all() else chunk[inside]
+        if not (inside := within(chunk.x[:variables], job.ranges)).all():
+            missing = np.isnan(chunk.x[:variables]).any(axis=0)
+            data.account.drop("a fitted variable is NaN", chunk.weight[missing])
+            data.account.drop("they lie outside the range", chunk.weight[~inside & ~missing])
+            chunk = chunk[inside]
         for category, mine in chunk.by_category():
             events[category].add(mine.x[:variables], mine.weight)
         check_category_count(len(events))
-        if is_sampled:
+        if job.features:
             sample.add(replace(chunk, replica_weight=None)[chunk.weight != 0])
+        if data.account.has_candidates:
+            candidates.add(replace(chunk, x=chunk.x[:variables], replica_weight=None))
     if not events:
         require_events(FitEvents(job.ranges), "the data")
-    return dict(sorted(events.items())), dict(sample.events().by_category()) if is_sampled else {}
+    return (
+        dict(sorted(events.items())),
+        dict(sample.events().by_category()) if job.features else {},
+        dict(candidates.events().by_category()) if data.account.has_candidates else {},
+    )
 
 
 def _fit_data(
     job: SplotJob, layout: Layout, data: SampleStream, report: SplotReport
 ) -> dict[Category, _Fitted]:
-    events, samples = _read(job, data)
+    events, samples, candidates = _read(job, data)
     fitted = {}
     with progress.task("fitting", len(events)) as advance:
         for category, mine in events.items():
@@ -184,8 +182,8 @@ def _fit_data(
             except InputError as error:
                 raise InputError(f"{where}{error}") from None
             weights, sample = result.weights, samples.get(category)
-            if sample and _has_candidates(data):
-                widen_errors(result, sample)
+            if rows := candidates.get(category):
+                widen_errors(result, rows.x, rows.weight, rows.identity)
             figures = CategoryReport(
                 category=title,
                 events=mine.count,

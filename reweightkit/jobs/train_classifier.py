@@ -31,7 +31,7 @@ def run(job: TrainClassifierJob, options: RunOptions) -> Report:
         return work.dry_run()
 
     keep = ["variables"] * (work.wants_plots or job.method.name == "three-regions")
-    loaded = source.load(Options(folds=job.folds, seed=job.seed), keep)
+    loaded = source.load(Options(folds=job.folds, seed=job.seed, assume=job.assume), keep)
     events, features = loaded.events, range(len(job.features))
     variables = loaded.columns.get("variables", np.empty((0, len(events))))
     fit = job.method.fit(events, variables, job.seed)

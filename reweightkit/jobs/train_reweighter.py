@@ -39,8 +39,7 @@ def run(job: TrainReweighterJob, options: RunOptions) -> Report:
     if options.dry_run:
         return work.dry_run()
 
-    settle_keys(original)
-    settle_keys(target)
+    settle_keys(original, target, apart=True)
     plan = Plan(job.method, job, job.categories, job.features)
     trained = train(plan, original, target)
     samples = {

@@ -13,6 +13,8 @@ from reweightkit.models.base import Model
 from reweightkit.record import Record
 from reweightkit.report.base import DryRunReport, Report, SampleFound
 from reweightkit.report.plots.settings import PlotSettings
+from reweightkit.report.samples import add_findings
+from reweightkit.sample.account import assumptions
 from reweightkit.sample.applied import AppliedModel, location_of, read_model
 from reweightkit.sample.dataset import Dataset
 from reweightkit.sample.part import ModelEntry, Part
@@ -125,7 +127,13 @@ class Workspace:
 
     def save_model(self, model: Model) -> tuple[Model, str]:
         """Return the model as `apply` will load it, and its checksum."""
-        content = model_file.dumps(model)
+        accounts = [dataset.account for dataset in self._datasets]
+        trees = {tree.content: tree for account in accounts for tree in account.trees}
+        found = {
+            "assumptions": assumptions(accounts),
+            "trained_on": [*map(trees.get, sorted(trees))],
+        }
+        content = model_file.dumps(model.model_copy(update=found))
         if self._model:
             self.staging.write(self._model, content)
         return model_file.loads(content, "the new model")
@@ -150,6 +158,7 @@ class Workspace:
 
     def finish(self, report: AnyReport) -> AnyReport:
         """Put every file in place; the report, which lists the others, comes last."""
+        add_findings(report, self._datasets)
         self.staging.commit()
         if self.options.depfile and not report.failure:
             self.staging.write(self.options.depfile, self._make_rule().encode())

@@ -15,6 +15,7 @@ from reweightkit.errors import InputError
 from reweightkit.expr import Formula
 from reweightkit.models.domain import Domain
 from reweightkit.models.events import MAX_CATEGORIES, Events, describe_category
+from reweightkit.models.identity import Hash, IdentifiedTree
 from reweightkit.record import Record, identifier
 from reweightkit.threads import blocks, parallel_map
 
@@ -60,15 +61,22 @@ class Evaluation:
 class KeyRule(Record):
     """How an event's key, and so its fold, is found."""
 
-    event_id: list[Formula] = []
-    values_behind: list[Formula] = []  # without an event_id: hash the branches behind these
+    event_id: list[Formula] = []  # as the job stated it
+    found_by: list[Annotated[list[Formula], Field(min_length=1)]] = []
+    """Without one: the first of these that a sample has, such as its run and event numbers."""
+
+    values_behind: list[Formula] = []  # without either: hash the branches behind these
     with_entry: bool = False  # and the entry number too, where those have few distinct values
-    is_shared: bool = False  # whether those were chosen since an event's candidates share them
+    is_shared: bool = False  # in version 1: whether an event's candidates share those
 
     @property
-    def marks_events(self) -> bool:
-        """Whether rows with one key are one event, and not alike by chance."""
-        return bool(self.event_id) or self.is_shared
+    def numbers(self) -> list[str]:
+        """What is hashed in place of `values_behind` in a sample like the training's."""
+        return self.event_id or next(iter(self.found_by), [])
+
+    def texts(self) -> list[str]:
+        """Every expression that it may need."""
+        return [*self.event_id, *(t for texts in self.found_by for t in texts), *self.values_behind]
 
 
 class FileRecord(Record):
@@ -91,7 +99,8 @@ class TrainingSample(Record):
     define: dict[str, Formula]  # those that carry over to other samples of its kind
     key: KeyRule
     each: Formula | None = None  # the list whose elements were its rows
-    sketch: list[Annotated[int, Field(ge=0, lt=2**53)]] = []  # of its rows, if there are no folds
+    sketch: list[Hash] = []  # of its rows, if there are no folds
+    key_sketch: list[Hash] = []  # of the `values_behind` of the rows that `found_by` served
 
 
 class WeightRule(Record):
@@ -119,6 +128,8 @@ class Model(Record):
     settings: dict[str, JsonValue] = {}
     samples: dict[str, TrainingSample] = {}
     summary: dict[str, JsonValue] = {}
+    assumptions: list[str] = []  # what its training inferred about the samples
+    trained_on: list[IdentifiedTree] = []  # whose events its replicas, and its samples', resample
 
     @model_validator(mode="after")
     def _one_value_a_category(self) -> Self:

@@ -136,25 +136,29 @@ def describe_category(names: Sequence[str], category: Iterable[float]) -> str:
 
 
 class Subsample:
-    """The `size` events with the lowest keys, in stream order: the same for any chunking."""
+    """The `size` rows of the lowest identities, `in_order`: the same for any order of the input."""
 
     def __init__(self, size: int) -> None:
         self._size = size
         self._pieces: list[Events] = []
         self._limit: np.uint64 | None = None
+        self._is_ordered = False
 
     def add(self, events: Events) -> None:
-        self._pieces.append(events if self._limit is None else events[events.key <= self._limit])
+        kept = events if self._limit is None else events[events.identity <= self._limit]
+        self._pieces.append(kept)
+        self._is_ordered = False
         if sum(map(len, self._pieces)) > 1.5 * self._size:
             self._shrink()
 
     def events(self) -> Events:
-        self._shrink()
-        self._pieces = [Events.join(self._pieces)]
+        if not self._is_ordered:
+            self._shrink()
+            self._pieces, self._is_ordered = [Events.join(self._pieces).in_order()], True
         return self._pieces[0]
 
     def _shrink(self) -> None:
-        keys = np.concatenate([piece.key for piece in self._pieces])
-        if len(keys) > self._size:
-            self._limit = np.partition(keys, self._size - 1)[self._size - 1]
-            self._pieces = [Events.join([p[p.key <= self._limit] for p in self._pieces])]
+        identity = np.concatenate([piece.identity for piece in self._pieces])
+        if len(identity) > self._size:
+            self._limit = np.partition(identity, self._size - 1)[self._size - 1]
+            self._pieces = [Events.join([p[p.identity <= self._limit] for p in self._pieces])]

@@ -1,26 +1,32 @@
 """A few of a sample's rows, by which it is known again within any other file."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
 from reweightkit.arrays import Floats, Keys
 from reweightkit.models.events import Stream
-from reweightkit.stats.keys import hash_columns
 
 SIZE = 256
 
 
-def _hashes(x: Floats) -> Keys:
-    return hash_columns(x, x.shape[1]) >> np.uint64(11)  # 53 bits, which any JSON reader keeps
+def lowest(sketched: Sequence[int], keys: Keys) -> list[int]:
+    """A sketch that takes in more rows: the lowest hashes, in rising order and with repeats."""
+    hashes = keys >> np.uint64(11)  # 53 bits, which any JSON reader keeps
+    hashes = hashes[hashes <= sketched[-1]] if len(sketched) == SIZE else hashes
+    return [*map(int, np.sort(np.append(np.array(sketched, np.uint64), hashes))[:SIZE])]
+
+
+def _keys(x: Floats) -> Keys:
+    from reweightkit.stats.keys import hash_columns  # numba, which many jobs do without
+
+    return hash_columns(x, x.shape[1])
 
 
 def sketch(stream: Stream) -> list[int]:
-    """The lowest hashes of the events' features, in rising order and with repeats."""
-    lowest = np.empty(0, np.uint64)
-    for events in stream:
-        lowest = np.sort(np.concatenate([lowest, _hashes(events.x)]))[:SIZE]
-    return [int(value) for value in lowest]
+    """Of the events' features."""
+    return reduce(lowest, (_keys(events.x) for events in stream), list[int]())
 
 
 class Overlap:
@@ -31,7 +37,10 @@ class Overlap:
         self._seen: set[int] = set()
 
     def add(self, x: Floats) -> None:
-        hashes = _hashes(x)
+        self.add_keys(_keys(x))
+
+    def add_keys(self, keys: Keys) -> None:
+        hashes = keys >> np.uint64(11)
         self._seen.update(np.unique(hashes[hashes <= max(self._sketched)]).tolist())
 
     def is_certain(self) -> bool:

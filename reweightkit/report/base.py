@@ -34,13 +34,55 @@ class Figures(BaseModel):
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
 
+class PartWeights(Figures):
+    """The rows of one part of a sample that pass its cut."""
+
+    sample: str
+    part: int  # from 1
+    rows: int
+    weight: float
+    negative_rows: int
+    negative_weight: float
+
+
+class Dropped(Figures):
+    """Rows that pass their sample's cut, and were still left out."""
+
+    sample: str
+    reason: str
+    rows: int
+    weight: float
+
+
 class Report(Figures):
     command: str
     failure: str | None = None  # why the fit or the check failed: exit 5
     written: list[str] = []
+    parts: list[PartWeights] = []
+    dropped_rows: list[Dropped] = []
+    assumptions: list[str] = []  # what was inferred about the samples
+    versions: dict[str, str] = {}
 
     @abstractmethod
-    def blocks(self) -> list[Block]: ...
+    def blocks(self) -> list[Block]:
+        """The command's own findings."""
+
+    def sample_blocks(self) -> list[Block]:
+        """What every command says about its samples."""
+        several = {part.sample for part in self.parts if part.part > 1}
+        rows = [
+            (
+                f"{p.sample}, part {p.part}" if p.sample in several else p.sample,
+                *(p.rows, p.weight, p.negative_rows, p.negative_weight),
+            )
+            for p in self.parts
+        ]
+        header = "sample", "rows", "sum of weights", "negative", "their sum"
+        blocks: list[Block] = [Table("Samples", header, rows)] if rows else []
+        for one in self.dropped_rows:
+            count = f"{one.rows:,} of the {one.sample}'s rows, of weight {one.weight:.4g},"
+            blocks.append(Note(f"{count} are left out: {one.reason}."))
+        return blocks + [Note(line) for line in self.assumptions]
 
 
 class SampleFound(Figures):

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-import awkward as ak
 import numpy as np
 
 from reweightkit.arrays import Array, Floats, Ints, Keys, Mask
 from reweightkit.errors import InputError, JobError
-from reweightkit.expr import Scope, branches_behind, defines_behind
+from reweightkit.expr import Scope, branches_behind, branches_needed, defines_behind
 from reweightkit.models.base import KeyRule, Model
 from reweightkit.models.events import Events
 from reweightkit.sample.dataset import Input
+from reweightkit.sample.hashing import hash_branches, hash_numbers
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Query:
     override: Mapping[str, str] = field(default_factory=dict)  # and these over the sample's
     each: str | None = None  # a model's: it holds where the sample has that list and no `each`
     replicas: int = 0  # how many of the weight's are wanted
+    identity: bool = False  # whether the events' is wanted, once `profile.identity` has settled it
 
     @classmethod
     def of(cls, model: Model, out_of_fold: bool | None = None, **more: Any) -> "Query":
@@ -45,9 +46,16 @@ class Query:
         return {**input.tree.aliases, **self.define, **input.part.define, **self.override}
 
     def event_id(self, input: Input) -> Sequence[str]:
-        if self.key is None or not self.key.event_id:
+        """The numbers that decide the folds of this input's events; none, if their values do."""
+        if self.key is None:
             return ()
         own, trained = input.part.event_id, self.key.event_id
+        if not trained:
+            defines = self.defines(input)
+            for texts in self.key.found_by:
+                if all(name in input for name in branches_needed(texts, defines)):
+                    return texts
+            return own if len(own) in map(len, self.key.found_by) else ()
         if own and len(own) != len(trained):
             raise JobError(
                 f"the model finds an event's fold by the event_id [{', '.join(trained)}]; "
@@ -184,47 +192,27 @@ class Chunk:
         x, category = (
             scope.matrix(texts, rows, len(weight)) for texts in (query.features, query.categories)
         )
-        key = np.zeros(len(weight), np.uint64)
+        key = identity = np.zeros(len(weight), np.uint64)
+        stored = nominal or self
         if query.key:
-            keyed = nominal or self
-            key = self.per_row(keyed._keys(query, query.key, keyed.event_scope(query)))[rows]
-        return passed, Events(x, weight, key, category)
+            key = identity = self.per_row(stored._keys(query, query.key))[rows]
+        if query.identity and (identify := self.input.identifier):
+            identity = self.per_row(identify(stored.columns, self.start, self.entries))[rows]
+        return passed, Events(x, weight, key, category, identity)
 
-    def _keys(self, query: Query, rule: KeyRule, scope: Scope) -> Keys:
-        from reweightkit.stats.keys import hash_columns  # numba, which many models do without
-
+    def _keys(self, query: Query, rule: KeyRule) -> Keys:
+        scope = self.event_scope(query)
         if event_id := query.event_id(self.input):
-            return hash_columns((_whole(scope.exact(text)) for text in event_id), self.entries)
+            return hash_numbers([scope.exact(text) for text in event_id])
         # Raw values, since computed ones differ in the last bit from one library to the next.
         names = branches_behind(rule.values_behind, scope.defines, self.columns)
-        columns = [_fingerprint(self.columns[name]) for name in names]
+        counters = []
         if rule.with_entry:
-            columns.append(np.arange(self.start, self.start + self.entries))
-            columns.append(np.full(self.entries, self.input.tree.entries))
-        return hash_columns(columns, self.entries)
+            entry = np.arange(self.start, self.start + self.entries)
+            counters = [entry, np.full(self.entries, self.input.tree.entries)]
+        return hash_branches([self.columns[name] for name in names], counters, self.entries)
 
-
-def _whole(values: Array) -> Array:
-    """An event number hashes alike whether it is stored as an integer or as a float."""
-    if values.dtype.kind != "f":
-        return values
-    exact = (np.abs(values) < 2.0**63) & (values == np.trunc(values))
-    return np.where(exact, np.where(exact, values, 0).astype(np.int64), values.view(np.int64))
-
-
-def _fingerprint(column: Any) -> Array:
-    """One number for each event's value, or for its list of values."""
-    from reweightkit.stats.keys import hash_columns
-
-    if column.ndim == 1:
-        values = np.asarray(column)
-        if values.dtype.kind in "iu" and values.itemsize == 8:  # keep an event number's last digits
-            values = np.fmod(values, 2**53)
-        return values.astype(np.float64, copy=False)
-    while column.ndim > 2:
-        column = ak.flatten(column, axis=2)
-    values = np.asarray(ak.flatten(column), np.float64)
-    running = np.zeros(len(values) + 1, np.uint64)
-    np.cumsum(hash_columns([values], len(values)), out=running[1:])  # wraps, so it is exact
-    ends = np.cumsum(np.asarray(ak.num(column)))
-    return np.diff(running[np.r_[0, ends]])
+    def tally(self) -> None:
+        """Count its weights for the report."""
+        weight = None if self.input.weight is None else self.weight
+        self.input.tally.add(self.start, self.entries, self.passed, weight)

@@ -13,7 +13,9 @@ from reweightkit.expr.names import likely_meant
 from reweightkit.formats import open_source
 from reweightkit.formats.provenance import ServedModel, Span
 from reweightkit.formats.source import Source
+from reweightkit.sample.account import Account, WeightTally
 from reweightkit.sample.applied import AppliedModel, by_branch, location_of
+from reweightkit.sample.hashing import Identifier
 from reweightkit.sample.part import ApplyEntry, Part
 from reweightkit.sample.totals import Totals
 from reweightkit.sample.variant import entry_behind, replaced, replaced_entry
@@ -53,6 +55,8 @@ class Input:
             for friend in part.friends
         ]
         self.used: set[str] = set()  # the branches and defines that the job has asked for
+        self.account, self.tally = dataset.account, WeightTally()
+        self.identifier: Identifier | None = None  # once `profile.identity` has settled it
 
     @cached_property
     def tree(self) -> Source:
@@ -159,6 +163,7 @@ class Input:
 class Dataset:
     def __init__(self, sample: Sequence[Part], name: str, *, dry_run: bool = False) -> None:
         self.parts, self.name, self.dry_run = sample, name, dry_run
+        self.account = Account()
         self.inputs: list[Input] = []
         self._models: dict[str, tuple[str, AppliedModel]] = {}
         for part in sample:

@@ -113,7 +113,12 @@ class Part(Record):
     )
     each: Formula | None = Field(None, description="A list whose elements are the rows.")
     event_id: Annotated[list[Formula], OneOrMany] = Field(
-        [], description="What identifies an event, so that its candidates share a fold."
+        [], description="What identifies an event, in place of the usual run and event numbers."
+    )
+    origin: str | None = Field(
+        None,
+        min_length=1,
+        description="A name for these events: equal numbers are one event under one origin alone.",
     )
     base: Location = Field(".", description="The folder that `{path}` in a template starts from.")
     trust_friends: bool = Field(

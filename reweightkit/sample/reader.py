@@ -75,6 +75,8 @@ class Reader:
         input, part = self.input, self.input.part
         own = Query(list(filter(None, [part.cut, part.weight, part.each])))
         names = self._look_up([own, *queries])
+        if input.identifier and any(query.identity for query in queries):
+            self.names += [name for name in input.identifier.branches if name not in self.names]
         for query in queries:
             if not self._each[0] and (each := remembered_each(input, query)):
                 self._each = each, query

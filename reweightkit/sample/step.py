@@ -10,7 +10,7 @@ import awkward as ak
 import numpy as np
 
 from reweightkit.arrays import Array, Ints, Mask
-from reweightkit.errors import JobError, suggest
+from reweightkit.errors import InputError, JobError, suggest
 from reweightkit.expr import (
     bracketed,
     branches_needed,
@@ -23,6 +23,7 @@ from reweightkit.expr.conditions import conditions
 from reweightkit.formats.provenance import ServedModel
 from reweightkit.models.base import Evaluation, KeyRule, Model, Status, WeightRule
 from reweightkit.models.events import Events
+from reweightkit.models.sketch import Overlap
 from reweightkit.sample.applied import AppliedModel
 from reweightkit.sample.chunk import SAMPLE_ALONE, Chunk, Query
 from reweightkit.sample.dataset import Input
@@ -66,6 +67,31 @@ class ModelStep:
         self.queries = self._by_prefix() if applied.prefixes else {"": self.query}
         self._conditions = conditions(input.part.cut, own) if input.part.cut else []
         self._early = [c for c in self._conditions if not pending or self._is_settled(c)]
+        self._overlaps = self._lose_event_numbers()
+
+    def _lose_event_numbers(self) -> list[Overlap]:
+        """Where the sample lacks those of the training, the way to know its rows all the same."""
+        key, input = self.query.key, self.input
+        if not (key and key.found_by and input.tree.entries) or self.query.event_id(input):
+            return []
+        sketches = (sample.key_sketch for sample in self.applied.model.samples.values())
+        if self.applied.file:
+            input.account.assumptions.append(
+                f"Without {', '.join(key.numbers)}, the features' values decide an event's fold in "
+                f"{self.applied.file}, which is right for events that it never saw (`event_id`)."
+            )
+        return [Overlap(sketch) for sketch in sketches if sketch]
+
+    def _refuse_training_rows(self, events: Events) -> None:
+        for overlap in self._overlaps:
+            overlap.add_keys(events.key)
+            if overlap.is_certain():
+                numbers = ", ".join(self.applied.model.key.numbers)
+                raise InputError(
+                    f"{self.input.label} holds events that {self.applied.file} was trained on, but "
+                    f"not the {numbers} that decided their folds, so they would be scored by folds "
+                    "that know them; keep those branches, or name them with `event_id`"
+                )
 
     def _is_settled(self, condition: str) -> bool:
         """Whether a condition of the cut can drop rows before the sample's models have run.
@@ -143,7 +169,7 @@ class ModelStep:
     def check_defines(self) -> None:
         """A misspelt name would leave the model to read the branch that it was to replace."""
         applied, key = self.applied, self.applied.model.key
-        texts = [*self.query.texts(self.input), *key.event_id, *key.values_behind]
+        texts = [*self.query.texts(self.input), *key.texts()]
         texts += filter(None, [applied.each, applied.model.each])
         defines = self.query.defines(self.input)
         used = [*defines_behind(texts, defines), *names_behind(texts, defines)]
@@ -170,6 +196,7 @@ class ModelStep:
             replicas=model.replica_count,
             exact=applied.exact,
             source=applied.source,
+            trained_on=model.trained_on if model.replica_count else [],
             settings=self._settings(),
         )
 
@@ -241,6 +268,7 @@ class ModelStep:
         factors = defaultdict(list)
         for prefix, query in self.queries.items():
             passed, events = rows.select(query, allowed, no_weight, nominal)
+            self._refuse_training_rows(events)
             result = evaluate(events, applied.out_of_fold)
             kept = None if len(events) == rows.rows else np.flatnonzero(passed)
             spread = partial(_spread, kept, rows.rows)

@@ -9,9 +9,11 @@ from reweightkit.errors import InputError, JobError
 from reweightkit.expr import CONSTANTS, branches_needed, defines_behind, names_behind
 from reweightkit.models.base import KeyRule, TrainingPart, TrainingSample
 from reweightkit.models.events import Events
+from reweightkit.models.sketch import lowest
 from reweightkit.sample.dataset import Dataset, Input
-from reweightkit.sample.key_choice import choose_key
-from reweightkit.sample.reader import Query, Reader
+from reweightkit.sample.profile.folds import choose_keys
+from reweightkit.sample.profile.identity import Identities
+from reweightkit.sample.reader import Chunk, Query, Reader
 from reweightkit.validation.guards import WeightGuard
 
 KEPT_BYTES = 200 * 2**20
@@ -21,18 +23,26 @@ class SampleStream:
     """The rows that pass the cut. Making one looks up every name and reads no event."""
 
     def __init__(self, dataset: Dataset, query: Query) -> None:
-        self.dataset = dataset
+        self.dataset, self.account = dataset, dataset.account
         self.ask(query)
         self.guards = [[WeightGuard(input, query)] for input in dataset.inputs]
         self._kept: list[Events] | None = None
+        self.is_first_pass = True
 
     def ask(self, query: Query) -> None:
+        """Before the first pass: read this in place of the earlier query."""
         self.query = query
-        self._readers = [Reader(input, [query]) for input in self.dataset.inputs]
+        self._by_values = None
+        if query.key and query.key.found_by and not query.key.with_entry:
+            rule = KeyRule(values_behind=query.key.values_behind)
+            self._by_values = replace(query, features=(), categories=(), key=rule, identity=False)
+        self._key_sketch: list[int] = []
+        queries = [query, *filter(None, [self._by_values])]
+        self._readers = [Reader(input, queries) for input in self.dataset.inputs]
 
     @classmethod
     def keyed(cls, dataset: Dataset, query: Query, texts: Sequence[str] = ()) -> "SampleStream":
-        """With keys from the sample's `event_id`, else from `texts` or all the features."""
+        """With keys from the sample's `event_id`, else at worst from `texts` or the features."""
         event_ids = {tuple(part.event_id) for part in dataset.parts}
         if len(event_ids) > 1:
             raise JobError(
@@ -51,7 +61,7 @@ class SampleStream:
         kept, size = [], 0
         with progress.task(f"reading the {self.dataset.name}", self.dataset.entries) as advance:
             for events in self._read(advance):
-                size += events.x.nbytes + events.category.nbytes + 16 * len(events)
+                size += events.nbytes
                 kept.append(events)
                 if size > KEPT_BYTES:
                     kept.clear()
@@ -61,6 +71,7 @@ class SampleStream:
             cause = f"the cut {cuts} keeps none of its {self.dataset.entries} entries"
             cause = cause if cuts and self.dataset.entries else "its trees are empty"
             raise InputError(f"the {self.dataset.name} has no events: {cause}")
+        self.is_first_pass = False
         if size <= KEPT_BYTES:
             self._kept = kept
 
@@ -70,9 +81,16 @@ class SampleStream:
                 for guard in guards:
                     guard.check(chunk)
                 events = chunk.events(self.query)[1]
+                if self.is_first_pass:
+                    self._take_note(chunk)
                 advance(chunk.entries)
                 if len(events):
                     yield events
+
+    def _take_note(self, chunk: Chunk) -> None:
+        chunk.tally()
+        if self._by_values and self.query.event_id(chunk.input):
+            self._key_sketch = lowest(self._key_sketch, chunk.events(self._by_values)[1].key)
 
     def record(self) -> TrainingSample:
         """What a model remembers of this sample."""
@@ -86,8 +104,9 @@ class SampleStream:
         lists = {part.each for part in self.dataset.parts}
         each = lists.pop() if len(lists) == 1 else None
         define = self.defines(*filter(None, [each]))
+        key = self.query.key or KeyRule()
         return TrainingSample(
-            parts=parts, define=define, key=self.query.key or KeyRule(), each=each
+            parts=parts, define=define, key=key, each=each, key_sketch=self._key_sketch
         )
 
     def _aliases(self, input: Input) -> dict[str, str]:
@@ -103,6 +122,7 @@ class SampleStream:
         """
         first, *others = (part.define for part in self.dataset.parts)
         texts = [*self.query.texts(self.dataset.inputs[0]), *more]
+        texts += self.query.key.values_behind if self.query.key else []
         read = {name for reader in self._readers for name in reader.names}
         settled = {
             name: name if name in read else f"np.{name}"
@@ -117,10 +137,20 @@ class SampleStream:
         }
 
 
-def settle_keys(*streams: SampleStream) -> KeyRule:
-    """Before the first pass: give the streams, which share a query, one rule for their keys."""
-    rule = choose_key([stream.dataset for stream in streams], streams[0].query)
+def settle_keys(*streams: SampleStream, apart: bool = False) -> KeyRule:
+    """Before the first pass: give the events of all a job's streams their identities and keys.
+
+    The keys follow one rule, which is returned. With `apart`, that holds only for samples that
+    have events in common, and the first one's rule is returned.
+    """
+    identities = Identities([stream.dataset for stream in streams])
+    keyed = [stream for stream in streams if stream.query.key]
+    groups = [[stream] for stream in keyed] if apart and not identities.sharing else [keyed]
+    rules = {}
+    for group in filter(None, groups):
+        datasets = [stream.dataset for stream in group]
+        queries = [stream.query for stream in group]
+        rules |= dict(zip(group, choose_keys(datasets, queries, identities), strict=True))
     for stream in streams:
-        if rule != stream.query.key:
-            stream.ask(replace(stream.query, key=rule))
-    return rule
+        stream.ask(replace(stream.query, key=rules.get(stream), identity=True))
+    return streams[0].query.key or KeyRule()

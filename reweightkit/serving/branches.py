@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from reweightkit.arrays import Array
-from reweightkit.errors import JobError
+from reweightkit.errors import InputError, JobError
 from reweightkit.expr.conditions import conditions
 from reweightkit.formats.provenance import ServedModel
 from reweightkit.formats.sink import ListOf, Types, element_type
@@ -116,6 +116,8 @@ class NewBranches:
     def _columns(self, types: Types, chunk: Chunk) -> Columns:
         replicas = self.reader.replicas(chunk)
         columns: Columns = {}
+        with suppress(InputError, JobError):  # a cut or a weight that suits only a model's rows
+            chunk.tally()
         for step in self.steps:
             passed_on = any(model.varies for model in self._in_inputs[step])
             columns |= step.columns(chunk, with_replicas=not passed_on)

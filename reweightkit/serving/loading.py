@@ -90,7 +90,7 @@ class LoadedModel:
         """The branches that it needs."""
         applied, model = self._applied, self._applied.model
         query = Query.of(model, applied.out_of_fold)
-        key = [*query.key.event_id, *query.key.values_behind] if query.key else []
+        key = (query.key.numbers or query.key.values_behind) if query.key else []
         more = filter(None, [model.cut, applied.cut, applied.each or model.each])
         texts = [*model.features, *model.categories, *key, *more]
         return branches_needed(texts, {**query.define, **applied.define})

@@ -16,12 +16,12 @@ from reweightkit.splot.diagnosis import fit_notes, fit_problem, peak_problem
 from reweightkit.splot.events import Events
 from reweightkit.splot.fit import Estimate, Fit, fit, require_events
 from reweightkit.splot.layout import Layout
-from reweightkit.splot.rounding import FIRST_ROWS
 from reweightkit.splot.settings import Cows, Settings, Sidebands
 from reweightkit.splot.sidebands import SidebandWeights, scale_by_fit, scale_by_width
 from reweightkit.splot.simulation import learn, taken
 from reweightkit.splot.weights import FitWeights, cows, sweights
 from reweightkit.splot.yields import Weights, shape_variance, summed_yields
+from reweightkit.stats.special_values import rounded_values
 
 if TYPE_CHECKING:
     from reweightkit.splot.replicas import DataResampling
@@ -233,7 +233,9 @@ def splot(
     weights = np.ones(columns.shape[1]) if weight is None else np.asarray(weight, np.float64)
     if weights.shape != columns.shape[1:]:
         raise InputError(f"there are {columns.shape[1]} events, but weights of {weights.shape}")
-    settings = settings.aligned(columns[:, :FIRST_ROWS])
+    settings = settings.aligned(
+        [rounded_values([row], one) for row, one in zip(columns, settings.ranges, strict=True)]
+    )
     layout, ranges, simulated = settings.layout(simulation), settings.ranges, []
     for name, values in simulation.items():
         if name not in settings.species:

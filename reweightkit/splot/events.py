@@ -17,6 +17,7 @@ from reweightkit.errors import InputError
 from reweightkit.splot.density import outside_gaps, within
 from reweightkit.splot.formulas import Interval
 from reweightkit.splot.shapes import Gaps, outside
+from reweightkit.stats.special_values import step_of
 from reweightkit.threads import parallel_map
 
 BLOCK = 1 << 15
@@ -102,8 +103,14 @@ class Events:
     """
 
     def __init__(
-        self, ranges: Sequence[Interval], gaps: Sequence[Gaps] = (), spool: Spool | None = None
+        self,
+        ranges: Sequence[Interval],
+        gaps: Sequence[Gaps] = (),
+        spool: Spool | None = None,
+        steps: Sequence[float | None] = (),
     ) -> None:
+        """`steps` are those in which the job says that the variables are stored."""
+        self.steps = list(steps) or [None] * len(ranges)
         self.ranges, self.gaps = list(ranges), list(gaps) or [()] * len(ranges)
         self.count = 0
         self.weighted = False
@@ -165,7 +172,7 @@ class Events:
         """With further gaps in the first variable."""
         if not gaps:
             return self
-        rest = Events(self.ranges, [self.gaps[0] + gaps, *self.gaps[1:]], self._spool)
+        rest = Events(self.ranges, [self.gaps[0] + gaps, *self.gaps[1:]], self._spool, self.steps)
         for number in range(len(self._blocks) + 1):
             rest.add(*self._block(number))
         return rest
@@ -202,12 +209,10 @@ class Events:
 
     def rounding(self, axis: int) -> float:
         """The step between a variable's values if they are rounded coarsely, else 0."""
-        filled = np.flatnonzero(self.spectra[axis].square)
-        step = float(np.median(np.diff(filled))) if 1 < len(filled) < self.count / 3 else 0
-        if step <= 1:
-            return 0.0
-        step = float(np.ptp(filled) / np.rint(np.diff(filled) / step).sum())  # finer than a bin
-        return step * float(np.ptp(self.ranges[axis])) / FINE_BINS
+        if (stated := self.steps[axis]) is not None:
+            return stated
+        step = step_of(np.flatnonzero(self.spectra[axis].square), self.count)
+        return step * float(np.ptp(self.ranges[axis])) / FINE_BINS if step > 1.5 else 0.0
 
     @cached_property
     def compressed(self) -> tuple[Histogram, Points]:
@@ -256,7 +261,7 @@ class _Binned(Events):
     """The centres of the fine bins, in place of the events of one variable."""
 
     def __init__(self, source: Events, bins: Points, gaps: Gaps) -> None:
-        super().__init__(source.ranges, [source.gaps[0] + gaps], source._spool)
+        super().__init__(source.ranges, [source.gaps[0] + gaps], source._spool, source.steps)
         keep = outside(bins.x[0], gaps) & (bins.square > 0)
         self._bins = Points(bins.x[:, keep], bins.weight[keep], bins.square[keep])
         self.count = math.ceil(source.count * (self._bins.square.sum() / bins.square.sum()))

@@ -11,17 +11,14 @@ import numpy as np
 from reweightkit.arrays import Floats
 from reweightkit.splot.formulas import Interval
 
-FIRST_ROWS = 50_000  # of a sample, which show the steps
 
-
-def between_values(windows: Sequence[Interval], x: Floats) -> list[Interval]:
-    """The same events' windows, with each end midway between two of the values that `x` shows.
+def between_values(windows: Sequence[Interval], values: Floats) -> list[Interval]:
+    """The same events' windows, with each end midway between two of these rising values.
 
     A value on an end that two windows share stays with the first.
     """
-    values, counts = np.unique(x, return_counts=True)
     inside = (values >= np.min(windows)) & (values <= np.max(windows))
-    if not 1 < inside.sum() < counts[inside].sum() / 3:
+    if inside.sum() < 2:
         return list(windows)
     step, ends = np.median(np.diff(values[inside])), dict[float, float]()
     for low, high in windows:

@@ -93,15 +93,19 @@ class Settings(Record):
             return self.method.between_sidebands(self.ranges[0])
         return ()
 
-    def aligned(self, x: Floats) -> Self:
-        """With ranges and windows that end between the values of rounded (variables, events)."""
+    def aligned(self, values: Sequence[Floats]) -> Self:
+        """With ranges and windows that end between the `values` of each rounded variable."""
         method = self.method
         if isinstance(method, Sidebands):
-            signal, *rest = between_values([method.signal, *method.sidebands, *self.range], x[0])
+            signal, *rest = between_values(
+                [method.signal, *method.sidebands, *self.range], values[0]
+            )
             count = len(method.sidebands)
             method = method.model_copy(update={"signal": signal, "sidebands": rest[:count]})
             return self.model_copy(update={"method": method, "range": rest[count:]})
-        ranges = [between_values([one], row)[0] for one, row in zip(self.range, x, strict=True)]
+        ranges = [
+            between_values([one], row)[0] for one, row in zip(self.range, values, strict=True)
+        ]
         return self.model_copy(update={"range": ranges})
 
     def bending(self, layout: Layout) -> list[str]:

@@ -8,7 +8,6 @@ import numpy as np
 from reweightkit.arrays import Array, Floats
 from reweightkit.classify.classes import Classes
 from reweightkit.classify.stopping import LOTS
-from reweightkit.compare.resolution import unify_precision
 from reweightkit.models.domain import Domain
 from reweightkit.models.events import Category, Events, Stream
 from reweightkit.models.score import draw_of
@@ -43,7 +42,7 @@ class Loaded:
 
 def load(
     streams: Mapping[str, Stream],
-    features: int,
+    features: Sequence[str],
     options: Options,
     keep: Sequence[str] = (),
     bytes_a_row: int = FIT_BYTES,
@@ -53,16 +52,14 @@ def load(
     Their `x` holds the features, and then any controls. `keep` names what is needed exactly:
     `features`, `controls`, or columns of the events.
     """
-    training = Training(streams, options)
+    training = Training(streams, options, features)
     surveys = training.surveys[()]
     subsample = Events.join([found.subsample.events() for found in surveys])
-    x = subsample.x[:features].copy()
-    if len(surveys) == 2:  # or the trees would tell the samples apart by their rounding
-        unify_precision(*np.hsplit(x, [len(surveys[0].subsample.events())]))
-    binning = Binning.from_sample(x)
+    profile, count = training.profile(()), len(features)
+    binning = profile.marked(Binning.from_sample(profile.for_edges(subsample.x)))
 
     def columns(category: Category, side: int, events: Events) -> Columns:
-        known = {"features": events.x[:features], "controls": events.x[features:], **events.columns}
+        known = {"features": events.x[:count], "controls": events.x[count:], **events.columns}
         own = {
             "codes": binning.encode(known["features"]),
             "draw": draw_of(events.key, options.seed),

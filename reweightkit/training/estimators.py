@@ -1,21 +1,21 @@
 """Reweighters for a notebook, with hep_ml's vocabulary."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reweightkit.arrays import Array, Floats, Keys
+from reweightkit.arrays import Array, Floats
 from reweightkit.errors import InputError
 from reweightkit.jit import jit
-from reweightkit.models.base import KeyRule
-from reweightkit.models.events import Events
 from reweightkit.models.file import dumps
 from reweightkit.models.kinds import find_class
 from reweightkit.models.reweighter import ReweighterModel
-from reweightkit.sample.keying import HEAD_ROWS, Head, choices, choose_key
-from reweightkit.stats.keys import hash_columns
+from reweightkit.sample.profile.arrays import identified, keys_of
+from reweightkit.sample.profile.assume import Assume
 from reweightkit.threads import blocks, parallel_map
 from reweightkit.training.plan import Plan, ReweighterOptions
 from reweightkit.training.reweighter import train
@@ -57,20 +57,9 @@ def _weights(weight: ArrayLike | None, events: int, name: str) -> Floats:
     return values
 
 
-def _keys(x: Floats, features: list[str], rule: KeyRule) -> Keys:
-    columns = [x[j] for j, name in enumerate(features) if name in rule.values_behind]
-    entry = [np.arange(x.shape[1])] if rule.with_entry else []
-    return hash_columns([*columns, *entry], x.shape[1])
-
-
-def _key_rule(x: Floats, features: list[str]) -> KeyRule:
-    first, offered = x[:, :HEAD_ROWS], choices(features)
-    keys = np.array([_keys(first, features, KeyRule(values_behind=texts)) for texts in offered])
-    return choose_key(offered, [Head(first, keys, x.shape[1])])
-
-
 class Reweighter:
-    """Keyword arguments are the method's settings and `folds`, `replicas`, `seed`, `normalize`.
+    """Keyword arguments are the method's settings and `folds`, `replicas`, `seed`, `normalize`,
+    `assume`.
 
     Samples are arrays or data frames of shape (events, features). After `fit`, `model` is what
     `train-reweighter` would save.
@@ -87,10 +76,17 @@ class Reweighter:
         replicas: int = 0,
         seed: int = 0,
         normalize: Literal["original", "target"] = "original",
+        assume: Mapping[str, Any] | None = None,
         **settings: Any,
     ) -> None:
         folds = self._default_folds if folds is None else folds
-        options = ReweighterOptions(folds=folds, replicas=replicas, seed=seed, normalize=normalize)
+        options = ReweighterOptions(
+            folds=folds,
+            replicas=replicas,
+            seed=seed,
+            normalize=normalize,
+            assume=Assume(**assume or {}),
+        )
         self._plan = Plan(find_class(self._method)(**settings), options)
         self._model: ReweighterModel | None = None
         self._columns: list[str] | None = None
@@ -113,19 +109,20 @@ class Reweighter:
         width = _table(original, "original").shape[1]
         features = [f"`{name}`" for name in self._columns or (f"x{j}" for j in range(width))]
 
-        def prepare(side: tuple[str, ArrayLike, ArrayLike | None]) -> tuple[Events, KeyRule]:
+        def prepare(side: tuple[str, ArrayLike, ArrayLike | None]) -> tuple[Floats, Floats]:
             name, data, weight = side
             x = _transposed(self._features(data, name, width))
-            rule = _key_rule(x, features)
-            return Events.of(x, _weights(weight, x.shape[1], name), _keys(x, features, rule)), rule
+            return x, _weights(weight, x.shape[1], name)
 
         sides = [("original", original, original_weight), ("target", target, target_weight)]
-        (of_original, rule), (of_target, _) = parallel_map(prepare, sides)
-        trained = train(self._plan, [of_original], [of_target])
+        arrays = dict(zip(("original", "target"), parallel_map(prepare, sides), strict=True))
+        first, second = identified(features, arrays)
+        trained = train(replace(self._plan, features=features), first, second)
         self._model = ReweighterModel(
             branch="rw",
             features=features,
-            key=rule,
+            key=first.key,
+            assumptions=first.account.assumptions + second.account.assumptions,
             **self._plan.model_fields(trained),
         )
         return self
@@ -168,7 +165,7 @@ class Reweighter:
         table = self._features(original, "original", len(model.features))
         held_out_in = None
         if model.uses_keys(out_of_fold):
-            held_out_in = model.fold_of(_keys(_transposed(table), model.features, model.key))
+            held_out_in = model.fold_of(keys_of(_transposed(table), model.features, model.key))
 
         correction = model.parts[0]
         values = np.empty((len(table), *model.outputs()[output].shape))

@@ -19,6 +19,9 @@ from reweightkit.models.events import Category, Events, Stream, describe_categor
 from reweightkit.models.file import MAX_BYTES
 from reweightkit.models.folds import MAX_FOLDS
 from reweightkit.record import Record
+from reweightkit.sample.account import Account
+from reweightkit.sample.profile.assume import Assume
+from reweightkit.sample.profile.values import Profile, one_row_an_event
 from reweightkit.stats import MAX_REPLICAS
 from reweightkit.stats.folds import fit_each, trained_on
 from reweightkit.stats.keys import fold_of
@@ -51,6 +54,7 @@ class Options(Record):
         0, ge=0, le=MAX_REPLICAS, description="Bootstrap replicas, for statistical uncertainties."
     )
     seed: int = Field(0, ge=0, lt=2**31, description="Decides the folds.")
+    assume: Assume = Field(Assume(), description="What is otherwise inferred about the values.")
 
 
 class Training:
@@ -66,6 +70,10 @@ class Training:
         """The names of the samples, features and categories are for messages."""
         self.streams, self.options = streams, options
         self.features, self.categories = features, categories
+        options.assume.check_names(features)
+        self.accounts = [
+            getattr(stream, "account", None) or Account() for stream in streams.values()
+        ]
         found = {name: survey(stream) for name, stream in streams.items()}
         every = sorted({category for surveys in found.values() for category in surveys})
         for name, surveys in found.items():
@@ -76,6 +84,13 @@ class Training:
         }
         self.samples: dict[Category, list[Encoded]] = {}
         self._fit_bytes = 0
+
+    def profile(self, category: Category) -> Profile:
+        """What the samples show about the `features`; its conclusions go into the report."""
+        subsamples = (found.subsample.events() for found in self.surveys[category])
+        x = dict(zip(self.streams, map(one_row_an_event, subsamples), strict=True))
+        features = self.features or [f"feature {j}" for j in range(len(next(iter(x.values()))))]
+        return Profile(features, x, self.options.assume, self.accounts[0])
 
     def where(self, category: Category) -> str:
         """The end of a message about a category."""

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from reweightkit.arrays import Floats
-from reweightkit.compare.resolution import SINGLE_PRECISION
 from reweightkit.errors import InputError
 from reweightkit.models.events import Category, Events
 from reweightkit.reweight.method import Fit, Method, Pair
 from reweightkit.stats.keys import all_distinct
 from reweightkit.stats.resampling import Resampling
+from reweightkit.stats.special_values import SINGLE_PRECISION
 from reweightkit.training.pairing import Pairing
 from reweightkit.training.path import FoldData, Training
 from reweightkit.training.table import Columns
@@ -33,7 +33,7 @@ class RatioFitter:
     def __init__(self, training: Training, method: Method, *, within_first: bool = False) -> None:
         """`within_first` leaves the second sample's rows beyond the first's range out of fits."""
         self._training, self._method = training, method
-        pairings = {c: Pairing.of(method, *surveys) for c, surveys in training.surveys.items()}
+        pairings = {c: Pairing.of(method, training, c) for c in training.surveys}
         self.binnings = {category: pairing.binning for category, pairing in pairings.items()}
         self._effects = {
             c: tuple(

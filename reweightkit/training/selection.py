@@ -11,6 +11,7 @@ from reweightkit.arrays import Floats, Mask
 from reweightkit.errors import InputError, JobError, suggest
 from reweightkit.expr import defines_behind
 from reweightkit.models.events import Events
+from reweightkit.sample.account import Account
 from reweightkit.sample.applied import AppliedModel
 from reweightkit.sample.dataset import Dataset, Input
 from reweightkit.sample.reader import SAMPLE_ALONE, Chunk, Query
@@ -107,7 +108,7 @@ class Source:
         """`classes.load` of these samples, in which the `needed` classes must have a weight."""
         settle_keys(*self.streams.values())  # one rule, so that `apply` finds any event's fold
         streams = {name: _Labelled(self, name) for name in self.streams}
-        loaded = load(streams, len(self.features), options, keep, bytes_a_row)
+        loaded = load(streams, self.features, options, keep, bytes_a_row)
         for name in needed:
             total = float(getattr(loaded.events, name).sum())
             if not 0 < total < np.inf:
@@ -122,7 +123,16 @@ class Source:
         share = self._signal_share(name, events)
         events = replace(events, columns={**events.columns, "share": share})
         exact = x if self._is_score else x[len(self.features) :]
-        usable = (events.weight != 0) & ~np.isnan(share) & ~np.isnan(exact).any(axis=0)
+        usable, stream = np.ones(len(events), bool), self.streams[name]
+        needed = self.inputs if self._is_score else self.controls
+        for reason, rows in [
+            ("their weight is 0", events.weight == 0),
+            ("they lie outside the mass fit", np.isnan(share)),
+            *((f"{text} is NaN", np.isnan(row)) for text, row in zip(needed, exact, strict=True)),
+        ]:
+            if stream.is_first_pass:
+                stream.account.drop(reason, events.weight[usable & rows])
+            usable &= ~rows
         return events if usable.all() else events[usable]
 
     def fit_events(self, events: Events) -> Events:
@@ -157,7 +167,7 @@ class Source:
             k: v for k, v in first.define.items() if all(o.define.get(k) == v for o in others)
         }
         features = [self.inputs[j] for j in inputs]
-        texts = [*features, *first.key.event_id, *first.key.values_behind, *self.fitted]
+        texts = [*features, *first.key.texts(), *self.fitted]
         return {
             "features": features,
             "define": {name: known[name] for name in defines_behind(texts, known)},
@@ -173,6 +183,10 @@ class _Labelled:
 
     source: Source
     name: str
+
+    @property
+    def account(self) -> Account:
+        return self.source.streams[self.name].account
 
     def __iter__(self) -> Iterator[Events]:
         chunks = (self.source.labelled(self.name, read) for read in self.source.streams[self.name])

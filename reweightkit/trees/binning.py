@@ -25,6 +25,7 @@ class Binning:
 
     edges: Sequence[Floats]
     centres: Sequence[Floats]  # a typical value for each code but MISSING
+    sentinels: Sequence[Floats] = ()  # each feature's values that stand for no measurement
 
     @classmethod
     def from_sample(cls, x: Floats) -> "Binning":
@@ -48,6 +49,11 @@ class Binning:
 
         parallel_map(encode_block, blocks(x.shape[1]))
         return codes
+
+    def sentinel_codes(self, feature: int) -> Ints:
+        """The rising codes of a feature's sentinels."""
+        values = self.sentinels[feature] if self.sentinels else []
+        return np.unique(self.edges[feature].searchsorted(values, "right"))
 
     def decode(self, codes: Bytes) -> Floats:
         """A value for each code, which `encode` maps back to it: its bin's centre, or NaN."""

@@ -10,13 +10,13 @@ import numpy as np
 from reweightkit.arrays import Floats
 from reweightkit.compare.closure import closure
 from reweightkit.compare.coverage import cancellation, uncovered
-from reweightkit.compare.resolution import unify_precision
 from reweightkit.compare.samples import Side, held_out
 from reweightkit.models.events import Category, Events, Stream, Subsample, describe_category
 from reweightkit.models.reweighter import Correction, ReweighterModel
 from reweightkit.report.coverage import Cancelled, Uncovered
 from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.report.reweighter import CategoryReport, FeatureClosure
+from reweightkit.sample.profile.values import Profile
 from reweightkit.serving.tally import count_status
 from reweightkit.threads import blocks, parallel_map
 from reweightkit.training.plan import Trained
@@ -64,8 +64,7 @@ class Closing:
         }
         most = max(10_000, min(MOST_EVENTS, MOST_VALUES // len(model.features)) // len(trained))
         self._sides: dict[Category, list[Side]] = {category: [] for category in trained}
-        for name, stream in (("original", original), ("target", target)):
-            is_keyed = model.samples[name].key.marks_events
+        for stream in (original, target):
             subsamples = {category: Subsample(most) for category in trained}
             for category, events in (pair for chunk in stream for pair in chunk.by_category()):
                 subsamples[category].add(events)
@@ -73,14 +72,15 @@ class Closing:
                     self._health[category].add(self._model, events)
             for category, sides in self._sides.items():
                 events = subsamples.pop(category).events()
-                key = events.key if is_keyed else None
+                key = events.identity
                 sides.append(Side(events.x, events.weight, model.fold_of(events.key), key))
         self._corrections = {
             category: _by_every_fold(trained[category].correction, sides[0].x)
             for category, sides in self._sides.items()
         }
         for of_original, of_target in self._sides.values():
-            unify_precision(of_original.x, of_target.x)
+            x = {"original": of_original.x, "target": of_target.x}
+            Profile(model.features, x).coarsen(*x.values())
 
     def reports(self) -> list[CategoryReport]:
         return [self._report(category) for category in self._trained]

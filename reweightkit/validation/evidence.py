@@ -11,7 +11,6 @@ from reweightkit.arrays import Bytes, Floats, Keys
 from reweightkit.compare.samples import Side
 from reweightkit.config.check import CheckJob
 from reweightkit.errors import InputError
-from reweightkit.models.base import KeyRule
 from reweightkit.models.events import (
     Category,
     Events,
@@ -20,7 +19,6 @@ from reweightkit.models.events import (
     describe_category,
 )
 from reweightkit.sample.dataset import Dataset, Input
-from reweightkit.sample.key_choice import choose_key
 from reweightkit.sample.reader import Query, Reader
 from reweightkit.stats.keys import uniform
 from reweightkit.validation.guards import WeightGuard
@@ -63,19 +61,9 @@ class Columns:
     def _defines(self, side: str) -> dict[str, str]:
         return {name: text for m in self._named for name, text in m.defines(side).items()}
 
-    def key_rule(self, dataset: Dataset) -> KeyRule | None:
-        """What the rows of an event share, where no `event_id` says so; it reads a few rows."""
-        if all(part.event_id for part in dataset.parts):
-            return None
-        texts = [text for m in self._named if not m.served.define for text in m.model.features]
-        texts = list(dict.fromkeys([*texts, *self.job.features]))
-        query = Query(texts, key=KeyRule(values_behind=texts), define=self._defines(dataset.name))
-        rule = choose_key([dataset], query)
-        return rule if rule.marks_events else None
-
-    def queries(self, input: Input, side: str, key: KeyRule | None) -> list[Query]:
-        key = KeyRule(event_id=input.part.event_id) if input.part.event_id else key
-        own = Query(self.job.features, self.job.categories, key, define=self._defines(side))
+    def queries(self, input: Input, side: str) -> list[Query]:
+        job = self.job
+        own = Query(job.features, job.categories, define=self._defines(side), identity=True)
         return [*(model.query(input, side) for model in self.models), own]
 
 
@@ -115,19 +103,18 @@ class EvidenceReader:
 
     def __init__(self, dataset: Dataset, columns: Columns) -> None:
         self._dataset, self._columns = dataset, columns
-        self._plan(None)
+        self._plan()
 
-    def _plan(self, key: KeyRule | None) -> None:
+    def _plan(self) -> None:
         dataset, columns = self._dataset, self._columns
         self._plans = [
-            _Plan(input, columns.queries(input, dataset.name, key), columns.models)
+            _Plan(input, columns.queries(input, dataset.name), columns.models)
             for input in dataset.inputs
         ]
-        self._has_keys = any(plan.queries[-1].key for plan in self._plans)
+        self._has_keys = True
 
     def read(self) -> dict[Category, Evidence]:
-        if key := self._columns.key_rule(self._dataset):
-            self._plan(key)
+        self._plan()  # now that the events have their identities
         name = self._dataset.name
         kept: dict[Category, Subsample] = {}
         plain: dict[Category, Subsample] = {}
@@ -143,7 +130,9 @@ class EvidenceReader:
                     plain[category] = _resized(plain.get(category), max(most // 6, 1000))
             for category, events in parts.items():
                 plain[category].add(events)
-                kept[category].add(replace(events, key=_priority(events)))
+                kept[category].add(
+                    replace(events, key=(first := _priority(events)), identity=first)
+                )
                 counts[category] += len(events)
                 totals[category] += events.weight.sum(dtype=np.longdouble)
         if not kept:
@@ -204,11 +193,12 @@ class EvidenceReader:
             if self._dataset.name == "original":
                 factors, change = model.weigh(events, fold)
                 rows, weight = [*rows, *factors], weight * change
-        number = np.arange(first, first + len(weight), dtype=np.uint64)
         if self._has_keys:  # their upper bits, which a double holds exactly
-            rows.append(answers[-1].key >> np.uint64(11) if is_keyed else number)
+            rows.append(answers[-1].identity >> np.uint64(11))
         category = [answers[i].category[j] for i, j in columns.categories.values()]
-        rank = uniform(number).view(np.uint64)  # positive doubles sort as their bits do
+        rank = uniform(answers[-1].identity).view(
+            np.uint64
+        )  # positive doubles sort as their bits do
         return Events(np.array(rows, float), weight, rank, np.reshape(category, (-1, len(weight))))
 
     def _unpack(self, events: Events, count: int) -> Evidence:

@@ -61,7 +61,7 @@ def test_a_failed_check_writes_its_report_and_every_kind_of_plot():
     stems = {path.stem for path in Path("out/plots").glob("*.png")}
     assert stems == {"feature_x", "feature_y", "weights", "roc", "correlations"}
 
-    tables = outcome.out.split("The classifier sees")[0].splitlines()
+    tables = outcome.out.split("The classifier sees")[0].split("(`origin`)")[-1].splitlines()
     assert max(map(len, tables)) <= 80
     after = report["categories"][0]["stages"][1]
     row = [line.split() for line in tables if line.startswith("x ")][1]

@@ -386,7 +386,7 @@ def test_replicas_are_written_and_do_not_depend_on_the_chunks(data, monkeypatch)
 
 def test_replicas_follow_those_of_the_sample_s_weight(data):
     """An uncertain correction in the mass moves the shapes more than counting does."""
-    write_tree("few.root", sample(300, seed=1))
+    write_tree("few.root", sample(100, seed=1))
     sides = {"original": "data.root", "target": "few.root", "features": "mass", "folds": 1}
     method = {"method": {"name": "bins", "n_bins": 2}, "replicas": 30}
     assert run_job("train-reweighter", sides | method | {"output": {"model": "rw.json"}}).code == 0

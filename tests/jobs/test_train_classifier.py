@@ -140,7 +140,7 @@ def test_useless_features_gain_nothing_out_of_fold(data):
 def classes(x, share, seed=0):
     key = np.random.default_rng(seed).integers(0, 2**64, len(share), np.uint64)
     events = replace(Events.of(np.array(x), key=key), columns={"share": share})
-    return load({"data": [events]}, len(x), Options()).events
+    return load({"data": [events]}, [*map(str, range(len(x)))], Options()).events
 
 
 @pytest.mark.parametrize("plenty", [10**9, 100], ids=["rehearsed", "an eighth held out"])

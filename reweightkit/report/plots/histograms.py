@@ -7,6 +7,7 @@ import boost_histogram as bh
 import numpy as np
 
 from reweightkit.arrays import Floats
+from reweightkit.stats.special_values import counted, distant_values
 
 _LOOKED_AT = 50_000  # values of each sample that choose the range
 
@@ -14,7 +15,8 @@ _LOOKED_AT = 50_000  # values of each sample that choose the range
 def choose_edges(*samples: Floats, bins: int = 40) -> Floats:
     """Equal bins over the bulk, without outliers and sentinels; whole ones for integers."""
     values = np.concatenate([sample[:: 1 + len(sample) // _LOOKED_AT] for sample in samples])
-    values = _without_sentinels(np.sort(values[np.abs(values) < 1e300]))
+    values = values[np.abs(values) < 1e300]
+    values = values[~np.isin(values, distant_values(*counted(values)))]
     if not len(values):
         return np.array([-0.5, 0.5])
     low, left, right, high = np.quantile(values, [0.002, 0.05, 0.95, 0.998], method="nearest")
@@ -26,19 +28,6 @@ def choose_edges(*samples: Floats, bins: int = 40) -> Floats:
     if high - low <= 1e-12 * abs(high):
         return np.asarray(low + max(abs(low), 1) * np.array([-0.5, 0.5]))
     return np.linspace(low, np.nextafter(high, np.inf), bins + 1)
-
-
-def _without_sentinels(values: Floats) -> Floats:
-    """Drop from sorted values a lowest or highest one that lies far from all the others."""
-    for _ in range(2):
-        for end in (0, -1):
-            rest = values[values != values[end]] if len(values) else values
-            if len(rest):
-                low, high = np.quantile(rest, [0.05, 0.95])
-                # A flag of 0 or 1 has no spread besides, but is no sentinel either.
-                if abs(values[end] - rest[end]) > 3 * (high - low or 30):
-                    values = rest
-    return values
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from reweightkit.arrays import Array, Floats
+from reweightkit.arrays import Array, Floats, Ints
 from reweightkit.reweight.auto.predictor import Coordinate
 from reweightkit.reweight.method import Pair
 from reweightkit.trees.binning import MISSING
@@ -46,7 +46,9 @@ def scales_of(pair: Pair) -> list[Scale]:
             for codes in (pair.original.codes, pair.target.codes)
         )
         counts = np.asarray(counts)
-        for kind, knots, values, missing in _curves(centres, counts):
+        for kind, knots, values, missing in _curves(
+            centres, counts, pair.binning.sentinel_codes(feature)
+        ):
             coordinate = Coordinate(
                 feature=feature, knots=knots.tolist(), values=values.tolist(), missing=missing
             )
@@ -55,7 +57,9 @@ def scales_of(pair: Pair) -> list[Scale]:
     return scales
 
 
-def _curves(centres: Floats, counts: Array) -> list[tuple[Kind, Floats, Floats, float]]:
+def _curves(
+    centres: Floats, counts: Array, sentinels: Ints
+) -> list[tuple[Kind, Floats, Floats, float]]:
     """The kind, knots, values and value for NaN of each coordinate of one feature."""
     occupied = np.flatnonzero(counts[: len(centres)])
     x = np.clip(centres[occupied], -_LARGEST, _LARGEST)
@@ -68,7 +72,10 @@ def _curves(centres: Floats, counts: Array) -> list[tuple[Kind, Floats, Floats, 
         return curves
 
     # A sentinel gets a flag, and sits in the middle of the other coordinates as NaN does.
-    low, high = _is_sentinel(x, n), _is_sentinel(-x[::-1], n[::-1])
+    low, high = (
+        bool(len(x) >= 5 and occupied[end] in sentinels and a < (a + b) / 2 < b)
+        for end, (a, b) in ((0, x[:2]), (-1, x[-2:]))
+    )
     below = np.array([x[0], (x[0] + x[1]) / 2] if low else [])
     above = np.array([(x[-2] + x[-1]) / 2, x[-1]] if high else [])
     if low:
@@ -81,18 +88,6 @@ def _curves(centres: Floats, counts: Array) -> list[tuple[Kind, Floats, Floats, 
         values = np.r_[[0, values[0]][: len(below)], values, [values[-1], 0][: len(above)]]
         curves.append((kind, np.r_[below, knots, above], values, 0.0))
     return curves
-
-
-def _is_sentinel(x: Floats, n: Array) -> bool:
-    """Whether the lowest value is a spike, or is repeated and lies far below the others."""
-    if len(x) < 5 or n[0] < _TAIL_EVENTS or not x[0] < (x[0] + x[1]) / 2 < x[1]:
-        return False
-    if len(x) > _KNOTS and n[0] > 5 * n[1:].max():
-        return True
-    if len(x) > CODES // 2 and n[0] > max(np.median(n), 2 * n[1]):  # a continuum's last bin is thin
-        return True
-    first, last = x[1:][np.searchsorted(np.cumsum(n[1:]), np.array([0.1, 0.9]) * n[1:].sum())]
-    return bool(x[1] - x[0] > max(last - first, 10 * (x[3] - x[1])))
 
 
 def _ordinary_curves(x: Floats, n: Array) -> list[tuple[Kind, Floats, Floats]]:

@@ -1,4 +1,4 @@
-"""Several candidates for an event, in jobs that give no `event_id`."""
+"""What decides an event's fold, in jobs that give no `event_id`."""
 
 import json
 from pathlib import Path
@@ -50,7 +50,7 @@ def test_a_classifier_learns_nothing_from_near_twins(here, jitter, more, shared)
     columns = candidates(0, jitter) | more
     write_tree("a.root", columns)
     outcome = classify()
-    assert f"share {shared} count as one event" in outcome.err
+    assert f"rows of a file that share {shared} are one event" in outcome.out
     score = read_tree("o.root")["score"]
     assert abs(roc_auc_score(columns["label"], score) - 0.5) < 0.05
 
@@ -58,24 +58,33 @@ def test_a_classifier_learns_nothing_from_near_twins(here, jitter, more, shared)
     np.testing.assert_array_equal(read_tree("again.root")["score"], score)
 
 
-def test_a_file_without_the_event_number_is_told_what_to_do(here):
-    write_tree("a.root", candidates(0, [0.01] * 3) | {"event": NUMBERS})
-    write_tree("b.root", candidates(1, [0.01] * 3))
+def test_a_sample_without_the_event_numbers_is_scored_unless_it_was_trained_on(here):
+    columns = candidates(0, [1] * 3)
+    write_tree("a.root", columns | {"event": NUMBERS})
+    write_tree("fresh.root", candidates(1, [1] * 3))
+    write_tree("slimmed.root", columns)
     classify()
-    outcome = command("apply", "m.json", "b.root", "-o", "b_score.root")
-    assert outcome.code == 2
-    assert "no branch 'event'" in outcome.err
-    assert "out_of_fold: false" in outcome.err
+    outcome = command("apply", "m.json", "fresh.root", "-o", "b.root")
+    assert outcome.code == 0 and "Without event, the features' values decide" in outcome.out
+    outcome = command("apply", "m.json", "slimmed.root", "-o", "c.root")
+    assert outcome.code == 3 and "holds events that m.json was trained on" in outcome.err
 
 
 def test_event_numbers_may_be_too_large_for_a_double(here):
     key = key_of(candidates(0, [0.01] * 3) | {"eventNumber": NUMBERS + np.uint64(2**62)})
-    assert key["values_behind"] == ["eventNumber"]
+    assert key["found_by"] == [["eventNumber"]]
 
 
-def test_a_shared_feature_spares_the_event_number(here):
-    key = key_of(candidates(0, (0, 1, 1)) | {"eventNumber": NUMBERS})
-    assert (key["values_behind"], key["is_shared"]) == (["log(abs(a))"], True)
+def test_a_variation_moves_no_event_to_another_fold(here):
+    columns = candidates(0, [1] * 3) | {"run": NUMBERS * 0 + 1, "event": NUMBERS}
+    write_tree("a.root", columns | {"b_up": columns["b"] * 1.000001})
+    classify()
+    command("apply", "m.json", "a.root", "-o", "up.root", "--set=input.define.b=b_up")
+    nominal, up = (read_tree(name)["score"] for name in ("o.root", "up.root"))
+    assert np.mean(nominal != up) < 0.001
+
+    classify(event_id=["run", "event"])  # stating what was inferred changes nothing
+    np.testing.assert_array_equal(read_tree("o.root")["score"], nominal)
 
 
 @pytest.mark.parametrize(
@@ -90,7 +99,7 @@ def test_a_shared_feature_spares_the_event_number(here):
 )
 def test_other_repeats_do_not_make_events(here, b):
     key = key_of(candidates(0, (9, 9, 9)) | {"b": b, "event": np.zeros(len(b), np.int64)})
-    assert (key["values_behind"], key["is_shared"]) == (FEATURES, False)
+    assert (key["values_behind"], key["found_by"]) == (FEATURES, [])
 
 
 def test_replicas_draw_an_event_as_one(here):

@@ -1,0 +1,66 @@
+"""What a job has found in a sample, for its report and its model."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from reweightkit.arrays import Floats, Mask
+from reweightkit.models.identity import IdentifiedTree
+
+
+class WeightSums(NamedTuple):
+    """Of the rows that pass a cut."""
+
+    rows: float = 0
+    total: float = 0
+    negative_rows: float = 0
+    negative_total: float = 0
+
+
+class WeightTally:
+    """Adds up one file's weights. A range of entries counts once, however often it is read."""
+
+    def __init__(self) -> None:
+        self._ranges: dict[int, tuple[int, WeightSums]] = {}
+
+    def add(self, start: int, entries: int, passed: Mask, weight: Floats | None) -> None:
+        """`weight` is 0 in the rows that have not `passed`; None stands for 1 in the others."""
+        rows = np.count_nonzero(passed)
+        sums = WeightSums(rows, rows)
+        if weight is not None:
+            negative = weight[weight < 0]
+            sums = WeightSums(rows, weight.sum(), len(negative), negative.sum())
+        if entries:
+            self._ranges[start] = start + entries, sums
+
+    def sums(self) -> list[WeightSums]:
+        """Of ranges that follow one another."""
+        found, start = [], min(self._ranges, default=0)
+        while start in self._ranges:
+            start, sums = self._ranges[start]
+            found.append(sums)
+        return found
+
+
+@dataclass
+class Account:
+    """One sample's."""
+
+    assumptions: list[str] = field(default_factory=list)  # a line for each conclusion
+    has_candidates: bool = False  # whether some event may have several rows
+    trees: list[IdentifiedTree] = field(default_factory=list)  # its own, and its models'
+    dropped: dict[str, WeightSums] = field(default_factory=lambda: defaultdict(WeightSums))
+
+    def drop(self, reason: str, weight: Floats) -> None:
+        """Count rows that pass the cut, and are still left out. Do so in one pass only."""
+        if len(weight):
+            rows, total, *_ = self.dropped[reason]
+            self.dropped[reason] = WeightSums(rows + len(weight), total + float(weight.sum()))
+
+
+def assumptions(accounts: Iterable[Account]) -> list[str]:
+    """The lines of all these, each once."""
+    return list(dict.fromkeys(line for account in accounts for line in account.assumptions))

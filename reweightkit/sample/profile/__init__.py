@@ -1,0 +1,9 @@
+"""All that is inferred about a user's samples. Each conclusion is a line of the job's report.
+
+tree           which rows of one tree are one event, from its `numbers` or an `excerpt` of it
+shared_events  which trees hold the same events
+identity       both, for all the samples of a job and the models that they use
+folds          what decides an event's fold
+values         rounding, sentinels and uneven weights; `assume` has the keys that state them
+arrays         identity and folds for samples in memory
+"""
