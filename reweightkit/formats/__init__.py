@@ -40,7 +40,7 @@ class Format(NamedTuple):
 
 
 ROOT = Format("ROOT", b"root", (".root",))
-FORMATS = (ROOT,)
+FORMATS = ROOT, Format("Parquet", b"PAR1", (".parquet", ".parq", ".pq"))
 
 
 def format_by_suffix(location: str) -> Format | None:

@@ -7,7 +7,7 @@ import awkward as ak
 import numpy as np
 
 from reweightkit.errors import InputError, JobError, suggest
-from reweightkit.formats.nested import Member, is_plain_number, members_of, simplest
+from reweightkit.formats.nested import Member, is_plain_number, leaves_of, members_of, simplest
 from reweightkit.formats.source import Column, Source
 
 
@@ -36,16 +36,16 @@ class ArraySource(Source):
             )
         if isinstance(events, ak.Array) and events.ndim > 1:
             raise InputError("the events must be records, not lists of them; flatten them first")
-        self._members = members_of({name: self._form(name) for name in self._names})
+        self._members = members_of([leaf for name in self._names for leaf in self._leaves(name)])
         self.width = len(self._names)
         self.entries = self._length(self._names[0]) if isinstance(events, Mapping) else len(events)
 
-    def _form(self, name: str) -> Any:
-        """A column's Awkward form, if it has one to begin with."""
-        if isinstance(self._events, ak.Array):
-            return self._events.layout[name].form
-        values = self._events[name] if isinstance(self._events, dict) else None
-        return values.layout.form if isinstance(values, ak.Array) else None
+    def _leaves(self, name: str) -> Iterable[Member]:
+        """Only an Awkward array can have fields."""
+        values = self._events[name] if isinstance(self._events, ak.Array | dict) else None
+        if not isinstance(values, ak.Array):
+            return [Member(name)]
+        return leaves_of(name, values.layout.form.length_zero_array())
 
     def _length(self, name: str) -> int:
         try:
@@ -95,7 +95,8 @@ def _as_array(values: Any) -> Any:
     if isinstance(values, np.ma.MaskedArray):
         return ak.from_numpy(values)
     if type(values).__module__.startswith("pyarrow"):
-        return ak.from_arrow(values)
+        is_dictionary = hasattr(values.type, "index_type")
+        return ak.from_arrow(values.cast(values.type.value_type) if is_dictionary else values)
     if hasattr(values, "isna") and not isinstance(values.dtype, np.dtype):  # one of pandas' own
         present = ~np.asarray(values.isna())
         index = np.where(present, np.cumsum(present) - 1, -1)

@@ -1,7 +1,7 @@
 """Columns of records and of missing values, as Awkward Array and Arrow have them."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import awkward as ak
@@ -14,7 +14,11 @@ class Member:
 
     column: str
     fields: tuple[str, ...] = ()
+    in_list: bool = False
     is_count: bool = False
+
+    def name(self, separator: str) -> str:
+        return separator.join([self.column, *self.fields])
 
     def within(self, values: Any) -> Any:
         """Its values, given the column's."""
@@ -23,37 +27,30 @@ class Member:
         return ak.fill_none(ak.num(values, axis=1), 0) if self.is_count else values
 
 
-def members_of(forms: Mapping[str, Any]) -> dict[str, Member]:
-    """Every name that columns of these Awkward forms (None for a flat one) answer to.
+def members_of(leaves: Sequence[Member]) -> dict[str, Member]:
+    """Every name that a table answers to, given its plain columns and innermost fields.
 
     The field `pt` of the records in `Jet` is `Jet.pt`. So that a model trained on NanoAOD finds
     its branches in events that were zipped, it is also `Jet_pt`, and their number is `nJet`.
     A column's own name wins over all of these.
     """
-    members = {name: Member(name) for name in forms}
-    inner = [
-        Member(name, fields)
-        for name, form in forms.items()
-        if form is not None
-        for fields in _paths(form)
-        if fields
-    ]
+    members = {leaf.column: Member(leaf.column) for leaf in leaves}
+    inner = [leaf for leaf in leaves if leaf.fields]
     for separator in "._":
-        for member in inner:
-            members.setdefault(separator.join([member.column, *member.fields]), member)
-    for member in inner:
-        if forms[member.column].purelist_depth > 1:
-            members.setdefault(f"n{member.column}", Member(member.column, member.fields, True))
+        for leaf in inner:
+            members.setdefault(leaf.name(separator), leaf)
+    for leaf in (leaf for leaf in inner if leaf.in_list):
+        members.setdefault(f"n{leaf.column}", replace(leaf, is_count=True))
     return members
 
 
-def _paths(form: Any) -> Iterator[tuple[str, ...]]:
-    """The way to each innermost field."""
-    if not form.fields or form.is_union:
-        yield ()
+def leaves_of(column: str, layout: Any, fields: tuple[str, ...] = ()) -> Iterator[Member]:
+    """The innermost fields of a column with this Awkward layout, or else the column itself."""
+    if not layout.fields or layout.is_union:
+        yield Member(column, fields, in_list=layout.purelist_depth > 1)
         return
-    for field in form.fields:
-        yield from ((field, *rest) for rest in _paths(form.length_zero_array()[field].form))
+    for field in layout.fields:
+        yield from leaves_of(column, layout[field], (*fields, field))
 
 
 def simplest(values: Any) -> Any:

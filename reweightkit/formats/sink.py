@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import awkward as ak
 import numpy as np
@@ -47,6 +47,14 @@ class Sink(ABC):
 
         `like` is the source to copy, or the one whose name and kind a friend takes.
         """
+
+
+def refuse_other_format(like: Source) -> NoReturn:
+    raise JobError(
+        f"a copy has the format of its input, which for {like.label} is not the output's; "
+        "give the output the input's suffix, or use `mode: friend`",
+        key="output.file",
+    )
 
 
 def element_type(kind: np.dtype[Any] | ListOf) -> np.dtype[Any]:

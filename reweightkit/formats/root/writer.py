@@ -8,7 +8,6 @@ import awkward as ak
 import numpy as np
 import uproot
 
-from reweightkit.errors import JobError
 from reweightkit.formats.provenance import KEY, Provenance
 from reweightkit.formats.root.codec import DATA_CODEC
 from reweightkit.formats.root.tree import RNTUPLE, Tree
@@ -20,6 +19,7 @@ from reweightkit.formats.sink import (
     counters_of,
     element_type,
     joined,
+    refuse_other_format,
     with_counters,
 )
 from reweightkit.formats.source import Source
@@ -63,11 +63,7 @@ class RootCopy(RootFriend):
         from reweightkit.formats.root.splice import check_extendable
 
         if not isinstance(like, Tree):
-            raise JobError(
-                f"a copy has the format of its input, and {like.label} is no ROOT file; "
-                "give the output the input's suffix, or use `mode: friend`",
-                key="output.file",
-            )
+            refuse_other_format(like)
         if like.exists:
             check_extendable(like.directory, like.name, names)
 
