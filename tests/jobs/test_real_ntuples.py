@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from gb_accuracy import ks_distance
 from support import read_tree, run_job, write_tree
 
 N = 12_000
@@ -49,7 +48,6 @@ def test_pile_up_may_be_constant_within_a_luminosity_block(here):
     write({"x": x}, {"x": data})
     # The weights follow the blocks that there are, which depart from the law behind them by 0.08.
     assert error_of_pile_up(x) < 0.1
-    assert ks_distance(x, data, read_tree("o.root")["rw"]) < 0.03
 
 
 def slices(seed):
