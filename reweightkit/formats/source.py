@@ -110,17 +110,20 @@ def chunk_ranges(
     stop: int,
     max_entries: int,
     extra_bytes_per_entry: float = 0,
+    lists: Sequence[tuple[Column, int]] = (),
 ) -> Iterator[tuple[int, int]]:
     """Split the entries from `start` to `stop` into chunks of about CHUNK_BYTES at most.
 
     Each column comes with the entry of its own that stands for entry 0, as in a friend of
-    several files. `extra_bytes_per_entry` is what the caller makes of an entry.
+    several files. `extra_bytes_per_entry` is what the caller makes of an entry, and as much
+    of each element of the longest of `lists`.
     """
     borders = min((column.offsets for column, shift in columns if not shift), key=len, default=[0])
 
     def nbytes(end: int) -> float:
         read = sum(column.nbytes(start + shift, end + shift) for column, shift in columns)
-        return read + extra_bytes_per_entry * (end - start)
+        elements = (column.nbytes(start + shift, end + shift) / 8 for column, shift in lists)
+        return read + extra_bytes_per_entry * max([end - start, *elements])
 
     while start < stop:
         end = min(start + max_entries, stop)

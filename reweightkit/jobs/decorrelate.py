@@ -37,7 +37,7 @@ def run(job: DecorrelateJob, options: RunOptions) -> Report:
     name = job.output.training_weight
     suffixes = ["_signal", "_background"] if job.data else [""]
     more = [name + suffix for suffix in (*suffixes, "_status")] if name else []
-    delivery = plan_delivery(work, source, job.output, more)
+    delivery = plan_delivery(work, source.datasets.values(), source.inputs, job.output, more)
     if options.dry_run:
         return work.dry_run()
 

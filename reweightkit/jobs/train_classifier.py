@@ -26,7 +26,7 @@ from reweightkit.validation.revealing import MassTests
 def run(job: TrainClassifierJob, options: RunOptions) -> Report:
     work = Workspace("train-classifier", job, job.output, options)
     source = open_selection(work, job, job.features)
-    delivery = plan_delivery(work, source, job.output)
+    delivery = plan_delivery(work, source.datasets.values(), source.inputs, job.output)
     if options.dry_run:
         return work.dry_run()
 

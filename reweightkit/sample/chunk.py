@@ -9,7 +9,7 @@ import numpy as np
 
 from reweightkit.arrays import Array, Floats, Ints, Keys, Mask
 from reweightkit.errors import InputError, JobError
-from reweightkit.expr import Scope, branches_behind, branches_needed, defines_behind
+from reweightkit.expr import Scope, branches_behind, branches_needed, defines_behind, quote
 from reweightkit.models.base import KeyRule, Model
 from reweightkit.models.events import Events
 from reweightkit.sample.dataset import Input
@@ -27,6 +27,7 @@ class Query:
     define: Mapping[str, str] = field(default_factory=dict)  # the sample's own win over these
     override: Mapping[str, str] = field(default_factory=dict)  # and these over the sample's
     each: str | None = None  # a model's: it holds where the sample has that list and no `each`
+    keys_by_object: bool = False  # for a model whose rows were objects in a flat tree
     replicas: int = 0  # how many of the weight's are wanted
     identity: bool = False  # whether the events' is wanted, once `profile.identity` has settled it
 
@@ -195,7 +196,7 @@ class Chunk:
         key = identity = np.zeros(len(weight), np.uint64)
         stored = nominal or self
         if query.key:
-            key = identity = self.per_row(stored._keys(query, query.key))[rows]
+            key = identity = stored._keys(query, query.key)[rows]
         if query.identity and (identify := self.input.identifier):
             identity = self.per_row(identify(stored.columns, self.start, self.entries))[rows]
         return passed, Events(x, weight, key, category, identity)
@@ -203,14 +204,18 @@ class Chunk:
     def _keys(self, query: Query, rule: KeyRule) -> Keys:
         scope = self.event_scope(query)
         if event_id := query.event_id(self.input):
-            return hash_numbers([scope.exact(text) for text in event_id])
-        # Raw values, since computed ones differ in the last bit from one library to the next.
-        names = branches_behind(rule.values_behind, scope.defines, self.columns)
+            return self.per_row(hash_numbers([scope.exact(text) for text in event_id]))
         counters = []
         if rule.with_entry:
             entry = np.arange(self.start, self.start + self.entries)
             counters = [entry, np.full(self.entries, self.input.tree.entries)]
-        return hash_branches([self.columns[name] for name in names], counters, self.entries)
+        # Raw values, since computed ones differ in the last bit from one library to the next.
+        if query.keys_by_object and any(scope.value(text).offsets for text in rule.values_behind):
+            trained = map(quote, branches_needed(rule.values_behind, query.define))
+            values = map(self.scope(replace(query, define={})).numbers, trained)
+            return hash_branches(values, [*map(self.per_row, counters)], self.rows)
+        names = branches_behind(rule.values_behind, scope.defines, self.columns)
+        return self.per_row(hash_branches(map(self.columns.get, names), counters, self.entries))
 
     def tally(self) -> None:
         """Count its weights for the report."""

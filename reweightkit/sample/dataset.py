@@ -11,10 +11,11 @@ from reweightkit.errors import InputError, JobError
 from reweightkit.expr import bracketed, branches_needed
 from reweightkit.expr.names import likely_meant
 from reweightkit.formats import open_source
-from reweightkit.formats.provenance import ServedModel, Span
+from reweightkit.formats.provenance import ServedModel
 from reweightkit.formats.source import Source
 from reweightkit.sample.account import Account, WeightTally
 from reweightkit.sample.applied import AppliedModel, by_branch, location_of
+from reweightkit.sample.friends import RowCheck, is_made_for
 from reweightkit.sample.hashing import Identifier
 from reweightkit.sample.part import ApplyEntry, Part
 from reweightkit.sample.totals import Totals
@@ -31,6 +32,7 @@ class Member:
 
     tree: Source
     offset: int = 0
+    is_proven: bool = True  # whether its provenance shows that, if it is a friend
 
 
 class Input:
@@ -71,6 +73,12 @@ class Input:
         return [Member(self.tree), *(self._dataset.friend(self, f) for f in self.friend_places)]
 
     @cached_property
+    def row_checks(self) -> dict[Member, RowCheck]:
+        """For each friend whose provenance does not vouch for its rows."""
+        friends = (member for member in self.members if self.tree.entries and not member.is_proven)
+        return {one: RowCheck(self.tree, one.tree, one.offset, self.part) for one in friends}
+
+    @cached_property
     def weight(self) -> str | None:
         """The sample's weight, times the tree's own unless one of our branches in it has that."""
         text = self.part.weight
@@ -80,6 +88,10 @@ class Input:
         written = filter(None, (member.tree.provenance for member in self.members))
         if any(name in record.with_tree_weight for record in written for name in names):
             return text
+        self.account.assumptions.append(
+            f"A tree's own weight, {self.tree.weight:g}, multiplies its rows' in the "
+            f"{self._dataset.name} (`TTree::SetWeight`)."
+        )
         return f"{bracketed(text or '1')} * {self.tree.weight!r}"
 
     def variant(
@@ -121,8 +133,9 @@ class Input:
         return any(name in member.tree for member in self.members)
 
     def holder(self, name: str) -> Member:
-        """The one tree that stores this branch."""
-        holders = [member for member in self.members if name in member.tree]
+        """The one tree that stores this branch; a friend may repeat the events' numbers."""
+        repeating = [friend for friend, check in self.row_checks.items() if name in check.branches]
+        holders = [m for m in self.members if name in m.tree and m not in repeating]
         if len(holders) > 1:
             files = " and ".join(member.tree.label for member in holders)
             raise JobError(
@@ -136,7 +149,7 @@ class Input:
 
         Its replicas vary them all at once, so together they are one source.
         """
-        written = (member.tree.provenance for member in self.members)
+        written = (member.tree.provenance for member in self.members if branch in member.tree)
         models = [m for record in written if record for m in record.models if branch in m.branches]
         if branch in self.part.exact:
             models = [model.model_copy(update={"exact": True}) for model in models]
@@ -169,7 +182,9 @@ class Dataset:
         for part in sample:
             places = paths.find_files(part.files)
             models = [self.load(entry).among(part.each) for entry in part.models]
-            totals = Totals(part.totals, [place.location for place in places], dry_run=dry_run)
+            totals = Totals(
+                part.totals, [place.location for place in places], self.account, dry_run=dry_run
+            )
             self.inputs += [Input(self, part, place, models, totals) for place in places]
         self._branches = 0
         self._kept: set[int] = set()
@@ -235,32 +250,13 @@ class Dataset:
             tree = self.open(place.location, place.tree or input.tree.name, or_only=not place.tree)
             if len(self._sharing[place]) > 1:
                 self._kept.add(id(tree))
-            members, spans, offset = {}, [], 0
+            offsets, spans, offset = {}, [], 0
             for key, other in self._sharing[place].items():
-                members[key] = Member(tree, offset)
+                offsets[key] = offset
                 spans.append(other.tree.span())
                 offset += other.tree.entries
                 if other is not input:
                     self.release(other.tree)
-            _check_alignment(tree, spans, input.part.trust_friends)
-            self._friends[place] = members
+            proven = is_made_for(tree, spans, input.part.trust_friends)
+            self._friends[place] = {key: Member(tree, at, proven) for key, at in offsets.items()}
         return self._friends[place][input.place]
-
-
-def _check_alignment(friend: Source, spans: Sequence[Span], trusted: bool) -> None:
-    entries = sum(span.entries for span in spans)
-    inputs = spans[0].file if len(spans) == 1 else f"the {len(spans)} files that name it"
-    if friend.entries != entries:
-        raise InputError(
-            f"the friend {friend.label} has {friend.entries} entries, not the {entries} of {inputs}"
-        )
-    if trusted or friend.provenance is None:
-        return
-    made_for = friend.provenance.inputs
-    if not friend.provenance.is_made_for(spans):
-        files = ", ".join(dict.fromkeys(span.file for span in made_for[:3]))
-        raise InputError(
-            f"the friend {friend.label} was made for other files, another order or other content "
-            f"than {inputs} (it names {files}{', ...' * (len(made_for) > 3)}); make it again or, "
-            "if you know that the rows line up, set `trust_friends: true`"
-        )

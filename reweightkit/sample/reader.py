@@ -15,6 +15,7 @@ from reweightkit.sample.chain import models_behind, step_of
 from reweightkit.sample.chunk import SAMPLE_ALONE, Chunk, Query
 from reweightkit.sample.dataset import Input
 from reweightkit.sample.extrapolation import RangeCheck
+from reweightkit.sample.friends import RowCheck
 from reweightkit.sample.replicas import ChunkReplicas, common_count, stored_replicas
 from reweightkit.sample.step import Columns, ModelStep, remembered_each
 from reweightkit.threads import parallel_map
@@ -38,9 +39,9 @@ class Reader:
         *,
         replicas: int = 0,
         variants: Sequence[Input] = (),
-        rehearse: bool = True,
+        steps: Sequence[ModelStep] = (),
     ) -> None:
-        """A dry run tries the queries on the sample's rows, unless not to `rehearse`."""
+        """`steps` are models that the caller will run on the chunks."""
         self.input = input
         self.names: list[str] = []  # the stored branches
         self._totals: list[str] = []
@@ -48,16 +49,18 @@ class Reader:
         self._computed: set[str] = set()
         self._unchanged: set[ModelStep] = set()  # in a variant
         self._stored_replicas: dict[str, tuple[str, list[str]]] = {}
+        self._row_checks: list[RowCheck] = []
+        self._lists: list[str] = []  # the branches behind every `each`
         self._each = input.part.each, SAMPLE_ALONE
         self._count, self._weighs_replicas = replicas, False
         try:
             if input.members[0].tree.entries:  # an empty tree may well have no branches
-                self._plan(queries)
-                if input.dry_run and rehearse:
+                self._plan(queries, steps)
+                if input.dry_run:
                     self._rehearse(queries)
         finally:
             input.close()
-        self._variants = {other: Reader(other, queries, rehearse=rehearse) for other in variants}
+        self._variants = {other: Reader(other, queries) for other in variants}
         for reader in self._variants.values():
             self.names += [name for name in reader.names if name not in self.names]
             reader._unchanged = self._alike_in(reader)
@@ -71,16 +74,22 @@ class Reader:
                 alike.add(step)
         return alike
 
-    def _plan(self, queries: Sequence[Query]) -> None:
+    def _plan(self, queries: Sequence[Query], steps: Sequence[ModelStep]) -> None:
         input, part = self.input, self.input.part
         own = Query(list(filter(None, [part.cut, part.weight, part.each])))
-        names = self._look_up([own, *queries])
+        names = self._look_up([own, *queries, *(q for step in steps for q in step.needs())])
+        self._row_checks = list(input.row_checks.values())
         if input.identifier and any(query.identity for query in queries):
             self.names += [name for name in input.identifier.branches if name not in self.names]
         for query in queries:
             if not self._each[0] and (each := remembered_each(input, query)):
                 self._each = each, query
                 self._look_up([Query([each], define=query.define, override=query.override)])
+        for each, query in [
+            self._each,
+            *((s.each, s.query) for s in (*self._steps.values(), *steps)),
+        ]:
+            self._lists += branches_needed([each or "1"], query.defines(input))
         varied = names if self._count else []
         if (wanted := max((query.replicas for query in queries), default=0)) and part.weight:
             self._count = common_count(models_behind(input, [part.weight]), wanted)
@@ -177,15 +186,18 @@ class Reader:
         if start >= stop:
             return
         try:
+            for check in self._row_checks:
+                check.verify(start, stop)
             holders = {name: self.input.holder(name) for name in self.names}
             columns = [(h.tree.column(name), h.offset) for name, h in holders.items()]
+            lists = [c for name, c in zip(holders, columns, strict=True) if name in self._lists]
 
             def read(task: tuple[Any, int, int]) -> Any:
                 column, first, last = task
                 return column.read(first, last)
 
             width += 1 + len(self._steps) + self._count * (1 + len(set(self._steps.values())))
-            for first, last in chunk_ranges(columns, start, stop, most, 8 * width):
+            for first, last in chunk_ranges(columns, start, stop, most, 8 * width, lists):
                 arrays = parallel_map(read, [(c, first + by, last + by) for c, by in columns])
                 yield self._completed(first, last - first, dict(zip(holders, arrays, strict=True)))
         finally:

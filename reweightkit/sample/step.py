@@ -63,7 +63,7 @@ class ModelStep:
         }
         query = Query.of(model, applied.out_of_fold, cut=cut, override=before | applied.define)
         self.each = None if applied.prefixes else applied.each or remembered_each(input, query)
-        self.query = replace(query, each=None)
+        self.query = replace(query, each=None, keys_by_object=bool(self.each and not model.each))
         self.queries = self._by_prefix() if applied.prefixes else {"": self.query}
         self._conditions = conditions(input.part.cut, own) if input.part.cut else []
         self._early = [c for c in self._conditions if not pending or self._is_settled(c)]

@@ -1,6 +1,5 @@
 """Constants that are summed over all files of a part, such as its generator weights."""
 
-import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -8,6 +7,7 @@ from reweightkit.errors import InputError, JobError
 from reweightkit.expr import Scope, branches_behind
 from reweightkit.formats import ROOT, format_by_content, open_source
 from reweightkit.formats.source import Source, chunk_ranges
+from reweightkit.sample.account import Account
 from reweightkit.storage import remote
 
 
@@ -15,9 +15,15 @@ class Totals:
     """Each is summed when first asked for. A dry run only looks up its names in every file."""
 
     def __init__(
-        self, texts: Mapping[str, str], locations: Sequence[str], *, dry_run: bool = False
+        self,
+        texts: Mapping[str, str],
+        locations: Sequence[str],
+        account: Account,
+        *,
+        dry_run: bool = False,
     ) -> None:
         self._texts, self._locations, self._dry_run = texts, list(dict.fromkeys(locations)), dry_run
+        self._account = account
         self.found: dict[str, float] = {}
 
     def of(self, name: str) -> float:
@@ -30,9 +36,8 @@ class Totals:
                 )
             except JobError as error:
                 raise JobError(f"the total {name}: {error}", text=text) from None
-            if not self._dry_run:
-                files = len(self._locations)
-                logging.getLogger(__name__).info("%s = %r, over %d files", name, total, files)
+            files = f"{len(self._locations)} file" + "s" * (len(self._locations) > 1)
+            self._account.assumptions.append(f"{name} is {total:.12g}, from {files} (`totals`).")
             self.found[name] = total
         return self.found[name]
 

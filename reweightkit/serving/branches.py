@@ -42,12 +42,11 @@ class NewBranches:
     ) -> None:
         self.input, self._weighted, self._product = input, weighted, product
         self.steps = [ModelStep(applied.among(input.part.each), input) for applied in models]
-        queries = [query for step in self.steps for query in step.needs()]
         self._in_weight = models_behind(input, [input.part.weight or "1"])
         self._in_inputs = {step: models_behind_branches(input, step.inputs) for step in self.steps}
         self._replicas = self._count_replicas()
         count = max(self._replicas.values(), default=0)
-        self.reader = Reader(input, queries, replicas=count, rehearse=False)
+        self.reader = Reader(input, [], replicas=count, steps=self.steps)
         if input.dry_run and input.tree.entries:
             self._columns(self.types(), self.reader.empty())
         input.close()

@@ -1,15 +1,16 @@
 """Which input rows go to which output file, and writing them there."""
 
+import logging
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from reweightkit import __version__, progress
 from reweightkit.errors import JobError
-from reweightkit.formats import provenance_at, sink_for
+from reweightkit.formats import ROOT, format_by_suffix, provenance_at, sink_for
 from reweightkit.formats.provenance import Provenance, ServedModel, Span
 from reweightkit.formats.sink import Types, element_type, length_of
 from reweightkit.models.base import Model
@@ -184,7 +185,23 @@ class Delivery:
                 if one_by_one:
                     self._check_shard(target)  # again, as shards run side by side
                     self._work.staging.commit()
+        self._warn_of_reshuffled(due)
         return [tally.summary() for tally in tallies]
+
+    def _warn_of_reshuffled(self, targets: Iterable[str]) -> None:
+        trees = [
+            piece.input.tree
+            for target in targets
+            if self._output.mode == "friend" and format_by_suffix(target) == ROOT
+            for piece in self.targets[target]
+        ]
+        for tree in [tree for tree in trees if tree.is_reshuffled][:1]:
+            logging.getLogger(__name__).warning(
+                "%s was written by several threads, so ROOT refuses to add a friend to it, though "
+                "this one's rows do line up; use `mode: copy`, or call "
+                "tree->ResetBit(TTree::kEntriesReshuffled) before AddFriend",
+                tree.label,
+            )
 
     def _provenance(self, target: str, job: dict[str, Any]) -> Provenance:
         inputs = [piece.input for piece in self.targets[target]]
@@ -192,9 +209,7 @@ class Delivery:
         models: list[ServedModel] = []
         for input in {id(input.part): input for input in filled}.values():
             models += [model for model in self._branches[input].records() if model not in models]
-        with_tree_weight = []
-        if any(input.tree.weight != 1 for input in filled):
-            with_tree_weight = self._branches[filled[0]].with_sample_weight()
+        with_tree_weight = self._branches[filled[0]].with_sample_weight()
         if self._output.mode == "copy" and (earlier := filled[0].tree.provenance):
             models += earlier.models  # a copy keeps their branches
             with_tree_weight += earlier.with_tree_weight

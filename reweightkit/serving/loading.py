@@ -145,7 +145,9 @@ class _InMemory(Dataset):
     def __init__(self, source: Source) -> None:
         super().__init__([], "events")
         self._source, part = source, Part(files=[source.label])
-        self.inputs = [Input(self, part, Place(source.label, None), [], Totals({}, []))]
+        self.inputs = [
+            Input(self, part, Place(source.label, None), [], Totals({}, [], self.account))
+        ]
 
     def open(self, location: str, name: str | None, *, or_only: bool = False) -> Source:
         return self._source

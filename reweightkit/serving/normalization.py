@@ -33,7 +33,7 @@ def keep_total(
                     "`product`; find each factor without `product`, and give it as a number",
                     key="output.product",
                 )
-            reader = Reader(input, [query for step in steps.values() for query in step.needs()])
+            reader = Reader(input, [], steps=list(steps.values()))
             for chunk in reader.chunks(width=16):
                 earlier = 1.0
                 for i, step in steps.items():

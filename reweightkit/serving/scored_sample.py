@@ -1,29 +1,34 @@
 """The `output.file` of a selection: a row for each row of its samples."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from reweightkit.config.common import Output
 from reweightkit.errors import JobError
 from reweightkit.expr import defines_behind, names_behind
-from reweightkit.jobs.workspace import Workspace
 from reweightkit.sample.dataset import Dataset
 from reweightkit.sample.part import Part
 from reweightkit.serving.delivery import Delivery
-from reweightkit.training.selection import Source
+from reweightkit.serving.output import BranchOutput, OutputFiles
 
 IS_SIGNAL = "reweightkit_is_signal"  # a define that tells labelled rows apart
 
 
 def plan_delivery(
-    work: Workspace, source: Source, output: Output, more: Sequence[str] = ()
+    work: OutputFiles,
+    datasets: Collection[Dataset],
+    inputs: Sequence[str],
+    output: BranchOutput,
+    more: Sequence[str] = (),
 ) -> Delivery:
-    """Check every target, and the names of the score's branches and of `more`."""
+    """Check every target, and the names of the score's branches and of `more`.
+
+    `datasets` are the data, or the signal and the background; `inputs` are the score's.
+    """
     if output.product and not more:
         raise JobError("there is no correction to multiply", key="output.product")
-    dataset = next(iter(source.datasets.values()))
-    if output.file and len(source.datasets) > 1:
-        signal, background = (dataset.parts for dataset in source.datasets.values())
-        dataset = Dataset(_joined(signal, background, source.inputs, bool(more)), "samples")
+    dataset = next(iter(datasets))
+    if output.file and len(datasets) > 1:
+        signal, background = (dataset.parts for dataset in datasets)
+        dataset = Dataset(_joined(signal, background, inputs, bool(more)), "samples")
     delivery = Delivery(work, dataset, output)
     work.check()
     branch = output.branch or "score"

@@ -9,6 +9,8 @@ import pytest
 import uproot
 
 from reweightkit.errors import JobError
+from reweightkit.formats.provenance import Provenance
+from reweightkit.formats.root.histograms import Histogram, write_histograms
 from reweightkit.models.events import Events
 from reweightkit.sample.applied import read_model
 from reweightkit.sample.chain import models_behind
@@ -216,3 +218,23 @@ def test_a_variant_refuses_a_stored_product_of_its_model():
     (input,) = Dataset([Part(files="mc.root", friends="o.root", weight="b_total")], "s").inputs
     with pytest.raises(JobError, match=r"'b_total' was written with b\.json"):
         Reader(input, [], variants=[input.variant(models={"b.json": "odd.json"})])
+
+
+def test_a_maps_replicas_are_drawn_from_its_errors():
+    values, errors = np.array([0.9, 1.1]), np.array([0.02, 0.05])
+    table = Histogram([np.array([-9.0, 0, 9])], values, errors, ["x"])
+    write_histograms(Path("maps.root"), {"a": table, "b": table}, Provenance(version="", job={}))
+    shutil.copy("maps.root", "moved.root")
+    write_tree("two.root", {"x": np.array([-1.0, 1, np.nan]), "y": np.array([1.0, -1, 1])})
+
+    def entry(place, feature, branch, replicas=1000):
+        return {"histogram": place, "features": feature, "branch": branch, "replicas": replicas}
+
+    models = [entry("maps.root:a", "x", "a"), entry("maps.root:b", "x", "b")]
+    out = applied([*models, entry("moved.root:a", "y", "again", 10)], files="two.root")
+    a, b = out["a_replicas"], out["b_replicas"]
+    pulls = (np.r_[a[:2], b[:2]] - np.tile(values, 2)[:, None]) / np.tile(errors, 2)[:, None]
+    np.testing.assert_allclose(pulls.mean(axis=1), 0, atol=0.12)
+    np.testing.assert_allclose(np.cov(pulls), np.eye(4), atol=0.16)
+    assert (a[2] == 1).all()
+    np.testing.assert_array_equal(out["again_replicas"][:2], a[[1, 0], :10])
