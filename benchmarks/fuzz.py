@@ -26,10 +26,10 @@ HANG_SECONDS = 120
 def trials():
     """Each reader's trial, and its share of the run."""
     sys.path.insert(0, str(REPO / "tests"))
-    from splice import test_extend as splice
-
     from export import test_expressions as translation
     from expr import test_properties as expressions
+    from formats.parquet import test_parquet as parquet
+    from formats.root.splice import test_extend as splice
     from models import fuzzing
 
     def expression(rng):
@@ -59,6 +59,7 @@ def trials():
         "expressions": (expression, 5_000),
         "300 expressions in C++": (in_cpp, 10),
         "damaged tree, copied": (damaged_tree, 1_000),
+        "damaged Parquet, copied": (parquet.damaged_file, 5_000),
     }
 
 

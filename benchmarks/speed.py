@@ -1,8 +1,8 @@
 """Every command and method, through the command line and through Python, beside its floor.
 
-The floor is a bare uproot script that reads the same branches and, where the command writes
-branches, writes one (with replicas, as wide as theirs). The peers are in the other *_speed.py
-benchmarks; `--peers` runs those too.
+The floor is a bare uproot or pyarrow script that reads the same branches and, where the command
+writes branches, writes one (with replicas, as wide as theirs). The peers are in the other
+*_speed.py benchmarks; `--peers` runs those too.
 """
 
 import json
@@ -37,6 +37,17 @@ with uproot.recreate("floor.root", compression=uproot.LZ4(1)) as file:
             if writes > 1:
                 values = values[:, None] * numpy.sqrt(2 + numpy.arange(writes))
             tree.extend({"rw": values})
+"""
+
+PARQUET_FLOOR = """
+import json, numpy, pyarrow, pyarrow.parquet as pq
+files, branches, _ = json.load(open("floor.json"))
+schema = pyarrow.schema([("rw", "f8")])
+with pq.ParquetWriter("floor.parquet", schema, use_dictionary=False) as writer:
+    for name in files:
+        for batch in pq.ParquetFile(name).iter_batches(500_000, columns=branches):
+            arrays = [column.to_numpy() for column in batch.columns]
+            writer.write(pyarrow.record_batch([arrays[0].astype("f8")], schema))
 """
 
 IN_PYTHON = """
@@ -133,6 +144,15 @@ def ordinary_cases(n):
                 f"auto, {c}", training("auto", trained_on), [ntuple("original", n, codec=c)]
             ),
         )
+    yield (
+        "apply, auto, Parquet",
+        lambda: applying(
+            "auto, Parquet",
+            training("auto", trained_on),
+            [ntuple("original", n, codec="parquet")],
+            file="out.parquet",
+        ),
+    )
     yield "check", lambda: checking(n)
     for method in ("sweights", "cows", "sidebands"):
         yield f"splot, {method}", lambda m=method: fitting(n, m)
@@ -184,7 +204,8 @@ def row(case, n, threads):
     repeats = 2 if n <= 10**6 or case.command == "apply" else 1  # the first may have to compile
     environment = {"OMP_NUM_THREADS": str(threads)}
     seconds, memory = measure([PROGRAM, case.command, "job.yaml"], repeats, (0, 5), **environment)
-    floor, _ = measure([sys.executable, "-c", FLOOR], repeats, **environment)
+    bare = PARQUET_FLOOR if case.files[0].endswith(".parquet") else FLOOR
+    floor, _ = measure([sys.executable, "-c", bare], repeats, **environment)
     script = [sys.executable, "-c", IN_PYTHON, case.command, str(repeats)]
     in_python = float(subprocess.check_output(script, env=os.environ | environment))
     times = (round(value, 2) for value in (seconds, in_python, floor, seconds / floor))

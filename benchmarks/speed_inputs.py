@@ -42,8 +42,22 @@ def _write(path, chunks, compression):
     partial.rename(path)
 
 
+def _write_parquet(path, chunks):
+    """With pyarrow's defaults: snappy, dictionaries, and a million rows in a group."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    tables = (ak.to_arrow_table(ak.Array(chunk), extensionarray=False) for chunk in chunks)
+    pq.write_table(pa.concat_tables(tables), partial := path.with_suffix(".tmp"))
+    partial.rename(path)
+
+
 def ntuple(kind, n, *, width=11, codec="zlib", jagged=False, spare=0, number=0):
-    """The name of a file with these properties, written below the working directory if new."""
+    """The name of a file with these properties, written below the working directory if new.
+
+    The `codec` "parquet" stands for that format.
+    """
     path = Path(f"{kind}_{n}_{width}_{codec}_{int(jagged)}_{spare}") / f"{number}.root"
     rng = np.random.default_rng([("original", "target", "data").index(kind), n, number])
 
@@ -55,6 +69,10 @@ def ntuple(kind, n, *, width=11, codec="zlib", jagged=False, spare=0, number=0):
                 columns["jet_pt"] = ak.unflatten(rng.exponential(30, counts.sum()), counts)
             yield columns | {f"spare{j}": columns["x0"] for j in range(spare)}
 
-    if not path.exists():
+    if codec == "parquet":
+        path = path.with_suffix(".parquet")
+        if not path.exists():
+            _write_parquet(path, chunks())
+    elif not path.exists():
         _write(path, chunks(), getattr(uproot, codec.upper())(1))
     return str(path)

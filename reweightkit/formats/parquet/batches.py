@@ -2,10 +2,14 @@
 
 import io
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import accumulate
 from typing import Any
 
+import numpy as np
 import pyarrow.parquet as pq
 
+from reweightkit.arrays import Floats
 from reweightkit.formats.files import File
 
 _BUFFER_BYTES = 2**20
@@ -32,39 +36,69 @@ class _Stream(io.RawIOBase):
         return content
 
 
-def open_parquet(file: File, metadata: Any = None, *, buffer_bytes: int = _BUFFER_BYTES) -> Any:
+class _Unread(_Stream):
+    """Stops a reader as soon as it asks for data."""
+
+    def read(self, size: int = -1) -> bytes:
+        raise EOFError
+
+
+class Footer:
+    """The description at the end of a file."""
+
+    def __init__(self, file: File) -> None:
+        self.file, parquet = file, _open(_Stream(file))
+        self.metadata, self.schema = parquet.metadata, parquet.schema_arrow
+        groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
+        self.offsets = list(accumulate((group.num_rows for group in groups), initial=0))
+        if self.metadata.num_rows != self.offsets[-1] or self.offsets != sorted(self.offsets):
+            raise ValueError("its row groups do not add up to its rows")
+        self._probe = _open(_Unread(file), self.metadata).reader
+
+    def chunks(self, leaf: int) -> Iterator[Any]:
+        """What it says of a leaf column in each row group.
+
+        pyarrow aborts the process when asked for a damaged description, but its reader raises an
+        error. So the reader sees each one first.
+        """
+        for group in range(self.metadata.num_row_groups):
+            with suppress(EOFError):
+                self._probe.read_row_group(group, [leaf], use_threads=False)
+            chunk = self.metadata.row_group(group).column(leaf)
+            if chunk.physical_type != self.metadata.schema.column(leaf).physical_type:
+                raise ValueError("a column has two types")
+            yield chunk
+
+    def values(self, leaf: int) -> Floats:
+        """How many values a leaf column has in each row group."""
+        if not self.metadata.schema.column(leaf).max_repetition_level:
+            return np.diff(self.offsets).astype(np.float64)
+        return np.array([max(0, chunk.num_values) for chunk in self.chunks(leaf)], np.float64)
+
+    def batches(self, leaves: Sequence[int], values: Floats, first_group: int = 0) -> Iterator[Any]:
+        """The rows of some leaf columns, which have so many `values` in each row group."""
+        buffer_bytes = min(_BUFFER_BYTES, 32 * _BUFFER_BYTES // max(1, len(leaves)))
+        reader = _open(_Stream(self.file), self.metadata, buffer_bytes).reader
+        for group, rows in list(enumerate(np.diff(self.offsets).tolist()))[first_group:]:
+            step = int(np.clip(rows * BATCH_VALUES / max(1, values[group]), 1, _BATCH_ROWS))
+            for batch in (
+                reader.iter_batches(step, [group], list(leaves), use_threads=False) if rows else ()
+            ):
+                if (rows := rows - len(batch)) >= 0:
+                    yield batch
+            if rows:
+                raise ValueError("a row group has the wrong number of rows")
+
+
+def _open(stream: _Stream, metadata: Any = None, buffer_bytes: int = 0) -> Any:
     """pyarrow's reader, for one thread. Given the file's `metadata`, it need not read that."""
     return pq.ParquetFile(
-        _Stream(file),
+        stream,
         metadata=metadata,
         buffer_size=buffer_bytes,
         pre_buffer=False,
         page_checksum_verification=True,
     )
-
-
-def batches(
-    file: File, metadata: Any, leaves: Sequence[int], first_group: int = 0, extra_values: int = 0
-) -> Iterator[Any]:
-    """The rows of some leaf columns, in batches of about BATCH_VALUES numbers at most.
-
-    `extra_values` is how many more the caller adds to each row.
-    """
-    buffer_bytes = min(_BUFFER_BYTES, 32 * _BUFFER_BYTES // max(1, len(leaves)))
-    reader = open_parquet(file, metadata, buffer_bytes=buffer_bytes).reader
-    for number in range(first_group, metadata.num_row_groups):
-        group, found = metadata.row_group(number), 0
-        if not group.num_rows:
-            continue
-        width = sum(group.column(leaf).num_values for leaf in leaves) / group.num_rows
-        rows = int(max(1, min(_BATCH_ROWS, BATCH_VALUES / max(1, width + extra_values))))
-        for batch in reader.iter_batches(rows, [number], list(leaves), use_threads=False):
-            found += len(batch)
-            if found > group.num_rows:
-                break
-            yield batch
-        if found != group.num_rows:
-            raise ValueError("a row group has the wrong number of rows")
 
 
 class RowCursor:

@@ -5,7 +5,6 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
 from typing import Any
 
 import awkward as ak
@@ -15,7 +14,7 @@ import pyarrow as pa
 from reweightkit.errors import InputError, JobError, suggest
 from reweightkit.formats.files import File, decoding, samples_of
 from reweightkit.formats.nested import Member, members_of
-from reweightkit.formats.parquet.batches import RowCursor, batches, open_parquet
+from reweightkit.formats.parquet.batches import Footer, RowCursor
 from reweightkit.formats.provenance import KEY, Provenance
 from reweightkit.formats.source import Column, Source
 
@@ -64,43 +63,27 @@ class Table(Source):
             (end,) = file.read_ranges([(max(0, file.size - 8), file.size)])
             if file.size < 12 or not end.endswith(b"PAR1"):
                 raise InputError(f"{self.label} is truncated, or was never closed by its writer")
-            self.entries, self.width = self.metadata.num_rows, len(self._leaves)
-            if self.entries != self.offsets[-1] or min(np.diff([0, *self.offsets])) < 0:
-                raise ValueError("its row groups do not add up to its rows")
-            if self.width != self.metadata.num_columns:
+            metadata = self.footer.metadata
+            self.entries, self.width = metadata.num_rows, len(self._leaves)
+            if self.width != metadata.num_columns:
                 raise NotImplementedError("a column is nested in an unknown way")
             # The footer has the size and the extremes of every column in every row group.
             footer = file.size - 8 - int.from_bytes(end[:4], "little")
             parts = [*samples_of(0, footer, 256), (footer, file.size)]
             self.uuid = self.fingerprint = file.digest(parts)
-            text = (self.metadata.metadata or {}).get(KEY.encode())
+            text = (metadata.metadata or {}).get(KEY.encode())
         self.provenance = Provenance.parse(text, self.label) if text else None
 
     @cached_property
-    def _footer(self) -> tuple[Any, Any]:
+    def footer(self) -> Footer:
         with decoding(self.label):
-            parquet = open_parquet(self.file)
-            return parquet.metadata, parquet.schema_arrow
-
-    @property
-    def metadata(self) -> Any:
-        return self._footer[0]
-
-    @property
-    def schema(self) -> Any:
-        return self._footer[1]
-
-    @cached_property
-    def offsets(self) -> list[int]:
-        """Where each row group starts, and the last ends."""
-        groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
-        return list(accumulate((group.num_rows for group in groups), initial=0))
+            return Footer(self.file)
 
     @cached_property
     def _leaves(self) -> list[_Leaf]:
         return [
             _Leaf(Member(column.name, fields, in_list=isinstance(shape, _LISTS)), kind, shape)
-            for column in self.schema
+            for column in self.footer.schema
             for fields, kind, shape in _leaves(column.type)
         ]
 
@@ -138,23 +121,22 @@ class Table(Source):
         if not any(is_kind(leaf.type) for is_kind in checks) and not member.is_count:
             raise JobError(f"{label} holds {leaf.type}, not numbers")
         with decoding(label):
-            return _LeafColumn(label, self, found[0], leaf.shape, member.is_count)
+            return _LeafColumn(label, self.footer, found[0], leaf.shape, member.is_count)
 
     def close(self, *, forget: bool = False) -> None:
         self.file.close()
-        for held in ("_footer", "_leaves", "_members") if forget else ():
+        for held in ("footer", "_leaves", "_members") if forget else ():
             self.__dict__.pop(held, None)
 
 
 class _LeafColumn(Column):
-    def __init__(self, label: str, table: Table, leaf: int, shape: Any, is_count: bool) -> None:
+    def __init__(self, label: str, footer: Footer, leaf: int, shape: Any, is_count: bool) -> None:
         self._label, self._leaf, self._shape, self._is_count = label, leaf, shape, is_count
-        self._file, self._metadata, self.offsets = table.file, table.metadata, table.offsets
-        stored = [self._metadata.row_group(g).column(leaf) for g in range(len(self.offsets) - 1)]
-        self._bytes_before = np.cumsum([0, *(8.0 * max(0, part.num_values) for part in stored)])
+        self._footer, self.offsets, self._sizes = footer, footer.offsets, footer.values(leaf)
+        self._bytes_before = np.cumsum([0, *8 * self._sizes])
         # Integers are options in every chunk or in none, or event numbers would hash in two ways.
-        self._has_nulls = not isinstance(shape, _LISTS) and any(
-            part.is_stats_set and part.statistics.null_count for part in stored
+        self._has_nulls = pa.types.is_integer(shape) and any(
+            chunk.is_stats_set and chunk.statistics.null_count for chunk in footer.chunks(leaf)
         )
         self._rows, self._position = RowCursor(iter(())), -1
 
@@ -169,7 +151,7 @@ class _LeafColumn(Column):
         with decoding(self._label):
             if start != self._position:
                 group = bisect_right(self.offsets, start) - 1
-                self._rows = RowCursor(batches(self._file, self._metadata, [self._leaf], group))
+                self._rows = RowCursor(self._footer.batches([self._leaf], self._sizes, group))
                 for _ in self._rows.take(start - self.offsets[group]):
                     pass
             pieces = [self._values(batch.column(0)) for batch in self._rows.take(stop - start)]

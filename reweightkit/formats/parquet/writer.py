@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from reweightkit.arrays import Array
 from reweightkit.errors import JobError
 from reweightkit.formats.files import decoding
-from reweightkit.formats.parquet.batches import RowCursor, batches
+from reweightkit.formats.parquet.batches import RowCursor
 from reweightkit.formats.parquet.table import Table
 from reweightkit.formats.provenance import KEY, Provenance
 from reweightkit.formats.sink import (
@@ -70,7 +70,7 @@ class ParquetCopy(Sink):
         provenance: Provenance,
     ) -> None:
         table = cast(Table, like)
-        schema = _extended(table.schema, _schema(types))
+        schema = _extended(table.footer.schema, _schema(types))
         new = RowCursor(_as_batches(types, chunks))
         width = sum(math.prod(element_type(kind).shape) for kind in types.values())
 
@@ -104,16 +104,21 @@ def _for_awkward(field: Any) -> dict[str, Any]:
 
 def _all_columns(table: Table, extra_values: int) -> Iterator[Any]:
     with decoding(table.label):
-        yield from batches(table.file, table.metadata, range(table.width), 0, extra_values)
+        footer, leaves = table.footer, range(table.width)
+        values = sum(
+            map(footer.values, leaves), extra_values * np.diff(footer.offsets).astype(float)
+        )
+        yield from footer.batches(leaves, values)
 
 
 def _encoding_of(table: Table) -> tuple[str, list[str]]:
     """Its first column's codec, and the columns that it stores with a dictionary."""
     if not table.entries or not table.width:
         return _CODEC, []
-    stored = list(map(table.metadata.row_group(0).column, range(table.width)))
-    codec = stored[0].compression.replace("UNCOMPRESSED", "NONE")
-    names = [column.path_in_schema for column in stored if column.has_dictionary_page]
+    with decoding(table.label):
+        stored = [next(table.footer.chunks(leaf)) for leaf in range(table.width)]
+        codec = stored[0].compression.replace("UNCOMPRESSED", "NONE")
+        names = [column.path_in_schema for column in stored if column.has_dictionary_page]
     return codec if codec in ("NONE", "GZIP", "BROTLI", "LZ4", "ZSTD") else _CODEC, names
 
 

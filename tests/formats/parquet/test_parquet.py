@@ -1,7 +1,9 @@
 """Parquet files as pandas, Awkward Array and pyarrow write and read them."""
 
+import random
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import awkward as ak
@@ -18,6 +20,7 @@ from reweightkit.formats.arrays import ArraySource
 from reweightkit.formats.parquet import batches
 from reweightkit.formats.provenance import Provenance
 from reweightkit.formats.sink import ListOf
+from reweightkit.formats.source import chunk_ranges
 from support import command, read_tree, run_job, write_tree
 
 NAN, BIG = float("nan"), 2**62 + 1
@@ -219,6 +222,38 @@ def test_damage_is_noticed(job):
     Path("flipped.parquet").write_bytes(whole[:90] + bytes([whole[90] ^ 1]) + whole[91:])
     with pytest.raises(InputError, match="column rw of flipped.parquet, which may be damaged"):
         open_source("flipped.parquet").column("rw").read(0, 100)
+
+
+def damaged_file(rng):
+    """Damage a few bytes, mostly in the footer, then read and copy. Only our errors may come."""
+    if not Path("whole.parquet").exists():
+        table = ak.to_arrow_table(EVENTS, extensionarray=False)
+        for name in ("id", "flag", "x", "text"):
+            table = table.append_column(name, pa.array(FRAME[name]))
+        # Without Arrow's own schema, which would take most of the damage.
+        pq.write_table(table, "whole.parquet", row_group_size=3, store_schema=False)
+    content = bytearray(Path("whole.parquet").read_bytes())
+    for _ in range(rng.randint(1, 3)):
+        content[rng.randrange(len(content))] = rng.choice([0, 1, 127, 255, rng.randrange(256)])
+    Path("damaged.parquet").write_bytes(content)
+    try:
+        source = open_source("damaged.parquet")
+        for name in source:
+            with suppress(JobError):
+                column = source.column(name)
+                column.empty()
+                for start, stop in chunk_ranges([(column, 0)], 0, source.entries, 2**18):
+                    assert len(column.read(start, stop)) == stop - start
+        chunks, record = [{"rw": np.ones(source.entries)}], Provenance(version="1", job={})
+        sink = sink_for("copy.parquet", "copy")
+        sink.write(Path("copy.parquet"), source, {"rw": np.dtype("f8")}, chunks, record)
+    except InputError:
+        return "refused"
+    return "read"
+
+
+def test_random_damage_gives_no_traceback(here):
+    assert {damaged_file(random.Random(seed)) for seed in range(25)} == {"read", "refused"}
 
 
 def test_without_pyarrow(job):
