@@ -20,6 +20,7 @@ from reweightkit.record import LinearPredictor
 from reweightkit.reweight.cap import choose_cap
 from reweightkit.reweight.method import Method, Pair
 from reweightkit.stats.keys import fold_of
+from reweightkit.stats.weighted import effective_size
 from reweightkit.threads import block_sum, blocks, parallel_map
 from reweightkit.training.path import Training
 from reweightkit.training.table import Encoded, Table, bootstrap
@@ -68,19 +69,23 @@ def held_out_totals(
     return {c: _positive(value, training.where(c)) for c, value in totals.items()}
 
 
-def optimism(method: Method, pair: Pair, correction: Floats, seed: int) -> float:
+def optimism(method: Method, pair: Pair, whole: Fold, correction: Floats, seed: int) -> float:
     """The mean weight on fresh events over that on the pair's original, for a fit to all of it.
 
     Trial fits to a share of the events measure it on the others. `correction`, the values of the
-    whole fit, has no optimism for one share over another, and so takes out most of the noise.
+    `whole` fit, has no optimism for one share over another, and so takes out most of the noise.
     """
+    weight = pair.original.weight
+    # Where it is lost in the statistical error, the original may as well keep its total exactly.
+    error = math.sqrt(np.square(weight / weight.sum() * (correction - 1)).sum())
+    if 2 * len(whole.predictor.coefficients()) / effective_size(weight) < error:  # the most it is
+        return 1.0
     groups, rows = pair.deal(_GROUPS, ~seed), len(pair.original)
     if rows <= _FEW_ROWS or method.is_quick:
         held_out = _GROUPS // (16 if rows <= _VERY_FEW else 4)
         count, starts = _GROUPS - held_out, range(0, _GROUPS, held_out)
     else:
         count, starts = round(_GROUPS * max(_TRIAL_ROWS / rows, _LEAST_SHARE)), range(1)
-    weight = pair.original.weight
 
     def trial(start: int) -> Floats:
         """The totals of the rows that it left out, with its weights and with the whole fit's."""
@@ -94,16 +99,14 @@ def optimism(method: Method, pair: Pair, correction: Floats, seed: int) -> float
                 own = pair.binning.evaluate(
                     lambda x: fold.weigh(x)[0], pair.original.codes[:, fresh]
                 )
-                whole = correction[fresh] * (part.original.weight.sum() / level)
-                return np.asarray((np.array([own, whole]) * weight[fresh]).sum(axis=1))
+                known = correction[fresh] * (part.original.weight.sum() / level)
+                return np.asarray((np.array([own, known]) * weight[fresh]).sum(axis=1))
         return np.zeros(2)
 
     of_trials, of_whole = np.sum(parallel_map(trial, starts), axis=0)
     if not min(of_trials, of_whole) > 0:
         return 1.0
     found = float((of_trials / of_whole) ** ((count / _GROUPS) ** _FALL))
-    # Where it is lost in the statistical error, the original may as well keep its total exactly.
-    error = math.sqrt(np.square(weight / weight.sum() * (correction - 1)).sum())
     return found if abs(found - 1) > error else 1.0
 
 

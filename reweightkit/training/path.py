@@ -204,11 +204,12 @@ class FoldData:
         return tables
 
     def resampling(self, tables: Sequence[Table]) -> Resampling:
-        """The replicas of these tables."""
+        """The replicas of these tables, for a refit of shapes; `bootstrap` has the totals too."""
         replicas, surveys = self.training.options.replicas, self.training.surveys[self.category]
         names = zlib.crc32(repr([*self.training.features, self.category]).encode())
         random = np.random.default_rng([names, *(n for s in surveys for n in s.bucket_rows[:64])])
-        return replace(bootstrap(replicas, tables), noise=random.standard_normal(replicas))
+        shapes = bootstrap(replicas, [table.shape_only() for table in tables])
+        return replace(shapes, noise=random.standard_normal(replicas))
 
 
 def _inherited(events: Events, replicas: int) -> Floats:

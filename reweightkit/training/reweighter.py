@@ -28,7 +28,7 @@ def train(plan: Plan, original: Stream, target: Stream) -> dict[Category, Traine
         ratio, pair = fitter.fit(data)
         fold, correction = capped(ratio.fit.predictor, pair, training.where(data.category))
         is_in_sample = options.folds == 1 and data.parts == 1  # more events leave no optimism
-        excess = optimism(method, pair, correction, data.seed) if is_in_sample else 1.0
+        excess = optimism(method, pair, fold, correction, data.seed) if is_in_sample else 1.0
         return ratio, fold.model_copy(update={"replicas": ratio.replicas}), excess
 
     fitted = training.fit_folds(fit)

@@ -9,6 +9,7 @@ import numpy as np
 from reweightkit.arrays import Array, Bytes, Floats, Ints, Keys, Mask
 from reweightkit.stats.keys import hash_columns
 from reweightkit.stats.resampling import Factors, Resampling
+from reweightkit.threads import block_sum, blocks
 from reweightkit.training.scratch import DiskArray
 from reweightkit.training.survey import bucket_of
 
@@ -64,6 +65,17 @@ class Table:
             return whole(slice(own[0], own[-1] + 1))[own - own[0]]
 
         return Table(columns, inherited)
+
+    def shape_only(self) -> "Table":
+        """With the same total in all the replicas that it inherits."""
+        if (whole := self.inherited) is None:
+            return self
+        weight = self.weight / self.weight.sum()
+        totals = block_sum(
+            lambda rows: np.einsum("ir,i->r", whole(rows), weight[rows]), blocks(len(self), 4096)
+        )
+        scale = (1 / np.where(totals > 0, totals, 1)).astype(np.float32)
+        return Table(self.columns, lambda rows: whole(rows) * scale)
 
 
 def bootstrap(replicas: int, tables: Sequence[Table]) -> Resampling:
@@ -143,7 +155,15 @@ class Encoded:
 def _order(stored: Mapping[str, Array | DiskArray]) -> Ints:
     """By identity, and the rows of one event by a hash of their values."""
     identity = stored["identity"][_ALL, _ALL][0]
-    order = np.argsort(identity)
+    # Sorting numbers is several times faster than `argsort`: so put the row in the last bits.
+    bits = np.uint64(len(identity).bit_length())
+    packed = identity >> bits << bits | np.arange(len(identity), dtype=np.uint64)
+    packed.sort()
+    order = (packed & ~(~np.uint64(0) << bits)).view(np.int64)
+    packed >>= bits
+    if (packed[1:] != packed[:-1]).all():
+        return order
+    order = order[np.argsort(identity[order], kind="stable")]  # which is quick when nearly sorted
     ranked = identity[order]
     if (is_new := ranked[1:] != ranked[:-1]).all():
         return order
