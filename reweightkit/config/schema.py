@@ -5,7 +5,15 @@ from typing import Any
 
 from reweightkit.record import Record
 
-JOB_COMMANDS = ("splot", "train-reweighter", "train-classifier", "decorrelate", "apply", "check")
+JOB_COMMANDS = (
+    "splot",
+    "train-reweighter",
+    "train-classifier",
+    "decorrelate",
+    "apply",
+    "check",
+    "measure",
+)
 
 
 def job_class(command: str) -> type[Record]:

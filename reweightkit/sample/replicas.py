@@ -45,6 +45,24 @@ def common_count(models: Sequence[ServedModel], wanted: int = 0) -> int:
     return count if varied else 0
 
 
+def require_replicas(models: Sequence[ServedModel]) -> None:
+    """Refuse models whose uncertainty would be left out, in whole or in part, without a word."""
+    for model in (model for model in models if not model.exact):
+        if not model.replicas:
+            raise JobError(
+                f"{_name(model)} has no replicas, so the error would be too small; give it "
+                f"`replicas: 100`, as every step of the chain, {_OR_EXACT}",
+                text=model.file,
+            )
+        if model.omitted:
+            raise JobError(
+                f"{_name(model)} was trained with {' and '.join(model.omitted)}, which had no "
+                "replicas, so the error would be too small; train it again, with replicas there "
+                "too or with `exact: true` in that entry",
+                text=model.file,
+            )
+
+
 def _name(model: ServedModel) -> str:
     return model.file or f"the model behind {model.branches[0]}"
 

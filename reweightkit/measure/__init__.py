@@ -1,0 +1,1 @@
+"""Yields, efficiencies, means and histograms, with their uncertainties."""

@@ -1,0 +1,47 @@
+"""A report's tables as LaTeX or Markdown, for a note. Users' text stays text."""
+
+import re
+from collections.abc import Callable, Iterable
+
+from reweightkit.report.base import Table
+
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
+_LATEX |= {character: "\\" + character for character in "#$%&_{}"}
+_NUMBERS = re.compile(r"\(?-?[\d.]+( ± -?[\d.]+)*(\)?e[-+]?\d+)?")
+
+
+def _latex(cell: str) -> str:
+    if _NUMBERS.fullmatch(cell):
+        powers = re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", cell)
+        return "$" + powers.replace("±", r"\pm") + "$"
+    return "".join(_LATEX.get(character, character) for character in cell)
+
+
+def _markdown(cell: str) -> str:
+    return re.sub(r"[\\`*\[\]<>|$&~#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", cell)
+
+
+def _rows(table: Table, escape: Callable[[str], str]) -> list[list[str]]:
+    rows = (table.header, *table.rows)
+    return [[escape(" ".join(str(cell).split())) for cell in row] for row in rows]
+
+
+def as_latex(tables: Iterable[Table]) -> str:
+    """A `tabular` for each table, to `\\input` into a document; it needs no package."""
+    lines = []
+    for table in tables:
+        header, *rows = (" & ".join(row) + r" \\" for row in _rows(table, _latex))
+        begin = r"\begin{tabular}{l" + "r" * (len(table.header) - 1) + "}"
+        lines += [f"% {' '.join(table.title.split())}", begin, r"\hline", header, r"\hline", *rows]
+        lines += [r"\hline", r"\end{tabular}", ""]
+    return "\n".join(lines)
+
+
+def as_markdown(tables: Iterable[Table]) -> str:
+    lines = []
+    for table in tables:
+        header, *rows = ("| " + " | ".join(row) + " |" for row in _rows(table, _markdown))
+        rule = "|---|" + "--:|" * (len(table.header) - 1)
+        lines += [f"### {_markdown(' '.join(table.title.split()))}", "", header, rule, *rows, ""]
+    return "\n".join(lines)
