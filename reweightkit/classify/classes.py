@@ -6,7 +6,7 @@ import numpy as np
 
 from reweightkit.arrays import Bytes, Floats, Ints
 from reweightkit.stats.weighted import effective_size
-from reweightkit.trees.balance import evened
+from reweightkit.trees.balance import Evener, evened
 from reweightkit.trees.binning import Binned, Binning
 from reweightkit.trees.forest import Forest
 
@@ -23,6 +23,7 @@ class Classes:
     lot: Bytes  # a second, finer deal: see `stopping`
     folds: int
     labelled: bool
+    even_out: Evener = evened  # in a job, the profile's: it heeds `assume`, and reports
 
     def __len__(self) -> int:
         return len(self.fold)
@@ -73,7 +74,7 @@ class Classes:
             return self
         sides = (self.signal != 0, self.background != 0) if self.labelled else (weight != 0,)
         samples = [Binned(self.codes, weight).select(rows) for rows in sides]
-        if not (even := evened(*samples)):
+        if not (even := self.even_out(*samples)):
             return self
         factor = np.ones(len(self))
         for rows, before, after in zip(sides, samples, even, strict=True):

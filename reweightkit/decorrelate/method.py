@@ -13,7 +13,6 @@ from reweightkit.classify.boosted import Boosting
 from reweightkit.classify.classes import Classes
 from reweightkit.classify.folds import CrossFit, cross_fit
 from reweightkit.decorrelate.quantile_map import QuantileMap, Ties
-from reweightkit.trees.balance import evened
 from reweightkit.trees.binning import Binned, Binning
 from reweightkit.trees.forest import Forest
 from reweightkit.trees.losses import sigmoid
@@ -50,7 +49,7 @@ class Problem:
             return self
         control = self.control[:, rows]
         binning = Binning.from_sample(control[:, :: 1 + len(rows) // 50_000])
-        if not (even := evened(Binned(binning.encode(control), weight))):
+        if not (even := events.even_out(Binned(binning.encode(control), weight))):
             return self
         factor = np.ones(len(events))
         factor[rows] = even[0].weight / weight

@@ -13,7 +13,7 @@ from reweightkit.arrays import Bytes, Floats, Ints, Keys, Mask
 from reweightkit.record import LinearPredictor, Record
 from reweightkit.stats.keys import salted, uniform
 from reweightkit.stats.resampling import Resampling
-from reweightkit.trees.balance import evened
+from reweightkit.trees.balance import Evener, evened
 from reweightkit.trees.binning import Binned, Binning
 
 
@@ -24,14 +24,13 @@ class Pair:
     binning: Binning
     original: Binned
     target: Binned
-    design_effects: tuple[Floats | None, Floats | None] = (None, None)
-    """In a sample with several rows for an event, how they raise the variance of each feature."""
-
     identity: tuple[Keys, ...] = ()
     """Of each side's rows, rising; by default, every row is an event of its own.
 
     So the rows of an event are neighbours, and the first rows are a fair part of a sample.
     """
+
+    even_out: Evener = evened  # in a job, the profile's: it heeds `assume`, and reports
 
     def __post_init__(self) -> None:
         if not self.identity:
@@ -62,7 +61,7 @@ class Pair:
 
     def evened(self) -> "Pair":
         """With weights that no longer follow the features, and the same ratio."""
-        even = evened(self.original, self.target)
+        even = self.even_out(self.original, self.target)
         return replace(self, original=even[0], target=even[1]) if even else self
 
 

@@ -84,7 +84,15 @@ def load(
     labelled, lot = not np.logical_and(signal, background).any(), exact["draw"] * LOTS
     codes, fold = joined("codes"), joined("fold")
     events = Classes(
-        binning, codes, signal, background, fold, lot.astype(np.uint8), options.folds, labelled
+        binning,
+        codes,
+        signal,
+        background,
+        fold,
+        lot.astype(np.uint8),
+        options.folds,
+        labelled,
+        profile.evened,
     )
     domain, rows = surveys[0].domain | surveys[-1].domain, sum(found.events for found in surveys)
     return Loaded(events, exact, domain, subsample, rows)

@@ -8,13 +8,11 @@ from reweightkit.arrays import Floats
 from reweightkit.errors import InputError
 from reweightkit.models.events import Category, Events
 from reweightkit.reweight.method import Fit, Method, Pair
-from reweightkit.stats.keys import all_distinct
 from reweightkit.stats.resampling import Resampling
 from reweightkit.stats.special_values import SINGLE_PRECISION
-from reweightkit.training.pairing import Pairing
 from reweightkit.training.path import FoldData, Training
 from reweightkit.training.table import Columns
-from reweightkit.trees.binning import Binned
+from reweightkit.trees.binning import Binned, Binning
 
 
 @dataclass(frozen=True)
@@ -33,15 +31,12 @@ class RatioFitter:
     def __init__(self, training: Training, method: Method, *, within_first: bool = False) -> None:
         """`within_first` leaves the second sample's rows beyond the first's range out of fits."""
         self._training, self._method = training, method
-        pairings = {c: Pairing.of(method, training, c) for c in training.surveys}
-        self.binnings = {category: pairing.binning for category, pairing in pairings.items()}
-        self._effects = {
-            c: tuple(
-                pairing.design_effects(side, not all_distinct(found.subsample.events().identity))
-                for side, found in enumerate(pairing.surveys)
-            )
-            for c, pairing in pairings.items()
-        }
+        self._profiles = {category: training.profile(category) for category in training.surveys}
+        self.binnings: dict[Category, Binning] = {}
+        for category, profile in self._profiles.items():
+            subsamples = (found.subsample.events().x for found in training.surveys[category])
+            binning = method.binning(*map(profile.for_edges, subsamples))
+            self.binnings[category] = profile.marked(binning)
 
         def numbers(category: Category) -> float:
             rows = sum(found.events for found in training.surveys[category])
@@ -82,8 +77,8 @@ class RatioFitter:
     def _part(self, fold: FoldData, part: int) -> tuple[Pair, Resampling]:
         tables = fold.tables(part)
         first, second = (Binned(table["codes"], table.weight) for table in tables)
-        identity, effects = tuple(t.identity for t in tables), self._effects[fold.category]
-        pair = Pair(self.binnings[fold.category], first, second, (effects[0], effects[1]), identity)
+        identity, profile = tuple(t.identity for t in tables), self._profiles[fold.category]
+        pair = Pair(self.binnings[fold.category], first, second, identity, profile.evened)
         return pair, fold.resampling(tables)
 
 

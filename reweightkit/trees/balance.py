@@ -4,7 +4,7 @@ A likelihood counts a region by its weight, and so would overlook a tail of many
 One function of the features that divides both samples' weights leaves their ratio as it is.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -14,6 +14,8 @@ from reweightkit.arrays import Bytes, Floats
 from reweightkit.threads import blocks
 from reweightkit.trees.binning import Binned
 from reweightkit.trees.kernels import CODES
+
+Evener = Callable[..., Sequence[Binned] | None]  # as `evened`
 
 _SAMPLE = 50_000
 _MOST_GROUPS, _GROUP_EVENTS = 128, 30

@@ -37,7 +37,6 @@ class _Precision:
     twins: tuple[Floats, Floats] | None = None  # values that differ only as float and double do
     grid: Floats | None = None
     groups: Floats | None = None  # values that groups of rows share, as a run does its pile-up
-    grouped_in: Sequence[str] = ()
 
     def coarsen(self, values: Floats) -> None:
         if self.step:
@@ -79,10 +78,6 @@ class Profile:
             both = pooled(own.values())
             self._precisions.append(self._find_precision(feature, own, both))
             self.sentinels.append(self._find_sentinels(feature, both))
-
-    def grouped(self, sample: str) -> list[int]:
-        """The features whose values are shared by groups of this sample's events."""
-        return [j for j, found in enumerate(self._precisions) if sample in found.grouped_in]
 
     def coarsen(self, *samples: Floats) -> None:
         """Bring each (features, events) to the precision of the coarsest sample, in place.
@@ -150,7 +145,7 @@ class Profile:
             return replace(found, grid=values)
         text = f"In the {name}, groups of rows share a value of {feature}, so a bin holds several"
         self._conclude(text, "rounding")
-        return replace(found, groups=values, grouped_in=list(coarse))
+        return replace(found, groups=values)
 
     def _find_sentinels(self, feature: str, both: Counted) -> Floats:
         if (stated := self._assume.sentinels_of(feature)) is not None:
