@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from reweightkit.trees.binning import Binned, Binning
 
 _ROWS_A_VALUE, _FEWEST_VALUES = 5, 10  # of a feature that a sample holds coarsely
-_GROUPS_A_BIN = 30
+_GROUPS_A_BIN = 20
 
 
 @dataclass
