@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,7 @@ class Tree(Source):
             self.exists = bool(trees) or self._holds_objects()
             self.name = self._choose(trees, name, or_only) if self.exists else name or "events"
             self.kind = trees.get(self.name, "")
+            self.earlier_trees = [*takewhile(lambda other: other != self.name, trees)]
             self.is_rntuple = self.kind == RNTUPLE
             self.entries = int(self.stored.num_entries) if self.exists else 0
             self.width = len(self._branches)
