@@ -1,16 +1,19 @@
 """Can `check` be trusted? Its false alarms, its power, and its figures against fresh events."""
 
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
+from scipy.stats import norm
 
 import toys
 from common import arguments, table
 from reweightkit import AutoReweighter, GBReweighter
 from reweightkit.compare.comparison import compare
 from reweightkit.compare.learners import Trees
-from reweightkit.compare.samples import Reweighting, Side
+from reweightkit.compare.projection import Weighting, ranking
+from reweightkit.compare.samples import Reweighting, Side, event_numbers
+from reweightkit.compare.univariate import feature_tests
 from reweightkit.compare.verdict import Tolerance, judge
 from reweightkit.stats.keys import fold_of, hash_columns
 from reweightkit.threads import set_threads
@@ -21,7 +24,10 @@ TESTS = ("KS", "CvM", "Mann-Whitney", "chi-squared", "classifier")
 def side(x, weight=None):
     x = np.ascontiguousarray(x, float)
     weight = np.ones(x.shape[1]) if weight is None else weight
-    return Side(x, weight, np.zeros(len(weight), np.uint8))
+    identity = np.random.default_rng(hash_columns(x, len(weight))[:50]).integers(
+        2**63, size=len(weight)
+    )
+    return Side(x, weight, np.zeros(len(weight), np.uint8), identity.astype(np.uint64))
 
 
 def unweighted(random, n, shift=0.0, width=1.0):
@@ -65,16 +71,43 @@ def candidates(random, n, **change):
     x = unweighted(random, n, **change).x
     event = np.repeat(np.arange(n), 1 + random.poisson(np.where(x[0] > 1, 3, 0.6)))
     rows = side(x[:, event] + random.normal(0, 0.1, (2, len(event))))
-    return replace(rows, key=random.integers(0, 2**63, n, np.uint64)[event])
+    return replace(rows, identity=random.integers(0, 2**63, n, np.uint64)[event])
+
+
+def apart(make_original, make_target):
+    def pair(random, n, **change):
+        return make_original(random, n * 3 // 2), make_target(random, n, **change)
+
+    return pair
+
+
+def other_weights(random, n):
+    """The same events, with weights that vary at random."""
+    original = unweighted(random, n)
+    return original, replace(original, weight=random.normal(1, 0.3, n))
+
+
+def a_part(random, n):
+    whole = unweighted(random, n * 3 // 2)
+    return whole, Side(whole.x[:, :n], whole.weight[:n], whole.fold[:n], whole.identity[:n])
+
+
+def other_values(random, n):
+    """The same events, measured twice."""
+    truth = unweighted(random, n)
+    return [replace(truth, x=truth.x + random.normal(0, 0.2, (2, n))) for _ in range(2)]
 
 
 KINDS = {
-    "unweighted": (unweighted, unweighted),
-    "sWeighted, two thirds background": (unweighted, sweighted),
-    "NLO-like, 20% negative": (signed, signed),
-    "integer-valued": (integers, integers),
-    "log-normal weights against sWeights": (spread, sweighted),
-    "several candidates an event": (candidates, candidates),
+    "unweighted": apart(unweighted, unweighted),
+    "sWeighted, two thirds background": apart(unweighted, sweighted),
+    "NLO-like, 20% negative": apart(signed, signed),
+    "integer-valued": apart(integers, integers),
+    "log-normal weights against sWeights": apart(spread, sweighted),
+    "several candidates an event": apart(candidates, candidates),
+    "the same events, other weights": other_weights,
+    "a sample and a part of it": a_part,
+    "the same events, other values": other_values,
 }
 
 
@@ -87,8 +120,7 @@ def p_values(kind, toys, events=2000, **change):
     rows = []
     for seed in range(toys):
         random = np.random.default_rng([seed, list(KINDS).index(kind)])
-        make_original, make_target = KINDS[kind]
-        samples = make_original(random, events * 3 // 2), make_target(random, events, **change)
+        samples = KINDS[kind](random, events, **change)
         (result,) = compare(*samples, [unchanged(*samples)], Trees(), seed=seed)
         rows.append([*result.features[0].p_values(), result.classifier.p])
     return np.array(rows)
@@ -108,6 +140,38 @@ def power(toys):
     for label, change in (("mean + 0.1", {"shift": 0.1}), ("width x 1.2", {"width": 1.2})):
         for kind in list(KINDS)[:4]:
             yield label, kind, *percent(p_values(kind, toys, **change) < 0.05)
+
+
+def range_p(kind, toys, events, top=0.0, factor=1.0):
+    """The range test's p-values, where the target's uppermost share `top` is `factor` times due."""
+    for seed in range(toys):
+        random = np.random.default_rng([seed, list(KINDS).index(kind), 1])
+        original, target = KINDS[kind](random, events)
+        # Weights leave the variance wrong for the excess, so the target's other rows are thinned.
+        chance = np.where(target.x[0] > norm.isf(top), factor, 1) / max(factor, 1)
+        kept = random.random(len(target)) < chance
+        target = Side(
+            target.x[:, kept], target.weight[kept], target.fold[kept], target.identity[kept]
+        )
+        weighting = Weighting(original, target, events=event_numbers(original, target))
+        worst = feature_tests(weighting, 0, ranking(original, target, 0), 0.25).worst
+        yield worst.p if worst else 1.0
+
+
+def range_alarms(toys):
+    """With identical samples, and with the top 5% of the target at the tolerance's very edge."""
+    for kind in KINDS:
+        cases = [(2000,), (20_000,), (20_000, 0.05, 1.25 * 0.95 / (1 - 0.05 * 1.25))]
+        p = np.array([list(range_p(kind, toys, *case)) for case in cases]).T
+        yield kind, *percent(p < 0.05), f"{(p < 0.002).mean(axis=0).max():.2%}"
+
+
+def range_power(toys):
+    """At the threshold of a default job with one feature."""
+    for top, factor in ((0.015, 1.1), (0.015, 1.4), (0.015, 1.6), (0.015, 0.6), (0.002, 2.5)):
+        cases = product(list(KINDS)[:2], (20_000, 100_000))
+        p = np.array([list(range_p(kind, toys, n, top, factor)) for kind, n in cases]).T
+        yield f"{top:.1%} times {factor}", *percent(p < 0.01 / 6)
 
 
 def train(reweighter, original, target, features=slice(None)):
@@ -182,7 +246,9 @@ def verdicts(events):
 
 def main():
     parser = arguments(__doc__)
-    parser.add_argument("--only", choices=("alarms", "power", "fresh", "verdicts"))
+    parser.add_argument(
+        "--only", choices=("alarms", "power", "ranges", "tails", "fresh", "verdicts")
+    )
     options = parser.parse_args()
     set_threads(options.threads)
     quick = options.quick
@@ -192,6 +258,14 @@ def main():
             false_alarms(100 if quick else 2000),
         ),
         "power": (("Rejected at 5%", "samples", *TESTS), power(20 if quick else 200)),
+        "ranges": (
+            ("Ranges rejected at 5%", "identical, 2,000", "20,000", "at the edge", "most at 0.2%"),
+            range_alarms(20 if quick else 300),
+        ),
+        "tails": (
+            ("The target's top", "20,000", "100,000", "sWeighted: 20,000", "100,000"),
+            range_power(5 if quick else 40),
+        ),
         "fresh": (
             ("Toy", "method", "judged on", "KS", "CvM", "chi2/ndf", "p < 5%", "AUC"),
             against_fresh(2 if quick else 40, 5000 if quick else 20_000),

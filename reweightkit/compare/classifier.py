@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import Field
 
-from reweightkit.arrays import Bytes, Floats, Ints
-from reweightkit.compare.alike import by_events
+from reweightkit.arrays import Bytes, Floats, Ints, Keys
 from reweightkit.compare.learners import Learner, Scorer
 from reweightkit.compare.nulls import normal_tail
 from reweightkit.compare.region import Condition, find_region, hold
-from reweightkit.compare.samples import Reweighting, Side
+from reweightkit.compare.samples import Reweighting, Side, event_numbers
 from reweightkit.record import Record
-from reweightkit.stats.keys import uniform
+from reweightkit.stats.keys import salted, uniform
 from reweightkit.stats.roc import Roc, roc
+from reweightkit.stats.variance import influence_on_mean, variance_by_event
 from reweightkit.stats.weighted import effective_size
 from reweightkit.trees.binning import Binned, Binning
 
@@ -54,23 +54,34 @@ class _Split:
         return Binned(self.codes.take(rows, axis=1), weight[rows])
 
 
+def _identity(side: Side, number: int) -> Keys:
+    """Without one, each row is an event of its own."""
+    if side.identity is None:
+        return salted(np.arange(len(side), dtype=np.uint64), number)
+    return side.identity
+
+
 class Holdout:
     """Two samples, coded and split once for all the corrections that are to be tested."""
 
     def __init__(self, original: Side, target: Side, learner: Learner, seed: int) -> None:
         self._learner, self._seed = learner, seed
-        sides = by_events(original, target)
+        sides, self.events = (original, target), event_numbers(original, target)
         # An event's rows stay on one side, or the classifier would meet what it knows by heart.
-        draws = [uniform(side.key, seed, 3) for side in sides if side.key is not None]
-        learn = [np.flatnonzero(u < min(0.5, MOST_TO_LEARN / len(u))) for u in draws]
+        draws = [uniform(_identity(side, k), seed, 3) for k, side in enumerate(sides)]
+        shares = [min(0.5, MOST_TO_LEARN / len(side)) for side in sides]
+        learn = [np.flatnonzero(u < share) for u, share in zip(draws, shares, strict=True)]
+        unseen = [u >= share for u, share in zip(draws, shares, strict=True)]
+        if self.events:  # nor may one side be judged on events that were learnt on the other
+            unseen = [u >= max(shares) for u in draws]
         learn = [
             rows[np.argsort(u[rows], kind="stable")] for rows, u in zip(learn, draws, strict=True)
         ]
         glance = [side.x[:, rows[:_GLANCE]] for side, rows in zip(sides, learn, strict=True)]
         self.binning = Binning.from_sample(np.hstack(glance))
         self.original, self.target = (
-            _Split(side, self.binning.encode(side.x), rows, np.delete(np.arange(len(side)), rows))
-            for side, rows in zip(sides, learn, strict=True)
+            _Split(side, self.binning.encode(side.x), rows, np.flatnonzero(rest))
+            for side, rows, rest in zip(sides, learn, unseen, strict=True)
         )
 
     def test(self, reweighting: Reweighting | None = None) -> ClassifierTest | None:
@@ -97,12 +108,7 @@ class Holdout:
                 return None
             scorer = self._learner.fit(self.binning, learn[0], learn[1], self._seed + k)
             scores = [scorer(part.codes) for part in judge]
-            effect = max(
-                split.side.design_effect(score, part.weight, mine)
-                for split, score, part, mine in zip(
-                    (original, target), scores, judge, rows, strict=True
-                )
-            )
+            effect = self._effect_of_events(scores, judge, rows)
             curves.append(curve := _roc(scores, *judge))
             variances += effect * np.square([curve.auc_error, curve.null_error])
             sizes += [effective_size(part.weight) / effect for part in judge]
@@ -123,6 +129,27 @@ class Holdout:
         leading = [int(f) for f in np.argsort(-importance, kind="stable")[:_LEADING]]
         found = {"importance": importance.tolist(), "region": self._region(weight, leading)}
         return result.model_copy(update=found)
+
+    def _effect_of_events(
+        self, scores: list[Floats], parts: list[Binned], rows: list[Ints]
+    ) -> float:
+        """The variance of the mean scores' difference with events as units, over that with rows."""
+        if not self.events:
+            return 1.0
+        # A constant score stands in for any that is the same within an event.
+        is_constant = not np.ptp(np.concatenate(scores))
+        influences = [
+            sign
+            * (
+                part.weight / part.weight.sum()
+                if is_constant
+                else influence_on_mean(score, part.weight)
+            )
+            for sign, score, part in zip((1, -1), scores, parts, strict=True)
+        ]
+        events = [event[mine] for event, mine in zip(self.events, rows, strict=True)]
+        by_events, by_rows = (variance_by_event(influences, e) for e in (events, None))
+        return max(float(by_events / by_rows), 1e-12) if by_rows else 1.0
 
     def _region(self, weight: Floats, features: list[int]) -> Region | None:
         sides = (self.original, weight), (self.target, self.target.side.weight)

@@ -12,6 +12,8 @@ from reweightkit.compare.univariate import FeatureTests, feature_tests
 from reweightkit.record import Record
 from reweightkit.threads import parallel_map
 
+RATIO_TOLERANCE = 0.25
+
 
 class Comparison(Record):
     features: list[FeatureTests]
@@ -28,16 +30,20 @@ def compare(
     learner: Learner,
     *,
     yields: Sequence[bool] = (),
+    ratio_tolerance: float = RATIO_TOLERANCE,
     seed: int = 0,
 ) -> list[Comparison]:
     """Compare under each reweighting of the original; where `yields` says so, the totals too."""
     holdout = Holdout(original, target, learner, seed)
-    original, target = holdout.original.side, holdout.target.side
-    weightings = [Weighting(*r.sides(original, target), r.factors) for r in reweightings]
+    weightings = [
+        Weighting(*r.sides(original, target), r.factors, holdout.events) for r in reweightings
+    ]
 
     def test_feature(feature: int) -> list[FeatureTests]:
         order = ranking(original, target, feature)
-        tests = [feature_tests(weighting, order) for weighting in weightings]
+        tests = [
+            feature_tests(weighting, feature, order, ratio_tolerance) for weighting in weightings
+        ]
         advance(1)
         return tests
 
@@ -48,7 +54,7 @@ def compare(
         for index, (weighting, reweighting) in enumerate(
             zip(weightings, reweightings, strict=True)
         ):
-            totals = original.of_events(weighting.weight), target.of_events(target.weight)
+            totals = weighting.weight, target.weight, holdout.events
             comparisons.append(
                 Comparison(
                     features=[tests[index] for tests in by_feature],

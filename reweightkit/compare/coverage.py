@@ -7,10 +7,9 @@ from itertools import chain, product
 import numpy as np
 
 from reweightkit.arrays import Floats, Ints, Mask
-from reweightkit.compare.alike import by_events
 from reweightkit.compare.projection import ranking, shares
 from reweightkit.compare.region import Condition, find_region, hold
-from reweightkit.compare.samples import Side
+from reweightkit.compare.samples import Side, event_numbers
 from reweightkit.jit import jit
 from reweightkit.stats.ranks import Ranking
 from reweightkit.stats.weighted import effective_size
@@ -49,6 +48,11 @@ class Cancellation:
     original_error: float
 
 
+def _by_event(values: Floats, event: Ints | None, rows: Ints | slice = slice(None)) -> Floats:
+    """The sum for each event of these rows' values. Unlike rows, events are independent."""
+    return values[rows] if event is None else np.bincount(event[rows], values[rows]).astype(float)
+
+
 def uncovered(original: Side, target: Side) -> list[Gap]:
     """The bare ranges of each feature, the largest first; none for mere fluctuations."""
     of_original, of_target = shares(original.weight, target.weight)
@@ -64,15 +68,15 @@ def uncovered(original: Side, target: Side) -> list[Gap]:
     candidates = list(chain(*parallel_map(search, range(len(target.x)))))
     if not candidates:
         return []
-    first, second = by_events(original, target)
-    gaps, size = [], effective_size(first.of_events(of_original))
+    first, second = event_numbers(original, target) or (None, None)
+    gaps, size = [], effective_size(_by_event(of_original, first))
     for feature, both in candidates:
-        own, rows = both[both < len(first)], both[both >= len(first)] - len(first)
+        own, rows = both[both < len(original)], both[both >= len(original)] - len(original)
         share = float(of_target[rows].sum())
-        seen = effective_size(second.of_events(of_target[rows], rows))
-        covering = int(np.count_nonzero(first.of_events(cover[own], own)))
+        seen = effective_size(_by_event(of_target, second, rows))
+        covering = int(np.count_nonzero(_by_event(cover, first, own)))
         low, high = target.x[feature, rows[[0, -1]]].tolist()
-        inner = (first.x[feature] < low).any() and (first.x[feature] > high).any()
+        inner = (original.x[feature] < low).any() and (original.x[feature] > high).any()
         if _is_significant(seen, covering, share * size / (_THIN if inner else 1)):
             gaps.append(Gap(feature, low, high, share))
     return sorted(gaps, key=lambda gap: -gap.share)
@@ -90,7 +94,7 @@ def cancellation(original: Side, target: Side) -> Cancellation | None:
     """The clearest box in which the original has events, but their weights add up to nothing."""
     if original.weight.min() >= 0:
         return None
-    sides = by_events(original, target)
+    sides = original, target
     thinned = [slice(None, None, 1 + len(side) // _MOST_EVENTS) for side in sides]
     x = np.hstack([s.x[:_MOST_FEATURES, rows] for s, rows in zip(sides, thinned, strict=True)])
     first, second = (
@@ -115,11 +119,11 @@ def cancellation(original: Side, target: Side) -> Cancellation | None:
     if not conditions:
         return None
 
-    def shares_inside(side: Side) -> Floats:
+    def shares_inside(side: Side, event: Ints | None) -> Floats:
         inside = hold(conditions, [*side.x, _ratio(side.x[a], side.x[b])])
-        return side.of_events(side.weight * inside / side.weight.sum())
+        return _by_event(side.weight * inside / side.weight.sum(), event)
 
-    net, wanted = map(shares_inside, sides)
+    net, wanted = map(shares_inside, sides, event_numbers(*sides) or (None, None))
     share, error = float(wanted.sum()), float(np.linalg.norm(net))
     spread = math.hypot(error, float(np.linalg.norm(wanted)) / _MENDABLE)
     is_nothing = net.sum() < share / RATIO + 2 * error

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
-from reweightkit.arrays import Floats
+from reweightkit.arrays import Floats, Ints
 from reweightkit.compare.nulls import normal_tail
 from reweightkit.record import Record
+from reweightkit.stats.variance import variance_by_event
 from reweightkit.stats.weighted import effective_size
 
 HEAVIEST = 10
@@ -43,9 +44,10 @@ class YieldTest(Record):
     p: float
 
     @classmethod
-    def of(cls, original: Floats, target: Floats) -> "YieldTest":
-        """From the weight of each event."""
+    def of(cls, original: Floats, target: Floats, events: list[Ints] | None) -> "YieldTest":
+        """From the rows' weights, and their `event_numbers`."""
         ratio = original.sum() / target.sum()
-        relative = math.sqrt(1 / effective_size(original) + 1 / effective_size(target))
-        p = 2 * normal_tail(abs(math.log(ratio)) / relative)
+        influences = original / original.sum(), -target / target.sum()
+        relative = math.sqrt(variance_by_event(influences, events))
+        p = 2 * normal_tail(abs(math.log(ratio)) / max(relative, 1e-12))
         return cls(ratio=ratio, error=ratio * relative, p=p)

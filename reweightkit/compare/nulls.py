@@ -1,7 +1,7 @@
 """How D = F_original - F_target scatters between samples of one distribution.
 
-With independent noise z of variance v in each cell, D = cumsum(z) - F sum(z): the limit of the
-multiplier bootstrap. Since v is a sum of squared weights, signs and ties need no special care.
+With Gaussian noise z in each cell, D = cumsum(z) - F sum(z): the limit of the multiplier bootstrap.
+The covariance of z sums products of events' weights, so signs and ties need no special care.
 """
 
 import math
@@ -29,13 +29,12 @@ def _draws() -> tuple[Floats, Floats]:
 class Bridge:
     """The Gaussian process D at the end of each cell but the last, where it is 0."""
 
-    def __init__(self, share: Floats, variance: Floats) -> None:
-        self.variance = variance
-        self.cumulative = f = np.cumsum(share)[:-1]
-        v, total = np.cumsum(variance)[:-1], variance.sum()
-        self.covariance = (
-            np.minimum.outer(v, v) - np.outer(f, v) - np.outer(v, f) + np.outer(f, f) * total
-        )
+    def __init__(self, share: Floats, covariance: Floats) -> None:
+        """From each cell's share of the pooled sample, and the covariance of z."""
+        self._of_cells, self.variance = covariance, covariance.diagonal()
+        self.cumulative = np.cumsum(share)[:-1]
+        self._sums = np.tri(len(share))[:-1] - self.cumulative[:, None]
+        self.covariance = self._sums @ covariance @ self._sums.T
 
     def largest_p(self, largest: float, grain: Floats) -> float:
         """P(max |D| >= largest), where a cell has 1 / `grain` distinct values."""
@@ -48,8 +47,9 @@ class Bridge:
         if tails.sum() < 1e-280:
             return 0.0
         normal, uniform = _draws()
-        walk = np.cumsum(normal[:, : len(grain)] * np.sqrt(self.variance), axis=1)
-        paths = walk[:, :-1] - self.cumulative * walk[:, -1:]
+        sizes, axes = np.linalg.eigh(self._of_cells)
+        root = (axes * np.sqrt(np.maximum(sizes, 0))) @ axes.T
+        paths = normal[:, : len(grain)] @ (root @ self._sums.T)
         if tails.max() > 0.02:
             return float((np.abs(paths) >= bound).any(axis=1).mean())
         # Rare: make each path cross in one cell, and share it among all the cells that it crosses.
@@ -81,4 +81,5 @@ class Bridge:
     def area_error(self) -> float:
         """The standard deviation of the integral of D dF, which is Mann and Whitney's."""
         ends = np.r_[0, self.cumulative, 1]
-        return math.sqrt((self.variance * ((ends[1:] + ends[:-1] - 1) / 2) ** 2).sum())
+        rank = (ends[1:] + ends[:-1] - 1) / 2
+        return math.sqrt(max(rank @ self._of_cells @ rank, 1e-300))

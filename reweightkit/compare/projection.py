@@ -108,8 +108,15 @@ class Weighting:
     the folds and put back, and a statistic is the mean of its values on the curves that result.
     """
 
-    def __init__(self, original: Side, target: Side, factors: Floats | None = None) -> None:
-        self.original, self.target = original, target
+    def __init__(
+        self,
+        original: Side,
+        target: Side,
+        factors: Floats | None = None,
+        events: list[Ints] | None = None,
+    ) -> None:
+        """`events` are the `event_numbers`, which only the tests' variances need."""
+        self.original, self.target, self.events = original, target, events
         self.weight = self.averaged = original.weight
         self.folds = 1 if factors is None else len(factors)
         if factors is not None:

@@ -7,6 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from reweightkit.arrays import Array, Bytes, Floats, Ints, Mask
+from reweightkit.expr import bracketed
 from reweightkit.record import Record
 from reweightkit.trees.binning import MISSING, Binning
 
@@ -39,6 +40,26 @@ class Condition(Record):
 
 def hold(conditions: Sequence[Condition], x: Floats | list[Floats]) -> Mask:
     return np.asarray(np.logical_and.reduce([condition.holds(x) for condition in conditions]))
+
+
+def as_cut(conditions: Sequence[Condition], names: Sequence[str]) -> str:
+    """The conditions as an expression that a job takes, given the features' names."""
+    return " && ".join(_cut(condition, names[condition.feature]) for condition in conditions)
+
+
+def _cut(condition: Condition, name: str) -> str:
+    operand = bracketed(name)
+    bounds = (">=", condition.low), ("<", condition.high)
+    terms = [f"{operand} {sign} {x!r}".removesuffix(".0") for sign, x in bounds if x is not None]
+    return " && ".join(terms) or f"{'' if condition.missing else '!'}TMath::IsNaN({name})"
+
+
+def shortest_between(below: float, above: float, near: float | None = None) -> float:
+    """A bound in (below, above] with the fewest digits: `near` or else the middle, rounded."""
+    below, above = np.nan_to_num([below, above])
+    near = below / 2 + above / 2 if near is None else near
+    rounded = (float(f"{near:.{digits}g}") for digits in range(1, 18))
+    return next((value for value in rounded if below < value <= above), float(above))
 
 
 def find_region(
@@ -112,8 +133,6 @@ def _condition(binning: Binning, feature: int, start: int, stop: int) -> Conditi
         """The edge below a code, in the fewest digits that keep the bins' centres apart."""
         if not 0 < code < len(centres):
             return None
-        rounded = (float(f"{edges[code - 1]:.{digits}g}") for digits in range(1, 18))
-        fitting = (value for value in rounded if centres[code - 1] < value <= centres[code])
-        return next(fitting, float(edges[code - 1]))
+        return shortest_between(centres[code - 1], centres[code], edges[code - 1])
 
     return Condition(feature=feature, low=bound(start), high=bound(stop))

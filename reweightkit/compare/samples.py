@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from reweightkit.arrays import Bytes, Floats, Ints, Keys
-from reweightkit.stats.weighted import design_effect
+from reweightkit.arrays import Array, Bytes, Floats, Ints, Keys
+from reweightkit.stats.keys import all_distinct, hash_columns
 
 
 @dataclass(frozen=True)
@@ -15,25 +15,40 @@ class Side:
     x: Floats  # (features, events)
     weight: Floats
     fold: Bytes  # where each event was held out of the model's training; all 0 without folds
-    key: Keys | None = None  # if known: rows with one key are candidates of one event
-    event: Ints | None = None  # each row's, from `by_events`; None if no event has several rows
+    identity: Keys | None = None  # rows with one identity are one event, on whichever side
 
     def __len__(self) -> int:
         return len(self.weight)
 
-    def of_events(self, values: Floats, rows: Ints | slice = slice(None)) -> Floats:
-        """The sum for each event of these rows' values. Unlike rows, events are independent."""
-        if self.event is None:
-            return values
-        return np.asarray(np.bincount(self.event[rows], values), np.float64)
 
-    def design_effect(
-        self, values: Floats, weight: Floats, rows: Ints | slice = slice(None)
-    ) -> float:
-        """By how much events, rather than rows, raise the variance of these rows' mean value."""
-        if self.event is None:
-            return 1.0
-        return design_effect(values, weight, self.event[rows])
+def event_numbers(original: Side, target: Side) -> list[Ints] | None:
+    """Each side's rows' events, numbered from 0; None if every row is an event of its own."""
+    if original.identity is None or target.identity is None:
+        return None
+    identity = np.concatenate([original.identity, target.identity])
+    if all_distinct(identity):
+        return None
+    return np.split(np.unique(identity, return_inverse=True)[1], [len(original)])
+
+
+def labels_by_value(original: Side, target: Side) -> list[Keys]:
+    """For each side's rows, identities that follow from the events' own values.
+
+    A sample's own identities may depend on its files, and so on rows that its cut has removed.
+    """
+    sides, events = (original, target), event_numbers(original, target)
+    label = np.concatenate([hash_columns([*side.x, side.weight], len(side)) for side in sides])
+    event = np.concatenate(events) if events else slice(None)
+    if events:
+        rows, label = label, np.full(np.max(event) + 1, np.iinfo(np.uint64).max)
+        np.minimum.at(label, event, rows)
+    if not all_distinct(label):  # events that are alike are numbered
+        order = np.argsort(label, kind="stable")
+        ranked = label[order]
+        label[order] = hash_columns(
+            [ranked, np.arange(len(label)) - ranked.searchsorted(ranked)], len(label)
+        )
+    return np.split(label[event], [len(original)])
 
 
 @dataclass(frozen=True)
@@ -67,6 +82,6 @@ class Reweighting:
         return replace(self, factors=self.factors * below)
 
 
-def held_out(factors: Floats, fold: Bytes) -> Floats:
+def held_out(factors: Array, fold: Bytes) -> Array:
     """Each event's factor from the fold that never saw it, of (folds, events)."""
     return np.asarray(factors[fold, np.arange(len(fold))])

@@ -6,7 +6,9 @@ from typing import Literal
 
 from pydantic import Field
 
-from reweightkit.compare.comparison import Comparison
+from reweightkit.compare.comparison import RATIO_TOLERANCE, Comparison
+from reweightkit.compare.ranges import LEAST_SHARE, RangeTest
+from reweightkit.compare.region import as_cut
 from reweightkit.record import Record
 
 # What chance exceeds once in twenty times, in units of each statistic's noise.
@@ -20,6 +22,12 @@ class Tolerance(Record):
     auc: float = Field(0.53, gt=0.5, le=1, description="The classifier's area under the ROC curve.")
     yields: float = Field(
         0.02, gt=0, le=1000, description="The totals' relative difference, where they are tested."
+    )
+    ratio: float = Field(
+        RATIO_TOLERANCE,
+        gt=0,
+        le=1e6,
+        description="By how much one sample may exceed the other in any range of a feature.",
     )
 
 
@@ -81,12 +89,28 @@ def _findings(
         # What the folds cancel is put back from an estimate, which is no evidence by itself.
         p_values = [max(p, tests.p_observed) for p in tests.p_values()]
         yield _Finding(f"{name} has KS {ks:.3f}{where}", ks / tolerance.ks, p_values)
+        yield _of_range(tests.worst, names, tolerance, where)
     if test := comparison.classifier:
         size = (test.auc - 0.5) / (tolerance.auc - 0.5)
         yield _Finding(f"the classifier reaches AUC {test.auc:.3f}{where}", size, [test.p])
     if yields := comparison.yields:
         text = f"the original's yield is {yields.ratio:.3f} of the target's{where}"
         yield _Finding(text, abs(yields.ratio - 1) / tolerance.yields, [yields.p])
+
+
+def _of_range(
+    test: RangeTest | None, names: Sequence[str], tolerance: Tolerance, where: str
+) -> _Finding:
+    if not test:
+        return _Finding("", 0, [1])  # it was a test all the same
+    less, more = sorted([test.original_share, test.target_share])
+    text = (
+        f"the range {as_cut([test.condition], names)} holds {test.target_share:.2%} of the target "
+        f"and {test.original_share:.2%} of the original{where}"
+    )
+    # From 1 at the tolerance to 2 for an empty range, so that a large KS distance is named first.
+    size = 2 - max(less, 0) * (1 + tolerance.ratio) / max(more, LEAST_SHARE)
+    return _Finding(text, size, [test.p])
 
 
 def _blind_spots(comparison: Comparison, tolerance: Tolerance) -> Iterator[str]:

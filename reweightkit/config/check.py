@@ -11,6 +11,7 @@ from reweightkit.errors import JobError
 from reweightkit.record import OneOrMany, Record
 from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.sample.part import Sample
+from reweightkit.sample.profile.assume import Assume
 
 Chain = Annotated[Models, Field(min_length=1, max_length=100)]
 
@@ -48,6 +49,7 @@ class CheckJob(Record):
         description="Of a larger sample or category, only this many random events are compared; "
         "by default, what fits in 2 GB.",
     )
+    assume: Assume = Field(Assume(), description="What is otherwise inferred about the values.")
     seed: int = Field(0, ge=0, lt=2**31, description="Decides what the classifier learns from.")
     plots: PlotSettings = Field(PlotSettings(), description="How the plots look.")
     output: ReportOutput = Field(ReportOutput(), description="What to write.")

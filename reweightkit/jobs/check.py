@@ -1,15 +1,12 @@
 """`check`: judge whether two samples agree, on events that the models never saw."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from reweightkit.compare.comparison import Comparison, compare
-from reweightkit.compare.coverage import cancellation, uncovered, uncovered_share
-from reweightkit.compare.samples import Reweighting
+from reweightkit.compare.samples import Reweighting, Side
 from reweightkit.compare.verdict import judge
 from reweightkit.config.check import CheckJob
 from reweightkit.errors import InputError
@@ -17,15 +14,12 @@ from reweightkit.jobs.workspace import RunOptions, Workspace
 from reweightkit.models.events import describe_category
 from reweightkit.report.base import Report
 from reweightkit.report.check import CategoryCheck, CheckReport, ModelStatus, Stage, StageCheck
-from reweightkit.report.coverage import Cancelled, Uncovered
 from reweightkit.sample.profile.identity import Identities
-from reweightkit.sample.profile.values import Profile
-from reweightkit.stats.weighted import effective_size
-from reweightkit.trees import balance
-from reweightkit.trees.binning import Binned, Binning
-from reweightkit.validation.evidence import Columns, Evidence, EvidenceReader
-from reweightkit.validation.holdout import HeldOutModel
-from reweightkit.validation.written_weights import written_weights
+from reweightkit.validation.check_reader import ComparedColumns, look_up, read
+from reweightkit.validation.checked_model import CheckedModel
+from reweightkit.validation.comparison import Chain, HeldOutComparison
+from reweightkit.validation.rows import default_size, where
+from reweightkit.validation.weight_models import models_in_weight
 
 if TYPE_CHECKING:
     from reweightkit.report.plots.style import Plot
@@ -34,64 +28,73 @@ _BEST_FIRST = ("agree", "inconclusive", "differ")
 
 
 @dataclass(frozen=True)
-class _Case:
-    """One category, with a reweighting and its comparison for each stage."""
+class _Tested:
+    """One category, with the tests of each stage."""
 
     category: str
-    original: Evidence
-    target: Evidence
-    reweightings: list[Reweighting]
-    comparisons: list[Comparison]
-
-    @property
-    def where(self) -> str:
-        return self.category and f" where {self.category}"
+    where: str
+    samples: HeldOutComparison
+    tests: list[Comparison]
+    evened: list[Comparison]  # with light events counting like heavy ones, if there are any
 
 
 def run(job: CheckJob, options: RunOptions) -> Report:
     work = Workspace("check", job, job.output, options)
-    chains = [[], *filter(None, [job.model]), *job.compare]
-    entries = {entry.model_dump_json(): entry for chain in chains for entry in chain}
-    models = [HeldOutModel(work.load(entry)) for entry in entries.values()]
-    links = [[list(entries).index(entry.model_dump_json()) for entry in chain] for chain in chains]
+    stated = [[], *filter(None, [job.model]), *job.compare]
+    entries = {entry.model_dump_json(): entry for chain in stated for entry in chain}
+    models = [CheckedModel(work.load(entry)) for entry in entries.values()]
+    links = [[list(entries).index(entry.model_dump_json()) for entry in chain] for chain in stated]
     datasets = work.open(job.original, "original"), work.open(job.target, "target")
     doubts: set[str] = set()
-    written = written_weights(work, datasets, doubts)
-    below = range(len(models), len(models) + len(written))  # these are part of every stage
-    columns = Columns(job, [*models, *written])
-    readers = [EvidenceReader(dataset, columns) for dataset in datasets]
+    in_weight = models_in_weight(datasets, work.load_model, doubts)
+    columns = ComparedColumns([*models, *in_weight], job.features, job.categories)
+    features, categories = list(columns.features), list(columns.categories)
+    job.assume.check_names(features)
+    for dataset in datasets:
+        look_up(dataset, columns)
     work.check()
     if options.dry_run:
         return work.dry_run()
 
     Identities(datasets)
-    originals, targets = (reader.read() for reader in readers)
+    # The tests add some numbers of their own to a row, for each stage.
+    width = len(features) + sum(1 + len(m.folds) for m in columns.models) + 4 * len(links) + 3
+    originals, targets = (
+        read(dataset, columns, lambda count: job.max_events or default_size(width, count))
+        for dataset in datasets
+    )
     for category in sorted(originals.keys() ^ targets.keys()):
         lacking = "target" if category in originals else "original"
-        raise InputError(f"the {lacking} has no events{readers[0].where(category)}")
+        raise InputError(f"the {lacking} has no events{where(categories, category)}")
     # A stage's yield is tested if its own models set it; the unweighted one's for comparison.
     yields = [any(models[i].is_transfer_factor for i in chain) for chain in links]
     yields = [any(yields), *yields[1:]] if job.yields is None else [job.yields] * len(links)
-    cases, evened = [], {}
-    for category, original in originals.items():
-        name = describe_category(list(columns.categories), category)
-        full_links = [[*below, *chain] for chain in links]
-        cases.append(_case(job, name, original, targets[category], full_links, yields))
-        if even := _evened(original.plain, targets[category].plain):
-            evened[cases[-1].where] = _case(job, name, even[0], even[1], full_links, []).comparisons
+    chains = [[*range(len(models), len(columns.models)), *chain] for chain in links]
+    tested = []
+    for category in list(originals):
+        samples = HeldOutComparison.of(
+            features,
+            originals.pop(category),
+            targets.pop(category),
+            job.assume,
+            datasets[0].account,
+        ).by_values()
+        tests, even = _tests(job, samples, chains, yields), samples.evened()
+        evened = _tests(job, even, chains, [False] * len(chains)) if even else []
+        titles = describe_category(categories, category), where(categories, category)
+        tested.append(_Tested(*titles, samples, tests, evened))
 
-    features = list(columns.features)
     stages = [
         Stage(
             name=name,
-            models=[str(models[i].served.file) for i in chain],
+            models=[models[i].file for i in chain],
             verdict=judge(
-                {case.where: case.comparisons[index] for case in cases},
+                {one.where: one.tests[index] for one in tested},
                 features,
                 job.tolerance,
                 job.significance,
                 sorted(doubts),
-                {where: comparisons[index] for where, comparisons in evened.items()},
+                {one.where: one.evened[index] for one in tested if one.evened},
             ),
         )
         for index, (name, chain) in enumerate(zip(_names(job, models, links), links, strict=True))
@@ -108,107 +111,81 @@ def run(job: CheckJob, options: RunOptions) -> Report:
         tolerance=job.tolerance,
         classifier=job.classifier.name,
         stages=stages,
-        models=[ModelStatus(file=str(m.served.file), status=dict(m.status)) for m in models],
-        in_weight=[str(m.served.file) for m in written if len(m.each_fold) > 1],
-        categories=[_category_check(c, evened.get(c.where, []), stages, features) for c in cases],
+        models=[ModelStatus(file=m.file, status=dict(m.status)) for m in models],
+        in_weight=[m.file for m in in_weight if len(m.folds) > 1],
+        categories=[_category_check(one, stages, chains[judged]) for one in tested],
     )
     with work:
         if work.wants_plots:
-            work.save_plots(_plots(job, cases, stages, judged, features), job.plots)
+            work.save_plots(_plots(job, tested, stages, judged, chains[judged]), job.plots)
         return work.finish(report)
 
 
-def _case(
-    job: CheckJob,
-    category: str,
-    original: Evidence,
-    target: Evidence,
-    links: Sequence[Sequence[int]],
-    yields: Sequence[bool],
-) -> _Case:
-    x = {"original": original.side.x, "target": target.side.x}
-    Profile([""] * len(original.side.x), x).coarsen(*x.values())
-    reweightings = []
-    for chain in links:
-        product = Reweighting.without_folds(np.ones(len(original.side)), len(target.side))
-        for i in chain:
-            product = Reweighting(original.factors[i], original.folds[i], target.folds[i]).after(
-                product
-            )
-        reweightings.append(product)
-    found = compare(
-        original.side, target.side, reweightings, job.classifier, yields=yields, seed=job.seed
-    )
-    return _Case(category, original, target, reweightings, found)
+def _tests(
+    job: CheckJob, samples: HeldOutComparison, chains: Sequence[Chain], yields: Sequence[bool]
+) -> list[Comparison]:
+    def test(original: Side, target: Side, stages: dict[int, Reweighting]) -> list[Comparison]:
+        return compare(
+            original,
+            target,
+            list(stages.values()),
+            job.classifier,
+            yields=[yields[k] for k in stages],
+            ratio_tolerance=job.tolerance.ratio,
+            seed=job.seed,
+        )
+
+    return samples.tests(chains, test)
 
 
-def _evened(original: Evidence | None, target: Evidence | None) -> list[Evidence]:
-    """Where the weights' size follows the features, both samples over one estimate of it.
-
-    That leaves their ratio alone, and shows the tail of light events that the weights would hide.
-    """
-    samples = [one for one in (original, target) if one and one.side.weight.sum() > 0]
-    if len(samples) < 2:
-        return []
-    sides = [one.side for one in samples]
-    binning = Binning.from_sample(np.hstack([s.x[:, :: 1 + len(s) // 20_000] for s in sides]))
-    even = balance.evened(*(Binned(binning.encode(side.x), side.weight) for side in sides))
-    if not even or min(effective_size(sample.weight) for sample in even) < 100:
-        return []
-    return [
-        replace(one, side=replace(one.side, weight=binned.weight))
-        for one, binned in zip(samples, even, strict=True)
-    ]
-
-
-def _names(
-    job: CheckJob, models: Sequence[HeldOutModel], links: Sequence[Sequence[int]]
-) -> list[str]:
+def _names(job: CheckJob, models: Sequence[CheckedModel], links: Sequence[Chain]) -> list[str]:
     """Before and after; among alternatives, the models' file names."""
     if not job.compare:
         return ["before", "after"] if job.model else ["none"]
     names: list[str] = []
     for chain in links:
-        name = " + ".join(PurePath(str(models[i].served.file)).stem for i in chain) or "none"
+        name = " + ".join(PurePath(models[i].file).stem for i in chain) or "none"
         names.append(f"{name} ({len(names)})" if name in names else name)
     return names
 
 
-def _category_check(
-    case: _Case, evened: Sequence[Comparison], stages: Sequence[Stage], features: list[str]
-) -> CategoryCheck:
-    gaps = uncovered(case.original.side, case.target.side)
+def _category_check(tested: _Tested, stages: Sequence[Stage], judged: Chain) -> CategoryCheck:
+    samples = tested.samples
+    gaps, share = samples.uncovered(judged)
+
+    def by_stage(tests: Sequence[Comparison]) -> list[StageCheck]:
+        pairs = zip(stages, tests, strict=False)
+        return [StageCheck.of(stage.name, one, samples.features) for stage, one in pairs]
+
     return CategoryCheck(
-        category=case.category,
-        original_events=case.original.events,
-        target_events=case.target.events,
-        target=case.comparisons[0].target,
-        uncovered_share=uncovered_share(gaps, case.target.side),
-        uncovered=[Uncovered.of(gap, features) for gap in gaps],
-        cancelled=Cancelled.of(cancellation(case.original.side, case.target.side), features),
-        stages=[
-            StageCheck.of(stage.name, comparison, features)
-            for stage, comparison in zip(stages, case.comparisons, strict=True)
-        ],
-        evened=[StageCheck.of(s.name, c, features) for s, c in zip(stages, evened, strict=False)],
+        category=tested.category,
+        original_events=samples.original.count,
+        target_events=samples.target.count,
+        target=tested.tests[0].target,
+        uncovered_share=share,
+        uncovered=gaps,
+        cancelled=samples.cancelled(),
+        stages=by_stage(tested.tests),
+        evened=by_stage(tested.evened),
     )
 
 
 def _plots(
-    job: CheckJob, cases: Sequence[_Case], stages: Sequence[Stage], judged: int, features: list[str]
+    job: CheckJob, tested: Sequence[_Tested], stages: Sequence[Stage], judged: int, chain: Chain
 ) -> Iterator["Plot"]:
     from reweightkit.report.plots.check import check_plots
     from reweightkit.report.plots.style import stems
 
-    for case, prefix in zip(cases, stems(case.category for case in cases), strict=True):
+    for one, prefix in zip(tested, stems(one.category for one in tested), strict=True):
+        original, reweighting = one.samples.corrected(chain)
         plots = check_plots(
-            case.original.side,
-            case.target.side,
-            features,
-            case.reweightings[judged].held_out() if judged else None,
-            {stage.name: c.classifier for stage, c in zip(stages, case.comparisons, strict=True)},
+            original,
+            one.samples.target.side,
+            one.samples.features,
+            reweighting.held_out() if judged else None,
+            {stage.name: test.classifier for stage, test in zip(stages, one.tests, strict=True)},
             job.plots,
-            yields=case.comparisons[judged].yields is not None,
+            yields=one.tests[judged].yields is not None,
         )
         for stem, figure in plots:
-            yield f"{prefix}_{stem}" if case.category else stem, figure
+            yield f"{prefix}_{stem}" if one.category else stem, figure

@@ -18,13 +18,13 @@ from reweightkit.report.measure import MeasureReport
 from reweightkit.sample.chain import models_behind
 from reweightkit.sample.chunk import Query
 from reweightkit.sample.dataset import Input
+from reweightkit.sample.guards import WeightGuard
 from reweightkit.sample.profile.identity import Identities
 from reweightkit.sample.reader import Reader
 from reweightkit.sample.replicas import common_count, require_replicas
 from reweightkit.sample.variant import replaced
 from reweightkit.serving.measuring import MeasuredInput, measure
 from reweightkit.storage import paths
-from reweightkit.validation.guards import WeightGuard
 
 Models = Mapping[Input, Sequence[ServedModel]]  # those that each file's results depend on
 

@@ -18,7 +18,7 @@ from reweightkit.serving.delivery import Delivery
 from reweightkit.storage import paths
 from reweightkit.training.plan import Plan, Trained
 from reweightkit.training.reweighter import train
-from reweightkit.validation.closure import Closing
+from reweightkit.validation.closure import Closure
 
 
 def run(job: TrainReweighterJob, options: RunOptions) -> Report:
@@ -55,8 +55,8 @@ def run(job: TrainReweighterJob, options: RunOptions) -> Report:
         **plan.model_fields(trained),
     )
 
-    closing = Closing(model, trained, original, target)
-    categories = closing.reports()
+    closure = Closure(model, trained, original, target, job.assume)
+    categories = closure.reports()
     report = ReweighterReport(
         method=job.method.name,
         folds=job.folds,
@@ -82,7 +82,7 @@ def run(job: TrainReweighterJob, options: RunOptions) -> Report:
             with work.staging.file(map_place.location) as path:
                 write_maps(path, map_place.tree or branch, model, job.method.edges, record)
         if work.wants_plots:
-            work.save_plots(closing.plots(job.plots), job.plots)
+            work.save_plots(closure.plots(job.plots), job.plots)
         return work.finish(report)
 
 

@@ -5,11 +5,12 @@ from typing import Literal
 
 from reweightkit.compare.comparison import Comparison
 from reweightkit.compare.health import Health, YieldTest
+from reweightkit.compare.region import as_cut
 from reweightkit.compare.univariate import FeatureTests
 from reweightkit.compare.verdict import Tolerance, Verdict
 from reweightkit.report.base import Block, Cell, Figures, Note, Report, Table
 from reweightkit.report.branches import status_notes
-from reweightkit.report.coverage import Cancelled, Uncovered, as_cut
+from reweightkit.report.coverage import Cancelled, Uncovered
 
 _TONES: dict[str, Literal["good", "warning", "bad"]] = {
     "agree": "good",
@@ -19,14 +20,27 @@ _TONES: dict[str, Literal["good", "warning", "bad"]] = {
 _SHOWN = 5  # of a list that the JSON holds in full
 
 
-class FeatureCheck(FeatureTests):
-    feature: str
-
-
 class RegionFound(Figures):
     cut: str
     original_share: float
     target_share: float
+
+
+class RangeFound(RegionFound):
+    p: float
+
+
+class FeatureCheck(FeatureTests):
+    feature: str
+    range: RangeFound | None  # where the ratio is most clearly beyond its tolerance
+
+    @classmethod
+    def of(cls, name: str, tests: FeatureTests, names: Sequence[str]) -> "FeatureCheck":
+        found = None
+        if worst := tests.worst:
+            figures = worst.model_dump(exclude={"condition"})
+            found = RangeFound(cut=as_cut([worst.condition], names), **figures)
+        return cls(feature=name, range=found, **dict(tests))
 
 
 class ClassifierCheck(Figures):
@@ -63,7 +77,7 @@ class StageCheck(Figures):
         return cls(
             stage=stage,
             features=[
-                FeatureCheck(feature=name, **dict(tests))
+                FeatureCheck.of(name, tests, names)
                 for name, tests in zip(names, comparison.features, strict=True)
             ],
             classifier=classifier,
@@ -176,6 +190,7 @@ class CheckReport(Report):
             yield Table("Verdicts", ("weights", "verdict"), rows)
         subject = f" ({self.judged})" if len(self.stages) > 2 else ""
         limits = f"KS {self.tolerance.ks:g}, AUC {self.tolerance.auc:g}"
+        limits += f", {self.tolerance.ratio:.0%} in a range"
         yield Note(f"Verdict{subject}: {self.verdict} (tolerance: {limits}).", _TONES[self.verdict])
         reasons = next(s for s in self.stages if s.name == self.judged).verdict.reasons
         yield from (Note(f"  {reason}") for reason in reasons[:_SHOWN])

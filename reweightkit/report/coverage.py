@@ -4,20 +4,9 @@ import math
 from collections.abc import Sequence
 
 from reweightkit.compare.coverage import Cancellation, Gap
-from reweightkit.compare.region import Condition
+from reweightkit.compare.region import as_cut
 from reweightkit.expr import bracketed
 from reweightkit.report.base import Figures
-
-
-def as_cut(conditions: Sequence[Condition], names: Sequence[str]) -> str:
-    return " && ".join(_cut(condition, names[condition.feature]) for condition in conditions)
-
-
-def _cut(condition: Condition, name: str) -> str:
-    operand = bracketed(name)
-    bounds = (">=", condition.low), ("<", condition.high)
-    terms = [f"{operand} {sign} {x!r}".removesuffix(".0") for sign, x in bounds if x is not None]
-    return " && ".join(terms) or f"{'' if condition.missing else '!'}TMath::IsNaN({name})"
 
 
 class Uncovered(Figures):

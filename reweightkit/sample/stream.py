@@ -11,10 +11,10 @@ from reweightkit.models.base import KeyRule, TrainingPart, TrainingSample
 from reweightkit.models.events import Events
 from reweightkit.models.sketch import lowest
 from reweightkit.sample.dataset import Dataset, Input
+from reweightkit.sample.guards import WeightGuard
 from reweightkit.sample.profile.folds import choose_keys
 from reweightkit.sample.profile.identity import Identities
 from reweightkit.sample.reader import Chunk, Query, Reader
-from reweightkit.validation.guards import WeightGuard
 
 KEPT_BYTES = 200 * 2**20
 

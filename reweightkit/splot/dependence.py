@@ -5,7 +5,7 @@ If none does, a feature's mean at any mass is that of the species, mixed by thei
 
 import numpy as np
 
-from reweightkit.arrays import Floats
+from reweightkit.arrays import Floats, Keys
 from reweightkit.compare.classifier import ClassifierTest, Holdout
 from reweightkit.compare.learners import Trees
 from reweightkit.compare.samples import Side
@@ -71,7 +71,7 @@ class Trend:
 
 
 def sideband_test(
-    variable: Floats, features: Floats, weight: Floats, background: Floats
+    variable: Floats, features: Floats, weight: Floats, identity: Keys, background: Floats
 ) -> ClassifierTest | None:
     """Can a classifier tell the lower half of the pure background from the upper half?
 
@@ -82,7 +82,9 @@ def sideband_test(
         return None
     is_low = variable <= np.median(variable[pure])
     low, high = (
-        Side(features.take(rows, axis=1), weight[rows], np.zeros(len(rows), np.uint8))
+        Side(
+            features.take(rows, axis=1), weight[rows], np.zeros(len(rows), np.uint8), identity[rows]
+        )
         for rows in map(np.flatnonzero, (pure & is_low, pure & ~is_low))
     )
     return Holdout(low, high, Trees(), seed=0).test() if len(high) else None

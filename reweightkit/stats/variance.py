@@ -6,6 +6,7 @@ event raise the variance, and an event that is in both samples cancels in their 
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,17 @@ def variance_by_event(influences: Sequence[Array], events: Sequence[Ints] | None
     event, joined = np.concatenate(events), np.concatenate(influences, axis=-1)
     variances = [np.square(np.bincount(event, row)).sum() for row in np.atleast_2d(joined)]
     return np.reshape(np.array(variances, np.float64), joined.shape[:-1])
+
+
+def covariance_by_event(influence: Floats, bins: Array, event: Ints, size: int) -> Any:
+    """The covariance of a histogram in which each row adds its influence to its bin.
+
+    The arrays run over the rows of all samples. The result is a sparse array, (size, size).
+    """
+    from scipy.sparse import csr_array
+
+    by_event = csr_array((influence, (event, bins)), shape=(event.max() + 1, size))
+    return by_event.T @ by_event
 
 
 def influence_on_mean(values: Array, weight: Floats) -> Floats:

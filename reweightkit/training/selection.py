@@ -14,12 +14,12 @@ from reweightkit.models.events import Events
 from reweightkit.sample.account import Account
 from reweightkit.sample.applied import AppliedModel
 from reweightkit.sample.dataset import Dataset, Input
+from reweightkit.sample.guards import WeightGuard, weights_in_use
 from reweightkit.sample.reader import SAMPLE_ALONE, Chunk, Query
 from reweightkit.sample.step import ModelStep, branches_of
 from reweightkit.sample.stream import SampleStream, settle_keys
 from reweightkit.training.classes import FIT_BYTES, Loaded, load
 from reweightkit.training.path import Options
-from reweightkit.validation.guards import WeightGuard, weights_in_use
 
 if TYPE_CHECKING:
     from reweightkit.models.splot import SplotModel

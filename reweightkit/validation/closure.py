@@ -3,144 +3,126 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from reweightkit.arrays import Floats
-from reweightkit.compare.closure import closure
-from reweightkit.compare.coverage import cancellation, uncovered
-from reweightkit.compare.samples import Side, held_out
-from reweightkit.models.events import Category, Events, Stream, Subsample, describe_category
-from reweightkit.models.reweighter import Correction, ReweighterModel
-from reweightkit.report.coverage import Cancelled, Uncovered
+from reweightkit.arrays import Array, Floats
+from reweightkit.compare.samples import Side
+from reweightkit.models.events import Category, Stream, describe_category
+from reweightkit.models.reweighter import ReweighterModel
 from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.report.reweighter import CategoryReport, FeatureClosure
-from reweightkit.sample.profile.values import Profile
+from reweightkit.sample.profile.assume import Assume
 from reweightkit.serving.tally import count_status
-from reweightkit.threads import blocks, parallel_map
 from reweightkit.training.plan import Trained
+from reweightkit.validation.comparison import HeldOutComparison
+from reweightkit.validation.folds import ModelFolds
+from reweightkit.validation.rows import RowCollector, default_size
 
 if TYPE_CHECKING:
     from reweightkit.report.plots.style import Plot
 
-# Distances come from at most this many events of each sample, and of feature values.
-MOST_EVENTS = 2_000_000
-MOST_VALUES = 24_000_000
-
 
 @dataclass
-class _Health:
-    """Sums over the whole original, with the weights that `apply` gives."""
+class _WeightSums:
+    """Over the whole original, with the weights that `apply` gives."""
 
     # The units of the weights and the corrections here, whose squares could otherwise overflow.
     total: float
     mean: float
     squares_before: np.longdouble = field(default_factory=np.longdouble)
+    total_after: np.longdouble = field(default_factory=np.longdouble)
     squares_after: np.longdouble = field(default_factory=np.longdouble)
     largest: float = 0.0
     status: Counter[str] = field(default_factory=Counter)
 
-    def add(self, model: ReweighterModel, events: Events) -> None:
-        result = model.evaluate(events)
-        correction, weight = result.values[0], events.weight / self.total
+    def add(self, weight: Floats, correction: Floats, status: Array) -> None:
+        weight = weight / self.total
         self.squares_before += np.square(weight).sum(dtype=np.longdouble)
-        self.squares_after += np.square(weight * (correction / self.mean)).sum(dtype=np.longdouble)
+        weight *= correction / self.mean
+        self.total_after += weight.sum(dtype=np.longdouble)
+        self.squares_after += np.square(weight).sum(dtype=np.longdouble)
         self.largest = max(self.largest, float(correction.max()))
-        self.status.update(count_status(result.status))
+        self.status.update(count_status(status))
 
 
-class Closing:
+class Closure:
+    """Making one reads both samples once more."""
+
     def __init__(
         self,
         model: ReweighterModel,
         trained: Mapping[Category, Trained],
         original: Stream,
         target: Stream,
+        assume: Assume,
     ) -> None:
-        self._model, self._trained = model.without_replicas(), trained
-        self._health = {
-            c: _Health(t.original.weight, t.correction.mean) for c, t in trained.items()
+        self._model, self._trained, folds = model, trained, ModelFolds(model)
+        self._sums = {
+            c: _WeightSums(t.original.weight, t.correction.mean) for c, t in trained.items()
         }
-        most = max(10_000, min(MOST_EVENTS, MOST_VALUES // len(model.features)) // len(trained))
-        self._sides: dict[Category, list[Side]] = {category: [] for category in trained}
-        for stream in (original, target):
-            subsamples = {category: Subsample(most) for category in trained}
-            for category, events in (pair for chunk in stream for pair in chunk.by_category()):
-                subsamples[category].add(events)
-                if stream is original:
-                    self._health[category].add(self._model, events)
-            for category, sides in self._sides.items():
-                events = subsamples.pop(category).events()
-                key = events.identity
-                sides.append(Side(events.x, events.weight, model.fold_of(events.key), key))
-        self._corrections = {
-            category: _by_every_fold(trained[category].correction, sides[0].x)
-            for category, sides in self._sides.items()
+        size = partial(default_size, len(model.features) + len(folds) + 1)
+        originals, targets = (
+            RowCollector(s, model.categories, size) for s in ("original", "target")
+        )
+        for events in original:
+            held_out, status = folds.weigh(events)
+            originals.add(events, [held_out])
+            correction, status = held_out.factors.mean(axis=0), np.bitwise_or.reduce(status)
+            for category, rows in events.category_rows():
+                self._sums[category].add(events.weight[rows], correction[rows], status[rows])
+        for events in target:
+            targets.add(events, [folds.assign(events)])
+        of_target = targets.finish()
+        self._comparisons = {
+            category: HeldOutComparison.of(model.features, rows, of_target[category], assume)
+            for category, rows in originals.finish().items()
         }
-        for of_original, of_target in self._sides.values():
-            x = {"original": of_original.x, "target": of_target.x}
-            Profile(model.features, x).coarsen(*x.values())
 
     def reports(self) -> list[CategoryReport]:
+        """The figures of each category."""
         return [self._report(category) for category in self._trained]
 
     def _report(self, category: Category) -> CategoryReport:
-        trained, health, names = (
-            self._trained[category],
-            self._health[category],
-            self._model.features,
-        )
-        original, target = self._sides[category]
-        distances = closure(original, target, self._corrections[category])
-        total, mean = trained.original.weight, trained.correction.mean
-        before, after = float(1 / health.squares_before), float(1 / health.squares_after)
+        trained, sums = self._trained[category], self._sums[category]
+        comparison = self._comparisons[category]
+        before = float(1 / sums.squares_before)
+        after = float(sums.total_after**2 / sums.squares_after)
         return CategoryReport(
             category=describe_category(self._model.categories, category),
             original_events=trained.original.events,
             target_events=trained.target.events,
-            original_weight=total,
+            original_weight=trained.original.weight,
             target_weight=trained.target.weight,
-            normalization=mean,
+            normalization=trained.correction.mean,
             effective_size_before=before,
             effective_size=after,
             effective_share=after / before,
-            largest_weight=health.largest,
-            status=dict(health.status),
+            largest_weight=sums.largest,
+            status=dict(sums.status),
             closure=[
                 FeatureClosure(feature=name, ks_before=ks.before, ks_after=ks.after)
-                for name, ks in zip(names, distances, strict=True)
+                for name, ks in zip(comparison.features, comparison.distances([0]), strict=True)
             ],
-            uncovered=[Uncovered.of(gap, names) for gap in uncovered(original, target)],
-            cancelled=Cancelled.of(cancellation(original, target), names),
+            uncovered=comparison.uncovered([0])[0],
+            cancelled=comparison.cancelled(),
         )
 
     def plots(self, settings: PlotSettings) -> Iterator["Plot"]:
         """All categories together, each with the share that it has in the target."""
         from reweightkit.report.plots.closure import closure_plots
 
-        def pooled(side: int) -> Side:
-            parts = [
-                (sides[side], self._trained[c].target.weight) for c, sides in self._sides.items()
-            ]
-            return Side(
-                np.hstack([part.x for part, _ in parts]),
-                np.hstack([part.weight * (total / part.weight.sum()) for part, total in parts]),
-                np.hstack([part.fold for part, _ in parts]),
-            )
+        pairs = [(self._comparisons[c], trained) for c, trained in self._trained.items()]
 
-        correction = np.hstack(
-            [
-                held_out(self._corrections[c], sides[0].fold) / self._trained[c].correction.mean
-                for c, sides in self._sides.items()
-            ]
-        )
-        return closure_plots(pooled(0), pooled(1), self._model.features, correction, settings)
+        def pooled(sides: list[Side]) -> Side:
+            totals = (trained.target.weight for _, trained in pairs)
+            weights = [s.weight * (t / s.weight.sum()) for s, t in zip(sides, totals, strict=True)]
+            fold = np.hstack([side.fold for side in sides])
+            return Side(np.hstack([side.x for side in sides]), np.hstack(weights), fold)
 
-
-def _by_every_fold(correction: Correction, x: Floats) -> Floats:
-    def weigh(block: slice) -> Floats:
-        events = np.ascontiguousarray(x[:, block])
-        return np.array([fold.weigh(events)[0] for fold in correction.folds])
-
-    return np.hstack(parallel_map(weigh, blocks(x.shape[1])))
+        original = pooled([one.original.side for one, _ in pairs])
+        target = pooled([one.target.side for one, _ in pairs])
+        factors = [one.corrected([0])[1].held_out() / t.correction.mean for one, t in pairs]
+        return closure_plots(original, target, self._model.features, np.hstack(factors), settings)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from reweightkit.arrays import Floats
+from reweightkit.arrays import Floats, Keys
 from reweightkit.report.dependence import FeatureDependence, SidebandClassifier
 from reweightkit.splot.dependence import FEWEST_EVENTS, Trend, sideband_test
 from reweightkit.splot.goodness import SIGNIFICANT
@@ -17,10 +17,15 @@ class MassDependence:
     """For events with the (variables, events) `masses`, and each species' `shares` of them."""
 
     def __init__(
-        self, variables: Sequence[str], masses: Floats, weight: Floats, shares: Floats
+        self,
+        variables: Sequence[str],
+        masses: Floats,
+        weight: Floats,
+        identity: Keys,
+        shares: Floats,
     ) -> None:
         self._variables, self._masses = variables, masses
-        self._weight, self._shares = weight, shares
+        self._weight, self._identity, self._shares = weight, identity, shares
         has_enough = bool(variables) and shares.sum() >= FEWEST_EVENTS
         self._trend = Trend(masses, weight, shares) if has_enough else None
 
@@ -47,7 +52,8 @@ class MassDependence:
         tests = []
         for variable, mass in zip(self._variables, self._masses, strict=True) if self else ():
             spreads = [float(np.cov(mass, aweights=s)) if s.sum() > 2 else 0 for s in self._shares]
-            if test := sideband_test(mass, x, self._weight, self._shares[np.argmax(spreads)]):
+            widest = self._shares[np.argmax(spreads)]
+            if test := sideband_test(mass, x, self._weight, self._identity, widest):
                 ranked = sorted(zip(test.importance, names, strict=False), reverse=True)
                 tests.append(
                     SidebandClassifier(

@@ -33,7 +33,8 @@ def judge_features(
         return
     events = events[:: 1 + len(events) // _MOST_EVENTS]
     masses, x = np.split(events.x, [len(variables)])
-    test = MassDependence(variables, masses, events.weight, shares(result.weights, masses))
+    share = shares(result.weights, masses)
+    test = MassDependence(variables, masses, events.weight, events.identity, share)
     if not test:
         report.notes.append("there are too few events to test the features for dependence")
         return

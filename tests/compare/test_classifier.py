@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from pydantic import TypeAdapter
@@ -11,6 +13,7 @@ from reweightkit.compare.comparison import compare
 from reweightkit.compare.learners import AnyLearner, Learner, Trees
 from reweightkit.compare.pairs import correlation_difference
 from reweightkit.compare.verdict import Tolerance, judge
+from reweightkit.stats.keys import hash_columns
 
 
 def run(original, target, learner=None):
@@ -76,7 +79,8 @@ def test_the_region_is_the_box_that_was_changed():
 def test_copies_of_events_are_not_learnt_by_heart():
     random = np.random.default_rng(3)
     x, y = np.repeat(random.normal(size=(2, 6, 400)), 4, axis=2)
-    assert run(side(x), side(y), Trees(max_depth=8)).auc < 0.56
+    sides = [replace(side(v), identity=hash_columns(v, v.shape[1])) for v in (x, y)]
+    assert run(*sides, Trees(max_depth=8)).auc < 0.56
 
 
 def test_a_region_is_found_among_discrete_features_with_equal_projections():

@@ -4,8 +4,13 @@ import numpy as np
 import pytest
 
 from check_calibration import side, signed, sweighted, unweighted
-from reweightkit.compare.closure import closure
 from reweightkit.compare.coverage import cancellation, uncovered, uncovered_share
+from reweightkit.compare.distances import distances
+from reweightkit.compare.samples import Reweighting
+
+
+def closure(original, target, factors):
+    return distances(original, target, original, Reweighting(factors, original.fold, target.fold))
 
 
 def folded(sample, random):

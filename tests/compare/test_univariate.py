@@ -9,7 +9,7 @@ from reweightkit.compare.univariate import feature_tests
 
 def run(x, y, x_weight=None, y_weight=None):
     original, target = side([x], x_weight), side([y], y_weight)
-    return feature_tests(Weighting(original, target), ranking(original, target, 0))
+    return feature_tests(Weighting(original, target), 0, ranking(original, target, 0), 0.25)
 
 
 @pytest.mark.parametrize("shift", [0, 0.05, 0.1])
@@ -55,9 +55,7 @@ def test_signed_ks_distance_is_hep_mls():
 def test_false_alarms_are_as_rare_as_the_p_values_say(kind):
     p = p_values(kind, toys=150, events=600)
     assert (p < 0.05).sum(axis=0).max() <= stats.binom.isf(0.001, len(p), 0.05)
-    # One design effect suits the tests of the whole curve, and makes the local ones cautious.
-    exact = slice(1, 3) if "candidates" in kind else slice(4)
-    assert p[:, exact].mean(axis=0) == pytest.approx(0.5, abs=0.09)
+    assert p[:, :4].mean(axis=0) == pytest.approx(0.5, abs=0.09)
 
 
 @pytest.mark.parametrize("kind", list(KINDS)[:4])
@@ -69,7 +67,7 @@ def test_missing_and_infinite_values_are_values():
     x = np.random.default_rng(3).normal(size=2000)
     y = np.r_[x[:1600], [np.nan] * 300, [-np.inf] * 100]
     same = run(x, np.nan_to_num(y, nan=99, neginf=-99))
-    assert run(x, y) == same
+    assert run(x, y).model_dump() == same.model_dump()
     assert same.ks.statistic == pytest.approx(0.15, abs=0.01)
 
 

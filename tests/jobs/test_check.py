@@ -204,11 +204,66 @@ def test_a_written_correction_is_judged_as_its_model_is(weight, more):
     assert distances(report) == pytest.approx(distances(check("--json", model="x.json").report))
 
 
+def test_a_correction_among_the_models_or_with_defines_is_judged_as_its_model_is():
+    entry = {"file": "x.json", "define": {"x": "1.0000001 * x"}}
+    due = distances(check("--json", model="x.json").report)
+    listed = {"files": "mc.root", "models": ["x.json"], "weight": "rw"}
+    assert "already" in check(model="x.json", original=listed).err
+    for original in (listed, written(entry)("rw")):
+        report = check("--json", features=["x"], original=original).report
+        assert (report["verdict"], report["in_weight"]) == ("agree", ["x.json"])
+        assert distances(report) == pytest.approx(due, abs=1 / EVENTS)
+
+
+def test_a_tail_that_no_ks_distance_shows_is_named():
+    random = np.random.default_rng(0)
+    mass = random.exponential(150, (2, 150_000))
+    write_tree("a.root", {"m": mass[0]})
+    write_tree("b.root", {"m": mass[1, (mass[1] > 630) | (random.random(150_000) < 1 / 1.6)]})
+    job = {"original": "a.root", "target": "b.root", "features": "m", "classifier": "logistic"}
+    outcome = check("--json", **job)
+    (feature,) = outcome.report["categories"][0]["stages"][0]["features"]
+    assert outcome.code == 5 and f"the range {feature['range']['cut']} holds" in outcome.err
+    assert float(feature["range"]["cut"].removeprefix("m >= ")) == pytest.approx(630, abs=70)
+    assert feature["ks"]["statistic"] < 0.02
+    assert check("--json", tolerance={"ratio": 0.7}, **job).report["verdict"] == "agree"
+
+
+def test_the_same_events_with_other_weights_have_the_error_of_the_difference():
+    """Independent samples of this size would be inconclusive, whatever their weights."""
+    sample, z = {"files": "mc.root", "cut": "event < 2000"}, read_tree("mc.root")["z"][:2000]
+
+    def against(weight):
+        job = {"original": sample, "target": sample | {"weight": weight}, "features": ["x", "z"]}
+        return check("--json", yields=True, **job).report
+
+    assert against("1")["verdict"] == against("1 + 0.01 * z")["verdict"] == "agree"
+    report = against("1 + 0.07 * z")
+    assert report["stages"][0]["verdict"]["reasons"][0].startswith("z has KS")
+    assert report["verdict"] == "differ"
+    error = report["categories"][0]["stages"][0]["yields"]["error"]
+    assert error == pytest.approx(0.07 * z.std() / np.sqrt(2000), rel=0.02)
+
+
+def test_the_order_of_the_files_changes_nothing():
+    write("more.root", 7, events=5000)
+    reports = [
+        check("--json", model="x.json", original={"files": files}, max_events=15_000).report
+        for files in (["mc.root", "more.root"], ["more.root", "mc.root"])
+    ]
+    assert distances(reports[0]) == pytest.approx(distances(reports[1]), rel=1e-9)
+    aucs = [report["categories"][0]["stages"][0]["classifier"]["auc"] for report in reports]
+    assert aucs[0] == pytest.approx(aucs[1], rel=1e-9)
+
+
 @pytest.mark.parametrize("cause", ["is gone", "has no folds", "gives other values"])
 def test_a_written_correction_that_cannot_be_held_out_cannot_agree(cause):
     train("doubtful", ["x"], folds=1 if cause == "has no folds" else 3)
-    define = {"x": "1.001 * x"} if cause == "gives other values" else {}
-    original = written({"file": "doubtful.json", "define": define})("rw")
+    original = written("doubtful.json")("rw")
+    if cause == "gives other values":
+        write_tree("near.root", {"x": 1.001 * read_tree("mc.root")["x"]})
+        written("doubtful.json", input="near.root")
+        original["trust_friends"] = True
     if cause == "is gone":
         Path("doubtful.json").unlink()
     report = check("--json", features=["x"], original=original).report
@@ -226,7 +281,7 @@ def test_a_large_sample_keeps_its_heavy_events_and_categories_share_the_room(mon
     kept = part["categories"][0]["stages"][0]["weights"]
     assert kept["effective_size"] > 0.95 * weight.sum() ** 2 / np.square(weight).sum()
 
-    monkeypatch.setattr("reweightkit.validation.evidence.MOST_VALUES", 8 * 6000)
+    monkeypatch.setattr("reweightkit.validation.rows.MOST_VALUES", 8 * 6000)
     job["categories"] = ["event > 12000"]
     report = check("--json", **job).report
     assert [c["target"]["events"] for c in report["categories"]] == [3000, 3000]

@@ -1,0 +1,40 @@
+"""A saved model taken apart: every fold's weight, and the fold of every event."""
+
+import numpy as np
+
+from reweightkit.arrays import Array
+from reweightkit.models.base import Model
+from reweightkit.models.events import Events
+from reweightkit.models.reweighter import ReweighterModel
+from reweightkit.validation.rows import HeldOut
+
+
+class ModelFolds:
+    """A model without folds, such as a user's histogram, counts as one."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model = model.without_replicas()
+        self._each = [model]
+        if isinstance(model, ReweighterModel):
+            self._each = [_only(model, k) for k in range(model.folds)]
+
+    def __len__(self) -> int:
+        return len(self._each)
+
+    def assign(self, events: Events) -> HeldOut:
+        """The events' folds alone, from their keys."""
+        fold = np.zeros(len(events), np.uint8)
+        if isinstance(self._model, ReweighterModel):
+            fold = self._model.fold_of(events.key)
+        return HeldOut(fold, np.empty((0, len(events))))
+
+    def weigh(self, events: Events) -> tuple[HeldOut, Array]:
+        """The events' folds with every fold's correction, and every fold's status."""
+        results = [model.evaluate(events) for model in self._each]
+        factors = np.array([result.values[0] for result in results])
+        return HeldOut(self.assign(events).fold, factors), np.array([r.status for r in results])
+
+
+def _only(model: ReweighterModel, k: int) -> Model:
+    parts = [part.model_copy(update={"folds": [part.folds[k]]}) for part in model.parts]
+    return model.model_copy(update={"parts": parts})

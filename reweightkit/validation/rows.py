@@ -1,0 +1,133 @@
+"""The rows on which two samples are compared, kept in bounded memory while a sample streams by."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from reweightkit.arrays import Bytes, Floats, Keys
+from reweightkit.compare.samples import Side
+from reweightkit.errors import InputError
+from reweightkit.models.events import (
+    Category,
+    Events,
+    Subsample,
+    check_category_count,
+    describe_category,
+)
+from reweightkit.stats.keys import uniform
+
+# Of each sample, by default: this many rows of a category, and numbers in all. That fits in 2 GB.
+MOST_EVENTS, MOST_VALUES = 2_000_000, 32_000_000
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """What one model makes of some rows. Of the target's it gives only their folds."""
+
+    fold: Bytes  # the one that never saw each row
+    factors: Floats  # for the weight, from every fold: (folds, rows)
+    values: Mapping[int, Floats] = field(default_factory=dict)  # new ones, by feature, held out
+
+    def as_rows(self) -> list[Floats]:
+        return [self.fold.astype(np.float64), *self.factors, *self.values.values()]
+
+    def with_rows(self, rows: Floats) -> "HeldOut":
+        """The inverse of `as_rows`, for other events."""
+        fold, factors, values = np.split(rows, [1, 1 + len(self.factors)])
+        return HeldOut(
+            fold[0].astype(np.uint8), factors, dict(zip(self.values, values, strict=True))
+        )
+
+
+@dataclass(frozen=True)
+class ComparedRows:
+    """One category of a sample."""
+
+    side: Side
+    count: int  # before any were left out
+    models: list[HeldOut]
+    plain: "ComparedRows | None" = None  # some rows drawn whatever their weight, by identity
+
+    def in_order(self, identity: Keys) -> "ComparedRows":
+        """With these identities, and sorted by them."""
+        rows = [*self.side.x, *(row for model in self.models for row in model.as_rows())]
+        events = Events.of(np.array(rows), self.side.weight, identity).in_order()
+        return replace(_unpack(events, self.models, self.count), plain=self.plain)
+
+
+def _unpack(events: Events, like: Sequence[HeldOut], count: int) -> ComparedRows:
+    """From rows of the features and then of each model, with the identities as their keys."""
+    sizes = [1 + len(model.factors) + len(model.values) for model in like]
+    x, *rows = np.split(events.x, len(events.x) - sum(sizes) + np.cumsum([0, *sizes])[:-1])
+    side = Side(x, events.weight, np.zeros(len(events), np.uint8), events.key)
+    return ComparedRows(side, count, list(map(HeldOut.with_rows, like, rows)))
+
+
+def default_size(numbers_a_row: int, categories: int) -> int:
+    """How many rows each category can keep."""
+    return min(MOST_EVENTS, max(MOST_VALUES // numbers_a_row // categories, 1000))
+
+
+def _resized(subsample: Subsample | None, size: int) -> Subsample:
+    resized = Subsample(size)
+    if subsample:
+        resized.add(subsample.events())
+    return resized
+
+
+class RowCollector:
+    """Keeps a row with a chance in proportion to its weight, and so all the heavy ones."""
+
+    def __init__(self, sample: str, categories: Sequence[str], size: Callable[[int], int]) -> None:
+        """`size` gives the rows that each category may keep, from the number of categories."""
+        self._sample, self._categories, self._size = sample, categories, size
+        self._kept: dict[Category, Subsample] = {}
+        self._plain: dict[Category, Subsample] = {}
+        self._counts: Counter[Category] = Counter()
+        self._totals: dict[Category, np.longdouble] = defaultdict(np.longdouble)
+        self._models: Sequence[HeldOut] = ()
+
+    def add(self, events: Events, models: Sequence[HeldOut]) -> None:
+        """Take rows with their identities, and what each of the same models makes of them."""
+        self._models = models
+        x = np.vstack([events.x, *(row for model in models for row in model.as_rows())])
+        parts = dict(Events(x, events.weight, events.identity, events.category).by_category())
+        if parts.keys() - self._kept.keys():  # the room is shared anew
+            check_category_count(len(known := parts.keys() | self._kept.keys()))
+            most = self._size(len(known))
+            for category in known:
+                self._kept[category] = _resized(self._kept.get(category), most)
+                self._plain[category] = _resized(self._plain.get(category), max(most // 6, 1000))
+        for category, mine in parts.items():
+            # A subsample keeps the lowest identities, and positive doubles sort as their bits do.
+            priority = uniform(mine.identity) / np.maximum(np.abs(mine.weight), 1e-300)
+            self._kept[category].add(replace(mine, identity=priority.view(np.uint64)))
+            self._plain[category].add(mine)
+            self._counts[category] += len(mine)
+            self._totals[category] += mine.weight.sum(dtype=np.longdouble)
+
+    def finish(self) -> dict[Category, ComparedRows]:
+        """Each category's rows, whose weights have the total of all that were added."""
+        if not self._kept:
+            raise InputError(f"the {self._sample} has no events that pass its cut")
+        return {category: self._finish(category) for category in sorted(self._kept)}
+
+    def _finish(self, category: Category) -> ComparedRows:
+        events, total = self._kept.pop(category).events(), float(self._totals[category])
+        count, weight = self._counts[category], events.weight
+        if is_thinned := len(events) < count:  # a light row stands for those that were left out
+            least = 1 / events.identity.view(np.float64).max()
+            weight = np.sign(weight) * np.maximum(np.abs(weight), least)
+        if not min(total, weight.sum()) > 0:
+            whose = self._sample + where(self._categories, category)
+            raise InputError(f"the total weight of the {whose} is {total:g}, not positive")
+        weight = weight * (total / weight.sum()) if is_thinned else weight
+        plain = _unpack(self._plain.pop(category).events(), self._models, count)
+        return replace(_unpack(replace(events, weight=weight), self._models, count), plain=plain)
+
+
+def where(names: Sequence[str], category: Category) -> str:
+    """The end of a sentence about this category; empty in a job without any."""
+    return f" where {describe_category(names, category)}" if category else ""
