@@ -27,6 +27,11 @@ def models_behind(input: Input, texts: Sequence[str]) -> list[ServedModel]:
     return models_behind_branches(input, branches_needed(texts, SAMPLE_ALONE.defines(input)))
 
 
+def weight_models(input: Input) -> list[ServedModel]:
+    """The models that the sample's weight depends on."""
+    return models_behind(input, [input.part.weight or "1"])
+
+
 def models_behind_branches(input: Input, branches: Iterable[str]) -> list[ServedModel]:
     """The models that these branches depend on, also through other models' inputs."""
     return _models_of(input, branches, follow=True)

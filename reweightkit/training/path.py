@@ -20,8 +20,10 @@ from reweightkit.models.file import MAX_BYTES
 from reweightkit.models.folds import MAX_FOLDS
 from reweightkit.record import Record
 from reweightkit.sample.account import Account
+from reweightkit.sample.chain import weight_models
 from reweightkit.sample.profile.assume import Assume
 from reweightkit.sample.profile.values import Profile, one_row_an_event
+from reweightkit.sample.stream import SampleStream
 from reweightkit.stats import MAX_REPLICAS
 from reweightkit.stats.folds import fit_each, trained_on
 from reweightkit.stats.keys import fold_of
@@ -74,6 +76,7 @@ class Training:
         self.accounts = [
             getattr(stream, "account", None) or Account() for stream in streams.values()
         ]
+        self._varied = [_with_replicas(stream, options.replicas) for stream in streams.values()]
         found = {name: survey(stream) for name, stream in streams.items()}
         every = sorted({category for surveys in found.values() for category in surveys})
         for name, surveys in found.items():
@@ -138,8 +141,9 @@ class Training:
 
     def _fill(self, columns: Encoder) -> None:
         changed = InputError("the input changed while it was being read")
-        for side, stream in enumerate(self.streams.values()):
-            varied = getattr(stream, "with_replicas", lambda count: None)(self.options.replicas)
+        for side, (stream, varied) in enumerate(
+            zip(self.streams.values(), self._varied, strict=True)
+        ):
             for chunk in varied or stream:
                 for category, events in chunk.by_category():
                     own = self._columns(columns, category, side, events)
@@ -210,6 +214,18 @@ class FoldData:
         random = np.random.default_rng([names, *(n for s in surveys for n in s.bucket_rows[:64])])
         shapes = bootstrap(replicas, [table.shape_only() for table in tables])
         return replace(shapes, noise=random.standard_normal(replicas))
+
+
+def _with_replicas(stream: Stream, replicas: int) -> Stream | None:
+    """The stream with its `replica_weight`, which is too large for every pass; None without any."""
+    if not isinstance(stream, SampleStream):
+        return None
+    models = (m for input in stream.dataset.inputs for m in weight_models(input))
+    if not (replicas and any(model.varies for model in models)):
+        return None
+    varied = SampleStream(stream.dataset, replace(stream.query, replicas=replicas))
+    varied.is_first_pass = False
+    return varied
 
 
 def _inherited(events: Events, replicas: int) -> Floats:

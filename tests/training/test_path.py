@@ -128,18 +128,6 @@ def test_the_fluctuations_of_shared_events_cancel(method):
     assert (np.divide(*spreads) < 0.35).all()
 
 
-class Varied(list):
-    """A stream whose weight holds a model, which tilts and scales it in each replica."""
-
-    TILTS = np.linspace(-0.3, 0.3, 20)
-
-    def with_replicas(self, count):
-        changes = (np.exp(self.TILTS[:, None] * (1 + events.x[0])) for events in self)
-        return [
-            replace(e, replica_weight=c.astype("f4")) for e, c in zip(self, changes, strict=True)
-        ]
-
-
 @pytest.mark.parametrize("on_disk", [False, True])
 @pytest.mark.parametrize("method", METHODS)
 def test_each_replica_follows_that_of_the_samples_models(method, on_disk, monkeypatch):
@@ -147,10 +135,12 @@ def test_each_replica_follows_that_of_the_samples_models(method, on_disk, monkey
     original, target = sample(0, 8000), sample(1, 8000, 0.2)
     options = {"replicas": 20, "normalize": "target"}
     plain = weights(method, [original], [target], **options)
-    varied = weights(method, [original], Varied([target[:999], target[999:]]), **options)
+    tilted = np.exp(np.linspace(-0.3, 0.3, 20)[:, None] * (1 + target.x[0]))
+    stream = [replace(target, replica_weight=tilted.astype(np.float32))]
+    monkeypatch.setattr(path, "_with_replicas", lambda own, _: own if own is stream else None)
+    varied = weights(method, [original], stream, **options)
     np.testing.assert_array_equal(varied[0], plain[0])
 
-    tilted = np.exp(Varied.TILTS[:, None] * (1 + target.x[0]))
     shift = tilted @ (target.x[0] > 0) / tilted.sum(axis=1) - (target.x[0] > 0).mean()
     np.testing.assert_allclose((efficiency(varied) - efficiency(plain))[1:], shift, atol=0.02)
     np.testing.assert_allclose((varied.sum(1) / plain.sum(1))[1:], tilted.mean(axis=1), rtol=0.03)
