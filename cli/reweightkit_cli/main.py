@@ -95,6 +95,7 @@ def apply(**arguments: Any) -> None:
 
 
 _add_job_command("check", "Judge whether two samples agree.")
+_add_job_command("measure", "Measure yields, efficiencies and histograms, with uncertainties.")
 
 
 @cli.command()
@@ -110,15 +111,22 @@ def inspect(file: str, as_json: bool) -> None:
 
 @cli.command()
 @click.argument("model", metavar="MODEL.json")
-@click.option("-o", "--output", required=True, metavar="FILE.h", help="The header to write.")
+@click.option(
+    "-o", "--output", required=True, metavar="OUT", help="A header (.h), or .json or .json.gz."
+)
 @click.option("--namespace", metavar="NAME", help="In place of the namespace reweightkit::FILE.")
+@click.option("--each", metavar="LIST", help="In a header: give a value for each of its elements.")
+@click.option("--cut", metavar="EXPRESSION", help="In a header: which events or objects count.")
+@click.option(
+    "--no-replicas", "replicas", flag_value=False, default=True, help="Leave the replicas out."
+)
 @_FORCE
-def export(model: str, output: str, namespace: str | None, force: bool) -> None:
-    """Write a model as a C++ header."""
+def export(**arguments: Any) -> None:
+    """Write a model as a C++ header, or for correctionlib."""
     from reweightkit.jobs.export import run
     from reweightkit_cli.render import show
 
-    show(run(model, output, namespace=namespace, force=force))
+    show(run(**arguments))
 
 
 @cli.command()

@@ -90,12 +90,16 @@ class Body:
 
     def number(self, text: str) -> str:
         """The C++ for an expression's `Number`, which the statements so far make known."""
+        return f"single({self.value(text)})"
+
+    def value(self, text: str) -> str:
+        """As `number`, for an expression that may also be a list."""
         try:
             with np.errstate(all="ignore"):
                 for name, is_define, holder in uses([text], self._defines, skip=self._defined):
                     if is_define:
                         self._defined[name] = self._translate(parse(holder).tree)
-                return f"single({_code(self._translate(parse(text).tree))})"
+                return _code(self._translate(parse(text).tree))
         except Refusal as refusal:
             raise InputError(f"the model's '{text[:120]}' has no value: {refusal}") from None
 

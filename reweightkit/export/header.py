@@ -21,6 +21,12 @@ _NO_FAST_MATH = """
 #error "missing values are NaN: compile this header without -ffast-math or -Ofast"
 #endif
 """
+# ROOT's interpreter compiles a template where it is used, and there inlines only what it must.
+_START_INLINING = """#ifdef __CLING__
+#pragma clang attribute push(__attribute__((always_inline, flatten)), apply_to = function)
+#endif
+"""
+_STOP_INLINING = "#ifdef __CLING__\n#pragma clang attribute pop\n#endif\n"
 
 
 def support(*names: str) -> Iterator[str]:
@@ -32,8 +38,11 @@ def includes() -> Iterator[str]:
 
 
 class Header:
-    def __init__(self, model: Model, checksum: str, namespace: str) -> None:
+    """With `each`, its functions give a value for each element of that list."""
+
+    def __init__(self, model: Model, checksum: str, namespace: str, each: str | None) -> None:
         self._model, self._checksum, self._namespace = model, checksum, namespace
+        self._each = each
         self._tables = Tables()
         self._fields = model_fields(model, self._tables)
         define = fold_defines(model) if model.uses_keys(True) else None
@@ -45,7 +54,7 @@ class Header:
                 "this model parts tied scores by a key that C++ cannot compute; "
                 "train it with `event_id` to export it"
             )
-        variants = [Variant(model, self._define, namespace, by_fold) for by_fold in ways]
+        variants = [Variant(model, self._define, namespace, by_fold, each) for by_fold in ways]
         self.variants = sorted(variants, key=lambda variant: not variant.is_default)
 
     def notes(self) -> Iterator[str]:
@@ -72,7 +81,8 @@ class Header:
 
     def text(self) -> str:
         # The checksum keeps two models of one name apart, in one source file and in the linker.
-        version = f"model_{self._checksum[:12]}_{word(__version__)}"
+        options = repr((self._each, self._model.cut, self._model.replica_count)).encode()
+        version = f"model_{self._checksum[:12]}_{crc32(options):08x}_{word(__version__)}"
         alias = f"reweightkit_{crc32(self._namespace.encode()):08x}_{version}"
         guard = alias.upper()
         bits = ", ".join(f"{str(bit.name).lower()} = {bit.value}" for bit in Status)
@@ -107,6 +117,9 @@ class Header:
             yield f"of the branches {', '.join(map(quoted, variant.arguments))}."
         yield ""
         yield "Pass each branch as it is in the tree: a number, or a vector or RVec of numbers."
+        if self._each:
+            yield f"Each element of {quoted(self._each)} gets a value, in a std::vector."
+            yield "The functions that end in _event give their product over the objects that pass."
         yield "Any thread may call. An unknown category throws std::domain_error."
         yield from self.notes()
         yield ""
@@ -120,7 +133,11 @@ class Header:
         categories = ", ".join([*map(quoted, model.categories), '""'])
         yield f"inline constexpr const char* model_name = {quoted(self._namespace)};"
         yield f"inline constexpr const char* category_names[] = {{{categories}}};\n"
-        yield from support("table", "values", "lists", "functions", "keys", *tables.files)
+        yield from support("table")
+        yield _START_INLINING
+        yield from support("values", "lists", "functions", "keys", *["objects"] * bool(self._each))
+        yield _STOP_INLINING
+        yield from support(*tables.files)
         if "shapes" in tables.files:
             names = tables.choices["shapes"]
             shapes = (f"shape::{name.replace('template', 'broken_line')}" for name in names)
@@ -137,5 +154,6 @@ class Header:
         yield from (f"{line}," for line in literals(self._fields))
         yield "  };\n  static Table table(lines);\n  static const Model one(table);"
         yield "  return one;\n}\n"
+        yield from support("evaluate")
         for variant in self.variants:
             yield from variant.definition()

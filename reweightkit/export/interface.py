@@ -3,13 +3,12 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from reweightkit.export.expressions import ENTRIES, ENTRY, Body, real
 from reweightkit.export.text import quoted
 from reweightkit.expr import branches_needed, defines_behind
 from reweightkit.models.base import Model
-from reweightkit.models.reweighter import ReweighterModel
-from reweightkit.models.score import ScoreModel
 
 
 @dataclass(frozen=True)
@@ -18,22 +17,28 @@ class Function:
     branch: str  # what `apply` calls its value
     output: int = 0
     member: str = "value"  # of `Outcome`
+    product: int | None = None  # if it is the product over an event's objects: how many replicas
 
     @property
     def type(self) -> str:
+        """For one event or object."""
         return {"value": "double", "status": "int", "replicas": "std::vector<double>"}[self.member]
 
 
-def functions_of(model: Model) -> list[Function]:
+def functions_of(model: Model, has_objects: bool) -> list[Function]:
     """Named like no macro and no branch: RDataFrame replaces a column's name even after `::`."""
-    found = []
+    found, products = [], []
+    corrections = {output.suffix for output in model.outputs() if output.role == "correction"}
     for k, output in enumerate(model.outputs()):
-        name = "score" if output.role == "score" else "weight" + output.suffix
+        member, stem, end = "value", output.suffix, ""
         if output.role == "replicas":
-            name = "replicas" + output.suffix.removesuffix("_replicas")
-        member = "replicas" if output.role == "replicas" else "value"
-        found.append(Function(f"get_{name}", model.branch + output.suffix, k, member))
-    return [*found, Function("get_status", f"{model.branch}_status", member="status")]
+            member, stem, end = "replicas", stem.removesuffix("_replicas"), "_replicas"
+        name = "get_" + {"score": "score", "replicas": "replicas"}.get(output.role, "weight") + stem
+        found.append(Function(name, model.branch + output.suffix, k, member))
+        if has_objects and stem in corrections:
+            branch = f"{model.branch}{stem}_event{end}"
+            products.append(Function(f"{name}_event", branch, k, member, sum(output.shape)))
+    return [*found, Function("get_status", f"{model.branch}_status", member="status"), *products]
 
 
 def fold_defines(model: Model) -> dict[str, str] | None:
@@ -57,13 +62,15 @@ def fold_defines(model: Model) -> dict[str, str] | None:
 class Variant:
     """The model's functions for one treatment of the folds."""
 
-    def __init__(self, model: Model, define: dict[str, str], namespace: str, by_fold: bool) -> None:
-        self.by_fold, self._define = by_fold, define
-        self.functions = functions_of(model)
+    def __init__(
+        self, model: Model, define: dict[str, str], namespace: str, by_fold: bool, each: str | None
+    ) -> None:
+        self.by_fold, self._define, self._each = by_fold, define, each
+        self.functions = functions_of(model, has_objects=bool(each))
         self.name = "out_of_fold" if by_fold else "averaged"
         self.is_default = by_fold == model.uses_keys(None)
         self.namespace = namespace if self.is_default else f"{namespace}::{self.name}"
-        texts = [*model.features, *model.categories, *filter(None, [model.cut])]
+        texts = [*model.features, *model.categories, *filter(None, [model.cut, each])]
         behind_key = (model.key.numbers or model.key.values_behind) if by_fold else []
         self._body = Body([*texts, *behind_key], define)
         self._translate(model)
@@ -71,25 +78,38 @@ class Variant:
         self.arguments = [*self._body.parameters, *self.counters]
 
     def _translate(self, model: Model) -> None:
+        """The statements for the whole event, and then those for it or for each of its objects."""
         body, outputs = self._body, model.outputs()
+        objects = self._each and body.value(self._each)
+
+        def number(text: str) -> str:
+            return f"of_object({body.value(text)}, {objects}, i)" if objects else body.number(text)
+
+        row = []
         if model.cut:
             zeros = f"Doubles({outputs[-1].shape[0]})" if outputs[-1].shape else "{}"
             removed = f"{{{real(outputs[0].when_cut)}, Status::cut, {zeros}}}"
-            body.lines.append(f"if (!{body.number(model.cut)}.holds()) return {removed};")
+            row.append(f"if (!{number(model.cut)}.holds()) return {removed};")
         x, category = (
-            ", ".join(f"{body.number(text)}.value" for text in texts)
+            ", ".join(f"{number(text)}.value" for text in texts)
             for texts in (model.features, model.categories)
         )
-        fold = "-1"
-        if self.by_fold and isinstance(model, ReweighterModel | ScoreModel):
-            steps = [f"key.{step};" for step in self._key_steps(model)]
-            body.lines += ["Key key;" if steps else "const Key key;", *steps]
-            folds = model.folds if isinstance(model, ReweighterModel) else len(model.folds)
-            fold = f"key.fold({folds}, {model.seed % 2**64}u)"
-            if isinstance(model, ScoreModel):
-                fold += f", key.uniform({~model.seed % 2**64}u)"  # `draw_of`
-        body.lines.append(f"const double x[] = {{{x}}};")
-        body.lines.append(f"return model().evaluate({{x, Doubles{{{category}}}, {fold}}}, output);")
+        row.append(f"const double x[] = {{{x}}};")
+        row.append(f"return evaluate({{x, Doubles{{{category}}}, {self._fold(model)}}}, output);")
+        if objects:
+            start = f"return each_object({objects}, [&](std::size_t i) -> Outcome {{"
+            row = [start, *(f"  {line}" for line in row), "});"]
+        body.lines += row
+
+    def _fold(self, model: Any) -> str:
+        """The `fold` and `draw` of an `Event`."""
+        if not self.by_fold:
+            return "-1"
+        steps = [f"key.{step};" for step in self._key_steps(model)]
+        self._body.lines += ["Key key;" if steps else "const Key key;", *steps]
+        folds = model.folds if isinstance(model.folds, int) else len(model.folds)
+        draw = f"key.uniform({~model.seed % 2**64}u)"  # `draw_of`
+        return f"key.fold({folds}, {model.seed % 2**64}u), {draw}"
 
     def _key_steps(self, model: Model) -> list[str]:
         body, rule = self._body, model.key
@@ -111,7 +131,7 @@ class Variant:
         return f"{start}{result} {name}({', '.join(parameters)}) {{"
 
     def definition(self) -> Iterator[str]:
-        yield self._head("Outcome", self.name, "std::size_t output")
+        yield self._head("auto" if self._each else "Outcome", self.name, "std::size_t output")
         yield from (f"  {line}" for line in self._body.lines)
         yield "}\n"
 
@@ -121,8 +141,16 @@ class Variant:
             yield f"namespace {self.name} {{\n"
         for function in self.functions:
             arguments = ", ".join([str(function.output), *self._names])
-            yield self._head(function.type, function.name)
-            yield f"  return detail::{self.name}({arguments}).{function.member};\n}}\n"
+            outcome, result = f"detail::{self.name}({arguments})", function.type
+            if function.product is not None:
+                value = f"detail::for_event({outcome}, {function.product}).{function.member}"
+            elif self._each:
+                member = f"&detail::Outcome::{function.member}"
+                value, result = f"detail::member({outcome}, {member})", "auto"
+            else:
+                value = f"{outcome}.{function.member}"
+            yield self._head(result, function.name)
+            yield f"  return {value};\n}}\n"
         names = ", ".join(f"std::string({quoted(name)})" for name in self.arguments)
         yield f"inline std::vector<std::string> branches() {{ return {{{names}}}; }}\n"
         if self.has_call:

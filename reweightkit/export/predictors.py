@@ -8,7 +8,7 @@ import numpy as np
 from reweightkit.classify.network import Curve, Flag, Missing, Network
 from reweightkit.errors import InputError
 from reweightkit.export.tables import Fields, Tables, unbounded
-from reweightkit.reweight.auto.predictor import SHAPES, Coordinate, Steps
+from reweightkit.reweight.auto.predictor import MAX_FACTORS, SHAPES, Coordinate, Steps
 from reweightkit.reweight.auto.ramps import Ramps
 from reweightkit.reweight.grid import Grid
 from reweightkit.reweight.sum import Sum
@@ -30,9 +30,14 @@ def predictor_fields(predictor: Any, tables: Tables) -> Fields:
 
 def _forest(forest: Forest, _: Tables) -> Fields:
     is_leaf = forest.feature == LEAF
-    following = np.where(is_leaf, np.cumsum(is_leaf) - 1, forest.left())
-    columns = unbounded(forest.threshold, -1), forest.feature, following, forest.missing_left
-    return forest.roots, np.column_stack(columns).ravel().view("f8,f8,f8,f8")
+    columns = (
+        np.where(is_leaf, np.nan, unbounded(forest.threshold, -1)),
+        np.where(is_leaf, 0, forest.feature),
+        forest.left(),
+        np.cumsum(is_leaf) - is_leaf,
+        ~is_leaf & (forest.missing_left == 0),
+    )
+    return forest.roots, np.column_stack(columns).ravel().view("f8,f8,f8,f8,f8")
 
 
 def _grid(grid: Grid, _: Tables) -> Fields:
@@ -54,10 +59,11 @@ def _input(entry: Curve | Flag | Missing) -> Fields:
 
 
 def _steps(steps: Steps, tables: Tables) -> Fields:
+    ones = [(len(steps.units), 0.0)] * MAX_FACTORS
     return (
         _coordinates(steps.coordinates, tables),
         [(SHAPES.index(unit.shape), [(c, 0) for c, _ in unit.slopes]) for unit in steps.units],
-        [term.factors for term in steps.terms],
+        [tuple((term.factors + ones)[:MAX_FACTORS]) for term in steps.terms],
     )
 
 

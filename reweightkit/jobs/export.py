@@ -1,14 +1,24 @@
-"""`export`: write a model as a C++ header."""
+"""`export`: write a model as a C++ header, or as a file for correctionlib."""
 
+import gzip
+import zlib
+from contextlib import suppress
 from pathlib import PurePosixPath
 
 from reweightkit.errors import JobError
+from reweightkit.export.correctionlib.document import START, Document
 from reweightkit.export.header import MARK, Header
 from reweightkit.export.text import checked_namespace, namespace_for
-from reweightkit.models import file as model_file
+from reweightkit.expr import bracketed, parse
+from reweightkit.models.base import Model
 from reweightkit.report.base import Block, Figures, Note, Report, Table
+from reweightkit.sample.applied import read_model
+from reweightkit.sample.chunk import Query
 from reweightkit.storage import paths, remote
 from reweightkit.storage.staging import Staging, check_target, exists
+
+_HEADERS = (".h", ".hh", ".hpp", ".hxx", ".c", ".cc", ".cpp", ".cxx", ".icc", ".inc")
+_CORRECTIONLIB = (".json", ".json.gz")
 
 
 class Exported(Figures):
@@ -28,29 +38,75 @@ class ExportReport(Report):
         return [table, *(Note(text, "warning") for text in self.notes)]
 
 
-def run(model: str, output: str, namespace: str | None = None, force: bool = False) -> Report:
-    source, target = paths.expand(model), paths.expand(output)
-    stem = PurePosixPath(remote.redact(target)).stem
-    namespace = namespace_for(stem) if namespace is None else checked_namespace(namespace)
-    content = paths.read_bytes(source, model_file.MAX_BYTES)
-    _check(source, target, force)
-    header = Header(*model_file.loads(content, remote.redact(source)), namespace)
+def run(
+    model: str,
+    output: str,
+    *,
+    namespace: str | None = None,
+    each: str | None = None,
+    cut: str | None = None,
+    replicas: bool = True,
+    force: bool = False,
+) -> ExportReport:
+    """Export the model in the file `model`, in the format that the suffix of `output` names.
+
+    `each` and `cut` are those of an entry in `apply`; they and `namespace` are for a header.
+    """
+    target = paths.expand(output)
+    name = remote.redact(target)
+    _check_target(paths.expand(model), target, force)
+    saved, checksum = read_model(model)
+    saved = saved if replicas else saved.without_replicas()
+    if name.lower().endswith(_HEADERS):
+        stem = PurePosixPath(name).stem
+        namespace = namespace_for(stem) if namespace is None else checked_namespace(namespace)
+        text, report = _header(saved, checksum, namespace, each, cut)
+    elif namespace or each or cut:
+        raise JobError("--namespace, --each and --cut are for a C++ header, not for correctionlib")
+    else:
+        text, report = _correctionlib(saved, checksum)
+    content = text.encode("ascii")
     with Staging() as staging:
-        staging.write(target, header.text().encode("ascii"))
+        is_zipped = name.lower().endswith(".gz")
+        staging.write(target, gzip.compress(content, 6, mtime=0) if is_zipped else content)
         staging.commit()
+    return report.model_copy(update={"written": staging.written})
+
+
+def _header(
+    model: Model, checksum: str, namespace: str, each: str | None, cut: str | None
+) -> tuple[str, ExportReport]:
+    changes: dict[str, object] = {"define": dict(Query.of(model).define)}
+    if cut:
+        changes["cut"] = f"{bracketed(model.cut)} && {bracketed(cut)}" if model.cut else cut
+    each = parse(each).text if each else model.each
+    header = Header(model.model_copy(update=changes), checksum, namespace, each)
     functions = [
         Exported(function=f"{v.namespace}::{f.name}", arguments=v.arguments, branch=f.branch)
         for v in header.variants
         for f in v.functions
     ]
-    return ExportReport(functions=functions, notes=list(header.notes()), written=staging.written)
+    return header.text(), ExportReport(functions=functions, notes=list(header.notes()))
 
 
-def _check(source: str, target: str, force: bool) -> None:
+def _correctionlib(model: Model, checksum: str) -> tuple[str, ExportReport]:
+    document = Document(model, checksum)
+    functions = [
+        Exported(function=name, arguments=inputs, branch=name)
+        for name, inputs in document.signatures.items()
+    ]
+    return document.text(), ExportReport(functions=functions, notes=list(document.notes()))
+
+
+def _check_target(source: str, target: str, force: bool) -> None:
     name = remote.redact(target)
     if paths.identity(source) == paths.identity(target):
         raise JobError(f"{name} is the model itself, so it cannot be written")
-    check_target(target, is_root=False, force=True)
-    start = b"" if force or not exists(target) else paths.read_bytes(target, len(MARK))
-    if start and not start.startswith(MARK.encode()):
-        raise JobError(f"{name} exists and is not an earlier header; replace it with --force")
+    if not name.lower().endswith(_HEADERS + _CORRECTIONLIB):
+        raise JobError(f"{name}: write a C++ header (.h), or correctionlib's .json or .json.gz")
+    check_target(target)
+    start = b"" if force or not exists(target) else paths.read_bytes(target, 4096)
+    with suppress(zlib.error):
+        start = zlib.decompressobj(31).decompress(start) or start  # 31 is gzip
+    if start and not start.startswith((MARK.encode(), START.encode())):
+        raise JobError(f"{name} exists and is not an earlier export; replace it with --force")

@@ -73,7 +73,7 @@ class Correction(Record):
         def weigh(k: int, x: Floats) -> list[Array]:
             replicas = self.folds[k].weigh_replicas(x)
             if self.replica_lean and held_out_in is None:
-                replicas *= self._replica_shares(k)[:, None]
+                replicas *= self.replica_shares(k)[:, None]
             return [*self.folds[k].weigh(x), replicas]
 
         weight, capped, replicas = over_folds(weigh, len(self.folds), [x], held_out_in)
@@ -86,7 +86,7 @@ class Correction(Record):
         values = [weight, replicas.T * self.replica_scales] if len(replicas) else [weight]
         return Evaluation(values, status)
 
-    def _replica_shares(self, k: int) -> Floats:
+    def replica_shares(self, k: int) -> Floats:
         """How much fold `k` counts in each replica; the mean over the folds is 1."""
         favoured = np.arange(len(self.replica_scales)) % len(self.folds) == k
         return np.asarray(1 + self.replica_lean * (len(self.folds) * favoured - 1))

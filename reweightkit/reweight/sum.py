@@ -28,7 +28,7 @@ class Sum(LinearPredictor):
         return np.concatenate([part.coefficients() for part in self.parts])
 
     def with_coefficients(self, coefficients: Floats) -> Self:
-        pieces = zip(self.parts, self._split(coefficients), strict=True)
+        pieces = zip(self.parts, self.split(coefficients), strict=True)
         parts = [part.with_coefficients(own) for part, own in pieces]
         return type(self)(n_features=self.n_features, parts=parts)
 
@@ -39,12 +39,13 @@ class Sum(LinearPredictor):
         return total
 
     def predict_with(self, x: Floats, coefficients: Floats) -> Floats:
-        first, *others = self._split(coefficients)
+        first, *others = self.split(coefficients)
         total = self.parts[0].predict_with(x, first)
         for part, own in zip(self.parts[1:], others, strict=True):
             total += part.predict_with(x, own)
         return total
 
-    def _split(self, coefficients: Floats) -> list[Floats]:
+    def split(self, coefficients: Floats) -> list[Floats]:
+        """The coefficients of each part."""
         ends = np.cumsum([len(part.coefficients()) for part in self.parts])
         return np.split(coefficients, ends[:-1], axis=-1)

@@ -52,7 +52,8 @@ PRINTING = """
 #include <stdexcept>
 #include <vector>
 void show(double x) { std::printf("%.17g ", x); }
-void show(const std::vector<double>& many) { for (double x : many) show(x); }
+template <class T>
+void show(const std::vector<T>& many) { for (const T& x : many) show(x); }
 #define PRINT(events, value) \\
   for (int i = 0; i < events; ++i) \\
     try { show(value); } catch (const std::domain_error&) { std::printf("refused "); } \\

@@ -1,119 +1,19 @@
 """The compiled header agrees with `apply`, for every kind of model."""
 
 import json
-import shutil
-from contextlib import chdir
 from pathlib import Path
 
+import awkward as ak
 import numpy as np
 import pytest
+import uproot
 
 from export import cpp
+from export.examples import EVENTS, edited
 from models.fixtures import write
 from reweightkit.formats.root.tree import Tree
 from reweightkit.jobs.export import run as export
-from reweightkit.models.file import dumps
-from reweightkit.models.splot import SplotModel
-from reweightkit.splot.density import Component, Curve, Factor, Mixture
-from reweightkit.splot.shapes import SHAPES, integral
-from reweightkit.splot.weights import FitWeights, Term
 from support import command, read_tree, run_job, write_tree
-
-EVENTS = 300
-CURVES = [
-    ("gauss", 5300, 20),
-    ("bifurcated_gauss", 5300, 20, 30),
-    ("crystal_ball", 5300, 20, 1.2, 3),
-    ("crystal_ball", 5300, 20, -1.2, 3),
-    ("double_crystal_ball", 5300, 20, 1.2, 3, 2, 5),
-    ("johnson_su", 5300, 20, 0.4, 1.5),
-    ("hypatia", 5300, 30, -3, 0, 0.002, 1.5, 2, 2, 3),
-    ("hypatia", 5300, 30, -2.2, 1e-4, 0, 1.5, 2, 2, 3),
-    ("hypatia", 5300, 30, -25, 90, -0.002, 1.5, 2, 4, 3),
-    ("student_t", 5300, 20, 4),
-    ("breit_wigner", 5300, 20),
-    ("voigtian", 5300, 15, 10),
-    ("voigtian", 5300, 1e-6, 5),
-    ("voigtian", 5300, 100, 2),
-    ("exponential", -0.01),
-    ("exponential", 0.01),
-    ("chebyshev", 0.3, -0.9, 0.5),
-    ("bernstein", 1, 0.2, 3, 0.5),
-    ("argus", 5400, -10, 0.5),
-    ("dstar_d0", 5150, 50, -2, 0.3),
-    ("template", 1, 3, 0, 2, 5),
-]
-
-
-def factor(limits, *curves):
-    def curve(shape, *values):
-        area = integral(shape, limits, values)
-        return Curve(shape=shape, parameters=values, integral=area, fraction=1 / len(curves))
-
-    return Factor(range=limits, curves=[curve(*one) for one in curves])
-
-
-def every_shape():
-    """A fit in two variables, whose species each show one shape, far into its tails."""
-    assert {shape for shape, *_ in CURVES} == set(SHAPES)
-    other = factor((1.5, 4.5), ("gauss", 3, 1), ("chebyshev",))
-    species = {
-        f"s{k}": Component(events=1, factors=[factor((5100, 5500), curve), other])
-        for k, curve in enumerate(CURVES)
-    }
-    terms = [Term(species=k, powers=[k % 2, k % 3]) for k in range(len(species))]
-    part = FitWeights(mixture=Mixture(species=species), terms=terms, matrix=np.eye(len(terms)))
-    return SplotModel(branch="shapes", features=["M", "eta"], parts=[part])
-
-
-def edited(source, target, **changes):
-    fields = json.loads(Path(source).read_text()) | changes
-    del fields["checksum"]
-    Path(target).write_text(json.dumps(fields))
-
-
-def every_unit():
-    """The default reweighter, with all that it may learn from a larger sample."""
-    parts, rng = json.loads(Path("auto.json").read_text())["parts"], np.random.default_rng(0)
-    for fold in parts[0]["folds"]:
-        fold["predictor"] = {
-            "kind": "steps",
-            "n_features": fold["predictor"]["n_features"],
-            "coordinates": [
-                {"feature": j, "knots": [0, 1, 3.5], "values": [-1, 0.5, 2], "missing": 0.3}
-                for j in range(3)
-            ],
-            "units": [
-                {"shape": shape, "bias": 0.2, "slopes": [[0, 2.5], [1 + k % 2, -0.7]]}
-                for k, shape in enumerate(["line", "step", "bump", "wave"])
-            ],
-            "terms": [
-                {"amplitude": 0.4, "factors": [[k, 0.1 * k] for k in units]}
-                for units in ([], [0], [1, 2], [1, 2, 3])
-            ],
-        }
-        fold |= {"replicas": rng.normal(size=(2, 16)).tolist(), "cap": 2.0}
-    parts[0]["replica_lean"] = 0.6
-    edited("auto.json", "units.json", parts=parts, cut="hits > 90")
-
-
-@pytest.fixture(scope="module")
-def trained(tmp_path_factory):
-    """A folder of models, with what `apply` makes of them in expected.root."""
-    folder = tmp_path_factory.mktemp("export")
-    with chdir(folder):
-        names = [*write.train(), "shapes", "units"]
-        Path("shapes.json").write_bytes(dumps(every_shape()))
-        every_unit()
-        write_tree("input.root", write.awkward_sample(EVENTS))
-        write.run("apply", write.apply_job(names))
-    return folder, names
-
-
-@pytest.fixture
-def models(trained, here):
-    shutil.copytree(trained[0], here, dirs_exist_ok=True)
-    return trained[1]
 
 
 def test_every_kind_agrees_with_apply(models):
@@ -136,6 +36,38 @@ def test_every_kind_agrees_with_apply(models):
         np.testing.assert_allclose(cpp.numbers(line), wanted, 1e-8, 1e-200, err_msg=branch)
     seen = np.concatenate([expected[branch] for branch in calls if branch.endswith("_status")])
     assert np.bitwise_or.reduce(seen) == 31
+
+
+def test_values_for_each_object_and_their_product(models):
+    rng = np.random.default_rng(5)
+    for name, tilt in (("a", 0), ("b", 0.3), ("c", 0)):
+        counts = rng.integers(0, 4, 600)
+        jets = {key: rng.normal(tilt, 1, counts.sum()) for key in ("pt", "eta")}
+        columns = {key: ak.unflatten(values, counts) for key, values in jets.items()}
+        columns |= {"met": rng.normal(tilt, 1, 600), "event": rng.permutation(600)}
+        write_tree(f"{name}.root", columns)
+    jets = {"each": "jets", "define": {"jets": "2 * pt"}, "event_id": "event"}
+    job = {"original": jets | {"files": "a.root"}, "target": jets | {"files": "b.root"}}
+    job |= {"features": ["pt", "abs(eta)", "met"], "method": {"name": "bins", "n_bins": 3}}
+    write.run("train-reweighter", job | {"replicas": 2, "output": {"model": "m.json"}})
+    entry = {"file": "m.json", "cut": "eta > -1 && met < 1"}
+    entries = [entry, entry | {"branch": "own", "out_of_fold": True}]
+    write.run("apply", {"model": entries, "input": "c.root", "output": {"file": "o.root"}})
+
+    calls = {}
+    for f in export("m.json", "m.h", cut=entry["cut"]).functions:
+        branch = f.branch.replace("rw", "own") if "out_of_fold" in f.function else f.branch
+        calls[branch] = f"{f.function}({', '.join(f'{a}[i]' for a in f.arguments)})"
+    assert {"rw", "rw_event", "own_replicas", "own_event_replicas", "rw_status"} < calls.keys()
+    flat = "(pt[i].empty() ? 1 : reweightkit::m::get_weight_event(pt[i][0], eta[i][0], met[i]))"
+    source = ['#include "m.h"', cpp.PRINTING, *(cpp.declare(*item) for item in columns.items())]
+    source += ["int main() {", *(f"PRINT(600, ({c}))" for c in [*calls.values(), flat]), "}"]
+    *lines, first = cpp.run("\n".join(source))
+    expected = uproot.open("o.root:events").arrays()
+    for branch, line in zip(calls, lines, strict=True):
+        np.testing.assert_allclose(cpp.numbers(line), ak.ravel(expected[branch]), 1e-12)
+    factors = ak.where(expected["rw_status"] & 1, 1, expected["rw"])
+    np.testing.assert_allclose(cpp.numbers(first), ak.prod(factors[:, :1], axis=1), 1e-12)
 
 
 def test_odd_names_threads_and_unknown_categories(models):
@@ -246,6 +178,7 @@ def test_only_an_earlier_header_is_replaced(models):
         (["gb.json", "-o", "new.h", "--namespace", "class"], 2, "cannot name"),
         (["gb.json", "-o", "new.h", "--namespace", "a {} namespace b"], 2, "cannot name"),
         (["mine.h", "-o", "new.h"], 3, "not a usable model"),
+        (["gb.json", "-o", "new.onnx"], 2, "write a C++ header"),
     ]:
         done = command("export", *arguments)
         assert (done.code, message in done.err) == (code, True), done.err

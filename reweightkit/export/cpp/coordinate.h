@@ -8,9 +8,13 @@ struct Coordinate {
         values(t.list<double>()), gradients(t.list<double>()) {}
 
   double operator()(double x) const {
-    if (std::isnan(x)) return if_missing;
-    const std::size_t k = rank(knots, x);
-    if (k == 0 || k == knots.size()) return k ? values.back() : values[0];
-    return values[k - 1] + gradients[k - 1] * (x - knots[k - 1]);
+    const double inside = std::min(std::max(x, knots.front()), knots.back());
+    const std::size_t k = search(knots.data(), knots.size() - 1, inside);
+    const double results[] = {values[k] + gradients[k] * (inside - knots[k]), if_missing};
+    return results[is_nan(x)];
   }
 };
+
+inline void fill(const std::vector<Coordinate>& coordinates, const double* x, double* out) {
+  for (const Coordinate& coordinate : coordinates) *out++ = coordinate(x[coordinate.feature]);
+}

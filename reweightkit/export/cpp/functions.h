@@ -136,7 +136,7 @@ void add_objects(Momentum& sum, const Values&... values) {
     for (std::size_t i = 0; i < size; ++i) add_objects(sum, item(values, i)...);
   } else {
     const Momentum one = Momentum{}.plus(values.value...);
-    if (!std::isnan(one.e + one.px + one.py + one.pz)) sum = sum.plus(values.value...);
+    if (!is_nan(one.e + one.px + one.py + one.pz)) sum = sum.plus(values.value...);
   }
 }
 

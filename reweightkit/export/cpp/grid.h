@@ -9,7 +9,7 @@ struct Grid : Predictor {
     for (std::size_t j = 0; j < edges.size(); ++j) {
       const bool extra = missing_bin[j] != 0;
       cell *= edges[j].size() + 1 + extra;
-      cell += rank(edges[j], x[j]) + (extra && std::isnan(x[j]));
+      cell += rank(edges[j], x[j]) + (extra && is_nan(x[j]));
     }
     for (std::size_t r = 0; r < count; ++r) out[r] += sets[r][cell];
   }

@@ -6,7 +6,7 @@ class Key {
   void add_branch(const Value& value) {
     std::uint64_t word = 0;
     for_all(value, [&](double x) {
-      const std::uint64_t bits = std::isnan(x) ? 0x7FF8000000000000u : x == 0 ? 0 : bits_of(x);
+      const std::uint64_t bits = is_nan(x) ? 0x7FF8000000000000u : x == 0 ? 0 : bits_of(x);
       word += depth<Value> ? absorb(0, bits) : bits;
     });
     key_ = absorb(key_, word);

@@ -39,6 +39,7 @@ auto column(const T& branch) {
   } else {
     using Element = typename std::iterator_traits<decltype(branch.begin())>::value_type;
     List<decltype(column(Element{}))> list{{}, blanked(column(Element{}))};
+    list.items.reserve(static_cast<std::size_t>(std::distance(branch.begin(), branch.end())));
     for (const auto& element : branch) list.items.push_back(column<Element>(element));
     return list;
   }
@@ -117,6 +118,7 @@ Lists masked(const Lists& lists, const Mask& mask) {
     std::size_t size = lists.items.size();
     measure(mask, size);
     Lists kept = blanked(lists);
+    kept.items.reserve(size);
     for (std::size_t i = 0; i < size; ++i)
       if (mask.items[i].holds()) kept.items.push_back(lists.items[i]);
     return kept;
@@ -143,7 +145,7 @@ void for_all(const Value& value, Visitor&& visitor) {
 template <class Value>
 Number length(const Value& value) {
   std::uint64_t count = 0;
-  for_all(value, [&](double x) { count += depth<Value> > 0 || !std::isnan(x); });
+  for_all(value, [&](double x) { count += depth<Value> > 0 || !is_nan(x); });
   Number result = exact(count, Type::integer);
   if constexpr (depth<Value> == 0) result.constant = !value.nullable;
   return result;
@@ -152,14 +154,14 @@ Number length(const Value& value) {
 template <class Value>
 Number total(const Value& value) {
   double sum = depth<Value> ? 0.0 : -0.0;
-  for_all(value, [&](double x) { sum += std::isnan(x) ? 0 : x; });
+  for_all(value, [&](double x) { sum += is_nan(x) ? 0 : x; });
   return real(sum);
 }
 
 template <class Value>
 Number product(const Value& value) {
   double result = 1;
-  for_all(value, [&](double x) { result *= std::isnan(x) ? 1 : x; });
+  for_all(value, [&](double x) { result *= is_nan(x) ? 1 : x; });
   return real(result);
 }
 
@@ -167,8 +169,8 @@ Number product(const Value& value) {
 template <int sign, class Value>
 Number extreme(const Value& value) {
   double best = missing;
-  for_all(value, [&](double x) { best = sign * x > sign * best || std::isnan(best) ? x : best; });
-  return real(std::isnan(best) ? 0 : best);
+  for_all(value, [&](double x) { best = sign * x > sign * best || is_nan(best) ? x : best; });
+  return real(is_nan(best) ? 0 : best);
 }
 
 template <int sign, class Value, class Cut>

@@ -8,7 +8,7 @@ struct Network : Predictor {
         : kind(t.index()), feature(t.index()), knots(t.list<double>()), values(t.list<double>()) {}
 
     double operator()(double x) const {
-      if (kind == absence || std::isnan(x)) return kind == absence && std::isnan(x);
+      if (kind == absence || is_nan(x)) return kind == absence && is_nan(x);
       if (kind == flag) return x >= knots[0] && !(x >= knots[1]);
       const std::size_t k = rank(knots, x);
       if (k == 0) return values[0];

@@ -32,7 +32,7 @@ struct Domain {
     int bits = 0;
     for (std::size_t j = 0; j < low.size(); ++j) {
       if (x[j] < low[j] || x[j] > high[j]) bits |= Status::outside_training;
-      if (std::isnan(x[j]) && may_miss[j] == 0) bits |= Status::missing;
+      if (is_nan(x[j]) && may_miss[j] == 0) bits |= Status::missing;
     }
     return bits;
   }

@@ -13,14 +13,24 @@ struct Ramps : Predictor {
 
   std::vector<Coordinate> coordinates;
   std::vector<Ramp> ramps;
+  std::vector<std::pair<double, Ramp>> active;  // those whose own amplitude is not zero
   explicit Ramps(Table& t)
-      : Predictor(t), coordinates(t.list<Coordinate>()), ramps(t.list<Ramp>()) {}
+      : Predictor(t), coordinates(t.list<Coordinate>()), ramps(t.list<Ramp>()) {
+    for (std::size_t k = 0; k < ramps.size(); ++k)
+      if (own[k] != 0) active.emplace_back(own[k], ramps[k]);
+  }
 
   void add(const double* x, const Doubles* sets, std::size_t count, double* out) const override {
     Doubles at(coordinates.size());
-    for (std::size_t c = 0; c < at.size(); ++c) at[c] = coordinates[c](x[coordinates[c].feature]);
+    fill(coordinates, x, at.data());
+    if (sets == &own) {
+#ifdef __CLING__
+#pragma unroll 4
+#endif
+      for (const auto& [amplitude, ramp] : active) *out += amplitude * ramp(at);
+      return;
+    }
     for (std::size_t k = 0; k < ramps.size(); ++k) {
-      if (count == 1 && sets[0][k] == 0) continue;
       const double value = ramps[k](at);
       for (std::size_t r = 0; value != 0 && r < count; ++r) out[r] += sets[r][k] * value;
     }

@@ -13,13 +13,13 @@ struct QuantileMap {
     const std::size_t k = std::max<std::size_t>(rank(axis, x), 1) - 1;
     const bool inside = k + 1 < axis.size() && x > axis[k];
     const double part = inside ? (x / 2 - axis[k] / 2) / (axis[k + 1] / 2 - axis[k] / 2) : 0;
-    return std::isnan(x) ? x : static_cast<double>(k) + part;
+    return is_nan(x) ? x : static_cast<double>(k) + part;
   }
 
   double operator()(double score, const double* control) const {
     const double first = position(knots[0], control[0]);
     const double second = knots.size() > 1 ? position(knots[1], control[1]) : 0;
-    if (std::isnan(score) || std::isnan(first) || std::isnan(second)) return missing;
+    if (is_nan(score) || is_nan(first) || is_nan(second)) return missing;
     const std::size_t rows = knots[0].size(), width = thresholds.size() / rows;
     const auto a = static_cast<std::size_t>(first), b = static_cast<std::size_t>(second);
     const double u = first - static_cast<double>(a), v = second - static_cast<double>(b);
@@ -56,7 +56,7 @@ struct Ties {
   }
 
   double operator()(double score, double draw) const {
-    if (std::isnan(score)) return missing;
+    if (is_nan(score)) return missing;
     const double x = std::clamp(score, -1e300, 1e300), reach = 1e-9 * (std::abs(x) + 1e-30);
     const double low = share(x - reach), high = share(x + reach);
     return low + draw * (high - low);

@@ -25,9 +25,9 @@ struct Steps : Predictor {
     }
   };
 
-  struct Term {
-    std::vector<Link> factors;
-    explicit Term(Table& t) : factors(t.list<Link>()) {}
+  struct Term {  // a term with fewer factors is filled up with a last unit, which is 1
+    Link a, b, c;
+    explicit Term(Table& t) : a(t), b(t), c(t) {}
   };
 
   std::vector<Coordinate> coordinates;
@@ -38,23 +38,23 @@ struct Steps : Predictor {
         terms(t.list<Term>()) {}
 
   void add(const double* x, const Doubles* sets, std::size_t count, double* out) const override {
-    Doubles room(coordinates.size() + units.size());
+    Doubles room(coordinates.size() + units.size() + 1);
+    room.back() = 1;
     double *const u = room.data(), *const s = u + coordinates.size();
-    for (std::size_t c = 0; c < coordinates.size(); ++c)
-      u[c] = coordinates[c](x[coordinates[c].feature]);
+    fill(coordinates, x, u);
     for (std::size_t r = 0; r < count; ++r) {
       const double *amplitude = sets[r].data(), *bias = amplitude + terms.size();
       const double* slope = bias + units.size();
       for (std::size_t k = 0; k < units.size(); ++k) {
         double z = bias[k];
+#ifdef __CLING__
+#pragma nounroll
+#endif
         for (const Link& input : units[k].inputs) z += *slope++ * u[input.to];
         s[k] = units[k](z);
       }
-      for (const Term& term : terms) {
-        double product = *amplitude++;
-        for (const Link& factor : term.factors) product *= s[factor.to] + factor.offset;
-        out[r] += product;
-      }
+      for (const auto& [a, b, c] : terms)
+        out[r] += *amplitude++ * (s[a.to] + a.offset) * (s[b.to] + b.offset) * (s[c.to] + c.offset);
     }
   }
 

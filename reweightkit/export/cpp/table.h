@@ -2,6 +2,9 @@ using Doubles = std::vector<double>;
 constexpr double missing = std::numeric_limits<double>::quiet_NaN();
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
+// ROOT's interpreter makes std::isnan a call to the C library.
+inline bool is_nan(double x) { return x != x; }
+
 // The model's numbers, in the order in which the constructors below ask for them. They are text,
 // which compiles far faster than an array: each is its bits in hexadecimal, less trailing zeros.
 class Table {
@@ -51,10 +54,24 @@ struct Outcome {
   Doubles replicas;
 };
 
+// The last of `count` rising numbers that lies at or below x, or else the first. ROOT's interpreter
+// pays dearly for each branch and each turn of a loop, so here and in other hot code there are few.
+inline std::size_t search(const double* rising, std::size_t count, double x) {
+  std::size_t k = 0;
+  const auto halve = [&] {
+    const std::size_t half = count / 2;
+    k += half * !(x < rising[k + half]);
+    count -= half;
+  };
+  while (count > 1) halve(), halve(), halve(), halve();
+  return k;
+}
+
 // How many of the rising numbers lie at or below x; all of them for NaN.
 inline std::size_t rank(const Doubles& rising, double x) {
-  const auto above = std::upper_bound(rising.begin(), rising.end(), x);
-  return static_cast<std::size_t>(above - rising.begin());
+  if (rising.empty()) return 0;
+  const std::size_t k = search(rising.data(), rising.size(), x);
+  return k + !(x < rising[k]);
 }
 
 struct Categories {

@@ -9,7 +9,7 @@ struct Number {
   bool nullable;  // whether it can be missing in any event at all
   bool constant;
 
-  bool absent() const { return std::isnan(value); }
+  bool absent() const { return is_nan(value); }
   bool holds() const { return value != 0 && !absent(); }
   bool is_real() const { return type == Type::real; }
   bool is_large() const { return type == Type::large_unsigned; }

@@ -26,7 +26,7 @@ SHAPES: tuple[Shape, ...] = get_args(Shape)
 LINE, STEP, BUMP, WAVE = range(4)
 MAX_FACTORS = 3
 BLOCK = 256  # events whose coordinates and units stay in the cache
-_NUDGE = 2.0**-16
+NUDGE = 2.0**-16
 
 
 @jit(inline="always")
@@ -184,11 +184,11 @@ class Steps(LinearPredictor):
         own = self.coefficients()
         if coefficients.shape[1:] != own.shape:
             raise ValueError(f"expected rows of {len(own)} coefficients")
-        nudged = np.vstack([own, own + _NUDGE * (coefficients - own)])
+        nudged = np.vstack([own, own + NUDGE * (coefficients - own)])
         values = self._evaluate(x, nudged, self._terms_moved_by((coefficients != own).any(axis=0)))
         replicas = values[1:]
         replicas -= values[0]
-        replicas *= 1 / _NUDGE
+        replicas *= 1 / NUDGE
         replicas += self.predict(x)
         return replicas
 

@@ -1,0 +1,1 @@
+"""A saved model as a file for correctionlib, written without that library."""

@@ -1,0 +1,139 @@
+"""Symbolic values, in which a model's formulas are written once for all ways to encode them.
+
+A value is a linear combination of atoms. What is linear can be left to a network's matrices,
+and only the rest has to be spelt out in a formula.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from reweightkit.arrays import Floats
+
+Number = float | Floats  # an array holds one number for each replica
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A feature's value as it is, or whether it is missing."""
+
+    index: int
+    is_missing: bool = False
+
+
+class BrokenLine(NamedTuple):
+    """Linear in a feature between the knots, and level beyond them."""
+
+    feature: int
+    knots: tuple[float, ...]
+    values: tuple[float, ...]
+    missing: float  # the value for NaN
+
+
+@dataclass(frozen=True, eq=False)
+class GateLayer:
+    """The units a * sigmoid(b), where a and b are linear in broken lines and earlier units."""
+
+    a: Sequence["Value"]
+    b: Sequence["Value"]
+    order: int = field(default_factory=count().__next__)
+
+
+class Gate(NamedTuple):
+    layer: GateLayer
+    unit: int
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    """A piece of TFormula, with {0}, {1}, ... for its arguments."""
+
+    template: str
+    arguments: Sequence["Value"]
+
+
+Atom = Feature | BrokenLine | Gate | Operation
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """`constant`, plus the sum of each atom times its factor."""
+
+    factors: dict[Atom, Number]
+    constant: Number = 0.0
+
+    __array_ufunc__ = None  # so that NumPy leaves `array * value` to us
+
+    def __add__(self, other: "Value | Number") -> "Value":
+        return total([self, other])
+
+    def __sub__(self, other: "Value | Number") -> "Value":
+        return self + -1.0 * other
+
+    def __rsub__(self, other: Number) -> "Value":
+        return -1.0 * self + other
+
+    def __mul__(self, other: "Value | Number") -> "Value":
+        if not isinstance(other, Value):
+            factors = {atom: factor * other for atom, factor in self.factors.items()}
+            return Value(factors if np.any(other) else {}, self.constant * other)
+        if not (self.factors and other.factors):
+            return self * other.constant if self.factors else other * self.constant
+        return formula("{0}*{1}", self, other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+
+def value_of(atom: Atom) -> Value:
+    return Value({atom: 1.0})
+
+
+def total(terms: Iterable[Value | Number]) -> Value:
+    """The sum of many terms, in one go."""
+    factors: dict[Atom, Number] = {}
+    constant: Number = 0.0
+    for term in terms:
+        if not isinstance(term, Value):
+            term = Value({}, term)
+        constant = constant + term.constant
+        for atom, factor in term.factors.items():
+            factors[atom] = factors.get(atom, 0.0) + factor
+    return Value({atom: factor for atom, factor in factors.items() if np.any(factor)}, constant)
+
+
+def dot(factors: Iterable[Number], values: Iterable[Value]) -> Value:
+    return total(value * factor for factor, value in zip(factors, values, strict=True))
+
+
+def formula(template: str, *arguments: Value | Number) -> Value:
+    """TFormula's text, with {0}, {1}, ... for the arguments."""
+    return value_of(Operation(template, [total([argument]) for argument in arguments]))
+
+
+def clip(value: Value, low: float, high: float) -> Value:
+    return formula("max({1},min({2},{0}))", value, low, high)
+
+
+def gated_units(a: Sequence[Value], b: Sequence[Value]) -> list[Value]:
+    """A hidden layer: a * tanh(b) for each pair, which is 2 a * sigmoid(2 b) - a."""
+    layer = GateLayer(a, [2.0 * value for value in b])
+    return [2.0 * value_of(Gate(layer, k)) - value for k, value in enumerate(a)]
+
+
+def numbers(rows: Floats) -> list[Number]:
+    """Each column of (replicas, coefficients): a float, where it is the same in all rows."""
+    return [column if np.ptp(column) else float(column[0]) for column in rows.T]
+
+
+def atoms(value: Value) -> Iterator[Atom]:
+    """All atoms in a value's formula."""
+    for atom in value.factors:
+        yield atom
+        for argument in atom.arguments if isinstance(atom, Operation) else ():
+            yield from atoms(argument)
+
+
+ONE = Value({}, 1.0)

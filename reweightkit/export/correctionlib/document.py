@@ -1,0 +1,121 @@
+"""The file as a whole: a correction for the model's branch, and one for its replicas."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from reweightkit import __version__
+from reweightkit.errors import InputError
+from reweightkit.export.correctionlib.models import MODELS
+from reweightkit.export.correctionlib.nodes import Encoder, Node, category
+from reweightkit.models.base import Model, Output
+from reweightkit.models.events import describe_category
+
+START = '{"schema_version":2,"description":"Written by `reweightkit export`'
+MAX_INPUTS = 100  # each nests the nodes one level deeper, and correctionlib's validator recurses
+_SLOW = 50  # microseconds
+
+
+class Document:
+    """`signatures` names the inputs of each correction."""
+
+    def __init__(self, model: Model, checksum: str) -> None:
+        _check(model)
+        self._model, self._checksum = model, checksum
+        *names, self._replica = _distinct([*model.features, *model.categories, "replica"])
+        self._features, self._categories = (
+            names[: len(model.features)],
+            names[len(model.features) :],
+        )
+        self._encoders: list[Encoder] = []
+        self._corrections = list(map(self._correction, model.outputs()))
+        self.signatures = {
+            one["name"]: [input["name"] for input in one["inputs"]] for one in self._corrections
+        }
+
+    def _correction(self, output: Output) -> dict[str, Any]:
+        model: Any = self._model
+        encoder = Encoder(self._features, self._replica, *output.shape)
+        self._encoders.append(encoder)
+        nodes = [MODELS[model.kind](part, encoder) for part in model.parts]
+        inputs = [{"name": name, "type": "real"} for name in self._features]
+        inputs += [{"name": name, "type": "int"} for name in self._categories]
+        if encoder.replicas:
+            numbers = f"from 0 to {encoder.replicas - 1}"
+            inputs.append({"name": self._replica, "type": "int", "description": numbers})
+        name = model.branch + output.suffix
+        return {
+            "name": name,
+            "description": "; ".join(f"{k} is {text}" for k, text in model.define.items()),
+            "version": 1,
+            "inputs": inputs,
+            "output": {"name": name, "type": "real"},
+            "generic_formulas": encoder.generic_formulas,
+            "data": _by_category(self._categories, model.category_values, nodes),
+        }
+
+    def notes(self) -> Iterator[str]:
+        """What the caller must know."""
+        model = self._model
+        for name, text in model.define.items():
+            yield f"In the inputs, {name} stands for {text}."
+        if model.cut:
+            yield f"The model's cut is yours to apply: {model.cut}."
+        if (version := max(encoder.version for encoder in self._encoders)) > "2.6":
+            yield f"Reading it takes correctionlib {version} or later."
+        for name, encoder in zip(self.signatures, self._encoders, strict=True):
+            if encoder.microseconds > _SLOW:
+                yield (
+                    f"{name} takes roughly {float(f'{encoder.microseconds:.1g}'):.0f} microseconds "
+                    "a value in correctionlib. A C++ header and reweightkit.load are far quicker."
+                )
+
+    def text(self) -> str:
+        origin = f"version {__version__}, from the model with the checksum {self._checksum}."
+        description = f"Written by `reweightkit export`, {origin}"
+        fields = {"schema_version": 2, "description": description, "corrections": self._corrections}
+        return json.dumps(fields, separators=(",", ":"), allow_nan=False, default=_listed) + "\n"
+
+
+def _check(model: Model) -> None:
+    if model.kind not in MODELS:
+        raise InputError(
+            f"correctionlib takes corrections, and this is a model of the kind '{model.kind}'; "
+            "export it as a C++ header"
+        )
+    if len(model.features) + len(model.categories) > MAX_INPUTS:
+        raise InputError(f"correctionlib cannot take a model of more than {MAX_INPUTS} inputs")
+    for values in model.category_values:
+        if any(value != int(value) or abs(value) >= 2**31 for value in values):
+            name = describe_category(model.categories, values)
+            raise InputError(f"correctionlib's categories are 32-bit integers, unlike {name}")
+
+
+def _distinct(names: Sequence[str]) -> list[str]:
+    """A feature may also be a category, or be called `replica`."""
+    found: list[str] = []
+    for name in names:
+        while name in found:
+            name += "_"
+        found.append(name)
+    return found
+
+
+def _by_category(names: Sequence[str], values: Sequence[Any], nodes: Sequence[Node]) -> Node:
+    if not names:
+        return nodes[0]
+    groups: dict[int, list[int]] = {}
+    for k, (first, *_) in enumerate(values):
+        groups.setdefault(int(first), []).append(k)
+    branches = {
+        key: _by_category(names[1:], [values[k][1:] for k in group], [nodes[k] for k in group])
+        for key, group in groups.items()
+    }
+    return category(names[0], branches)
+
+
+def _listed(array: np.ndarray[Any, Any]) -> list[float]:
+    """A network's weights are mostly zeros, which are shortest as integers."""
+    return [number or 0 for number in array.tolist()]

@@ -1,0 +1,144 @@
+"""The formula of each kind of predictor, with its own coefficients or with those of replicas."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from reweightkit.arrays import Floats
+from reweightkit.classify.network import Curve, Flag, Missing, Network
+from reweightkit.errors import InputError
+from reweightkit.export.correctionlib.algebra import (
+    ONE,
+    BrokenLine,
+    Feature,
+    Number,
+    Value,
+    clip,
+    dot,
+    formula,
+    gated_units,
+    numbers,
+    total,
+    value_of,
+)
+from reweightkit.reweight.auto.predictor import NUDGE, Coordinate, Steps
+from reweightkit.reweight.auto.ramps import Ramps
+from reweightkit.reweight.sum import Sum
+from reweightkit.trees.binning import LARGEST
+from reweightkit.trees.forest import LEAF, Forest
+
+
+def prediction(predictor: Any, coefficients: Floats) -> Value:
+    """`predictor.predict_with(x, coefficients)` as a formula of the features."""
+    if predictor.kind not in PREDICTORS:
+        raise InputError(f"correctionlib cannot express a predictor of the kind '{predictor.kind}'")
+    return PREDICTORS[predictor.kind](predictor, coefficients)
+
+
+def _forest(forest: Forest, coefficients: Floats) -> Value:
+    *leaves, offset = numbers(coefficients)
+    leaf_of, left_of = np.cumsum(forest.feature == LEAF) - 1, forest.left()
+
+    def subtree(node: int) -> Value:
+        if forest.feature[node] == LEAF:
+            return total([leaves[leaf_of[node]]])
+        left, right = subtree(left_of[node]), subtree(left_of[node] + 1)
+        x, threshold = value_of(Feature(int(forest.feature[node]))), float(forest.threshold[node])
+        # A comparison with NaN is false, and the lowest double stands for -inf.
+        if threshold == -LARGEST:
+            goes_right = formula("{0}=={0}", x) if forest.missing_left[node] else ONE
+        elif forest.missing_left[node]:
+            goes_right = formula("{0}>={1}", x, threshold)
+        else:
+            goes_right = formula("({0}<{1})==0", x, threshold)
+        base = left.constant
+        return base + (left - base) * (1.0 - goes_right) + (right - base) * goes_right
+
+    return total([offset, *map(subtree, forest.roots)])
+
+
+def _network(network: Network, coefficients: Floats) -> Value:
+    units = inputs = list(map(_input, network.inputs))
+    for layer in network.layers:
+        b = [dot(row, units) + bias for row, bias in zip(layer.weights, layer.bias, strict=True)]
+        units = gated_units([ONE] * len(b), b)
+    return dot(numbers(coefficients), [ONE, *inputs, *(units if network.layers else [])])
+
+
+def _input(entry: Curve | Flag | Missing) -> Value:
+    def at_or_above(edge: float) -> Value:
+        knots = math.nextafter(edge, -LARGEST), edge
+        return value_of(BrokenLine(entry.feature, knots, (0.0, 1.0), 0.0))
+
+    missing = value_of(Feature(entry.feature, is_missing=True))
+    if isinstance(entry, Curve):
+        return value_of(BrokenLine(entry.feature, tuple(entry.knots), tuple(entry.values), 0.0))
+    if isinstance(entry, Flag):
+        above_low = 1.0 - missing if entry.low is None else at_or_above(entry.low)
+        return above_low if entry.high is None else above_low - at_or_above(entry.high)
+    return missing
+
+
+def _coordinates(coordinates: list[Coordinate]) -> list[Value]:
+    lines = (BrokenLine(c.feature, tuple(c.knots), tuple(c.values), c.missing) for c in coordinates)
+    return list(map(value_of, lines))
+
+
+def _steps(steps: Steps, coefficients: Floats) -> Value:
+    """The coefficients are the amplitudes, the biases and the slopes."""
+    u, terms, units = _coordinates(steps.coordinates), len(steps.terms), len(steps.units)
+    changes = numbers(coefficients - steps.coefficients())
+    slope_changes = iter(changes[terms + units :])
+    own, nudged = [], []
+    for unit, bias_change in zip(steps.units, changes[terms:], strict=False):
+        z = total([unit.bias, *(u[c] * slope for c, slope in unit.slopes)])
+        dz = total([bias_change, *(u[c] * next(slope_changes) for c, _ in unit.slopes)])
+        is_moved = bool(dz.factors or np.any(dz.constant))
+        z = formula("{0}", z) if is_moved else z  # both must share its rounding
+        own.append(_shaped(unit.shape, z))
+        nudged.append(_shaped(unit.shape, z + NUDGE * dz) if is_moved else own[-1])
+
+    def term_with(amplitude: float, change: Number, factors: list[tuple[int, float]]) -> Value:
+        before = math.prod((own[k] + offset for k, offset in factors), start=ONE)
+        if all(nudged[k] is own[k] for k, _ in factors):
+            return before * (amplitude + change)
+        after = math.prod((nudged[k] + offset for k, offset in factors), start=ONE)
+        # The tangent, by the same finite difference as in `Steps.predict_with`.
+        return after * (amplitude / NUDGE + change) + before * (amplitude - amplitude / NUDGE)
+
+    pairs = zip(steps.terms, changes, strict=False)
+    return total(term_with(term.amplitude, change, term.factors) for term, change in pairs)
+
+
+def _shaped(shape: str, z: Value) -> Value:
+    if shape == "line":
+        return z
+    if shape == "wave":  # TFormula has no floor, and 2 (z - floor(z + 1/2)) is this
+        x = formula("atan(tan({0}))", z * math.pi) * (2 / math.pi)
+        return formula("{0}*(1-{0}^2)*(3.1404+{0}^2*(0.4396*{0}^2-1.9966))", x)
+    step = formula("{0}*({1}+24/(27+9*{0}^2))", clip(z, -3.0, 3.0), 1 / 9)
+    return step if shape == "step" else 1.0 - formula("{0}^2", step)
+
+
+def _ramps(ramps: Ramps, coefficients: Floats) -> Value:
+    coordinates = _coordinates(ramps.coordinates)
+    values = []
+    for (first, second), (a, b, c, d) in zip(ramps.inputs, ramps.arguments.tolist(), strict=True):
+        u, v = coordinates[first], coordinates[second]
+        values.append(clip(a + b * u + (c + d * u) * v, 0.0, 1.0))
+    return dot(numbers(coefficients), values)
+
+
+def _sum(predictor: Sum, coefficients: Floats) -> Value:
+    return total(map(prediction, predictor.parts, predictor.split(coefficients)))
+
+
+PREDICTORS: dict[str, Callable[[Any, Floats], Value]] = {
+    "trees": _forest,
+    "network": _network,
+    "steps": _steps,
+    "ramps": _ramps,
+    "sum": _sum,
+}
