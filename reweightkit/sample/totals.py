@@ -59,6 +59,8 @@ class Totals:
                 return
         source = open_source(location, holder)
         try:
+            if source.name.lower() != holder.strip("/").lower():  # a table answers to any name
+                raise JobError(f"{source.label} holds just '{source.name}', and no '{holder}'")
             if source.entries:
                 yield from _values(source, what, 0 if self._dry_run else source.entries)
         finally:

@@ -176,10 +176,22 @@ def _plain(array: Any) -> Any:
     return _plain(array.flatten()[0]) if isinstance(array, pa.StructArray) else array
 
 
+def _numbers(array: Any) -> Any:
+    """With NaN for null. The usual case goes without `to_numpy`, which imports pandas."""
+    kind = array.type
+    if array.null_count or not len(array) or pa.types.is_boolean(kind):
+        return array.to_numpy(zero_copy_only=False)
+    letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
+    stored = np.frombuffer(
+        array.buffers()[1], f"{letter}{kind.byte_width}", array.offset + len(array)
+    )
+    return stored[array.offset :]
+
+
 def _counts(lists: Any) -> Any:
     """A missing list counts as an empty one."""
     if not lists.null_count and not isinstance(lists, pa.FixedSizeListArray):
-        return np.diff(lists.offsets.to_numpy()).astype(np.int64)
+        return np.diff(_numbers(lists.offsets)).astype(np.int64)
     return lists.value_lengths().fill_null(0).to_numpy().astype(np.int64)
 
 
@@ -196,7 +208,7 @@ def _converted(array: Any, is_option: bool = False) -> Any:
     if pa.types.is_null(array.type):
         return np.full(len(array), np.nan)
     if pa.types.is_floating(array.type) or not (array.null_count or is_option):
-        return array.to_numpy(zero_copy_only=False)  # with NaN for null
+        return _numbers(array)
     filled = array.fill_null(False if pa.types.is_boolean(array.type) else 0)
     numbers, is_null = (a.to_numpy(zero_copy_only=False) for a in (filled, array.is_null()))
     mask = ak.index.Index8(is_null.view(np.int8))

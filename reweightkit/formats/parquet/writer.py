@@ -46,7 +46,15 @@ class ParquetFriend(Sink):
         chunks: Iterable[Columns],
         provenance: Provenance,
     ) -> None:
-        _write(path, _schema(types), _as_batches(types, chunks), provenance, _CODEC, [])
+        _write(
+            path,
+            _schema(types),
+            _as_batches(types, chunks),
+            provenance,
+            _CODEC,
+            [],
+            statistics=False,
+        )
 
 
 class ParquetCopy(Sink):
@@ -82,7 +90,7 @@ class ParquetCopy(Sink):
 
         codec, dictionaries = _encoding_of(table)
         with table.file:
-            _write(path, schema, rows(), provenance, codec, dictionaries)
+            _write(path, schema, rows(), provenance, codec, dictionaries, statistics=True)
 
 
 def _extended(old: Any, new: Any) -> Any:
@@ -129,8 +137,11 @@ def _write(
     provenance: Provenance,
     codec: str,
     dictionaries: list[str],
+    *,
+    statistics: bool,
 ) -> None:
     options = {"compression": codec, "use_dictionary": dictionaries, "write_page_checksum": True}
+    options["write_statistics"] = statistics  # they let readers skip rows, which no friend can
     with (
         pa.OSFile(os.fspath(path), "wb") as file,
         pq.ParquetWriter(file, schema, **options) as writer,
