@@ -1,6 +1,7 @@
 """`apply` with `each` beside uproot's reading, and `reweightkit.load` beside `apply`'s evaluation.
 
-The events are like NanoAOD's: lists of floats with a counter, compressed with ZSTD or LZMA.
+The events are like NanoAOD's: lists of floats with a counter,
+compressed with LZMA as there, or faster.
 """
 
 import json
@@ -108,7 +109,7 @@ def load_rows(n):
 def main():
     parser = arguments(__doc__)
     parser.add_argument("--events", type=int, default=10**7)
-    parser.add_argument("--codecs", nargs="+", default=["zstd", "lzma"])
+    parser.add_argument("--codecs", nargs="+", default=["lzma", "zlib", "zstd"])
     parser.add_argument("--folder", type=Path, help="where to keep the inputs between runs")
     options = parser.parse_args()
     n = 10**5 if options.quick else options.events

@@ -43,7 +43,7 @@ class ReplicaScope(Scope):
 
 def tiled_offsets(offsets: Ints, times: int) -> Ints:
     """The offsets of lists that are repeated as a whole."""
-    return np.r_[0, (offsets[1:] + offsets[-1] * np.arange(times)[:, None]).ravel()]
+    return np.append(0, offsets[1:] + offsets[-1] * np.arange(times)[:, None])
 
 
 def _tiled(value: Value, times: int) -> Value:

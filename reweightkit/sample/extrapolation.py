@@ -1,6 +1,7 @@
 """Refusing a model on a file whose rows mostly lie outside its range, as after a slip of units."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from reweightkit.errors import InputError
 from reweightkit.models.base import Status
 from reweightkit.models.domain import Domain
 from reweightkit.sample.chunk import Chunk, Query
-from reweightkit.sample.step import Columns, ModelStep, as_rows
+from reweightkit.sample.step import ModelStep, as_rows
 
 _SIGMAS = 4  # by which more than half the rows must be outside, so that chance is ruled out
 _FEWEST_FAR = 3  # rows far outside that are no matter of chance
@@ -24,7 +25,7 @@ class RangeCheck:
         self._domain = None if step.applied.extrapolate else step.applied.model.training_range()
         self._lead = np.zeros(len(step.queries), np.int64)  # of the rows outside over the others
 
-    def add(self, columns: Columns, passed: Mask | None = None) -> None:
+    def add(self, columns: Mapping[str, Any], passed: Mask | None = None) -> None:
         """Count the model's rows, or those of them that have `passed`."""
         for i, name in enumerate(self._step.applied.statuses() if self._domain else ()):
             status = as_rows(columns[name])[0]

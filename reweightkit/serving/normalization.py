@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from reweightkit import progress
+from reweightkit.arrays import Floats
 from reweightkit.errors import InputError, JobError
 from reweightkit.models.base import Status
 from reweightkit.sample.applied import AppliedModel
@@ -35,7 +36,7 @@ def keep_total(
                 )
             reader = Reader(input, [], steps=list(steps.values()))
             for chunk in reader.chunks(width=16):
-                earlier = 1.0
+                earlier: Floats | float = 1.0
                 for i, step in steps.items():
                     rows, passed = step.rows(chunk)
                     weight, columns = rows.weight_where(passed) * earlier, step.columns(chunk)

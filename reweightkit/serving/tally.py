@@ -41,8 +41,11 @@ class RunningSummary:
 
 def count_status(status: Array) -> dict[str, int]:
     """How many rows have each bit."""
-    special = status[status != 0]
-    return {str(bit.name).lower(): int(np.count_nonzero(special & bit.value)) for bit in Status}
+    seen = int(np.bitwise_or.reduce(status))
+    return {
+        str(bit.name).lower(): int(np.count_nonzero(status & bit.value)) if seen & bit else 0
+        for bit in Status
+    }
 
 
 class Tally:
@@ -60,7 +63,7 @@ class Tally:
             status = as_rows(columns[f"{branch}_status"])[0]
             counts = count_status(status)
             self._status.update(counts)
-            rows = status != Status.CUT.value if counts["cut"] else slice(None)
+            rows = np.flatnonzero(status != Status.CUT.value) if counts["cut"] else slice(None)
             for output in applied.model.outputs():
                 if output.role != "replicas":
                     name = branch + output.suffix

@@ -10,7 +10,7 @@ from uproot.interpretation.identify import UnknownInterpretation
 from uproot.interpretation.objects import CannotBeAwkward
 
 from reweightkit.errors import InputError, JobError
-from reweightkit.formats.root.columns import Decoded, Flat
+from reweightkit.formats.root.columns import CountedLists, Decoded, Flat
 from reweightkit.formats.root.leaves import Leaf
 from reweightkit.formats.root.metadata import has_baskets_elsewhere
 from reweightkit.formats.root.packing import misread_member
@@ -63,6 +63,8 @@ def column_of(label: str, branch: Any, members: Sequence[str] = ()) -> Column:
     with _interpreting():
         if Flat.suits(branch):
             return Flat(label, branch)
+        if CountedLists.suits(branch):
+            return CountedLists(label, branch)
         branch.interpretation.awkward_form(branch.file)
     if not leaves and (member := misread_member(branch.file, branch.typename)):
         raise InputError(

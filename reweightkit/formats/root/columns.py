@@ -19,6 +19,8 @@ from reweightkit.formats.files import decoding
 from reweightkit.formats.nested import simplest
 from reweightkit.formats.source import Column
 
+_PLACES = "fBasketSeek", "fBasketBytes"
+
 
 class Blocks(Column):
     """Stored in blocks (baskets or clusters) that start at `offsets` and are read whole."""
@@ -74,6 +76,11 @@ class Baskets(Blocks):
         super().__init__(label, branch.entry_offsets)
         self._branch, self._file = branch, branch.file.source.file
 
+    def _stored_baskets(self, first: int, last: int) -> list[bytes]:
+        """Each with its key, as it is in the file."""
+        seeks, sizes = (self._branch.member(name)[first:last].tolist() for name in _PLACES)
+        return self._file.read_ranges([(at, at + n) for at, n in zip(seeks, sizes, strict=True)])
+
     def block_bytes(self) -> Array:
         embedded = [len(basket.data) for basket in self._branch.embedded_baskets]
         seeks = self._branch.member("fBasketSeek")[: len(self.offsets) - 1 - len(embedded)]
@@ -123,16 +130,11 @@ class Flat(Baskets):
     def __init__(self, label: str, branch: Any) -> None:
         super().__init__(label, branch)
         self._stored = branch.interpretation.from_dtype
-        self._seeks = branch.member("fBasketSeek")
-        self._sizes = branch.member("fBasketBytes")
 
     @staticmethod
     def suits(branch: Any) -> bool:
-        reading = branch.interpretation
         return (
-            type(reading) is uproot.AsDtype
-            and reading.from_dtype.base.kind in "biuf"
-            and reading.from_dtype.base == reading.to_dtype.base.newbyteorder(">")
+            _is_plain(branch.interpretation)
             and branch.member("fEntryOffsetLen") == 0
             and not branch.embedded_baskets
         )
@@ -141,12 +143,56 @@ class Flat(Baskets):
         return 8 * math.prod(self._stored.shape) * np.diff(self.offsets)
 
     def _fetch(self, first: int, last: int) -> Array:
-        spans = zip(self._seeks[first:last].tolist(), self._sizes[first:last].tolist(), strict=True)
-        baskets = self._file.read_ranges([(seek, seek + size) for seek, size in spans])
+        baskets = self._stored_baskets(first, last)
         pieces = [np.frombuffer(_content(basket), self._stored) for basket in baskets]
         return np.concatenate(
             pieces or [np.empty(0, self._stored)], dtype=self._stored.base.newbyteorder("=")
         )
+
+
+class CountedLists(Baskets):
+    """Plain numbers with a counter, as in NanoAOD, read as directly as `Flat`."""
+
+    @staticmethod
+    def suits(branch: Any) -> bool:
+        lists = branch.interpretation
+        return (
+            branch.classname == "TBranch"
+            and type(lists) is uproot.AsJagged
+            and not lists.header_bytes
+            and _is_plain(lists.content)
+            and branch.member("fEntryOffsetLen") > 0
+            and not branch.embedded_baskets
+        )
+
+    def _fetch(self, first: int, last: int) -> Any:
+        stored = self._branch.interpretation.content.from_dtype
+        values, starts, elements = [np.empty(0, stored)], [], 0
+        for basket in self._stored_baskets(first, last):
+            # The key ends with the number of entries and the end of their values. Behind those
+            # stands where each entry begins. All places count from the start of the key.
+            (key_length,) = struct.unpack_from(">14xh", basket)
+            entries, end = struct.unpack_from(">ii", basket, key_length - 9)
+            content, border = _content(basket), end - key_length
+            values.append(np.frombuffer(content, stored, border // stored.itemsize))
+            places = np.frombuffer(content, ">i4", entries, border + 4) - np.int64(key_length)
+            starts.append(elements + places // stored.itemsize)
+            elements += len(values[-1])
+        offsets = np.concatenate([*starts, [elements]])
+        if offsets[0] or (offsets[1:] < offsets[:-1]).any():
+            raise ValueError("the lists in a basket do not follow one another")
+        content = np.concatenate(values, dtype=stored.base.newbyteorder("="))
+        lists = ak.contents.ListOffsetArray(ak.index.Index64(offsets), ak.to_layout(content))
+        return ak.Array(lists)
+
+
+def _is_plain(reading: Any) -> bool:
+    """Whether the numbers need no more than their bytes swapped."""
+    return (
+        type(reading) is uproot.AsDtype
+        and reading.from_dtype.base.kind in "biuf"
+        and reading.from_dtype.base == reading.to_dtype.base.newbyteorder(">")
+    )
 
 
 def _content(basket: bytes) -> Any:

@@ -88,7 +88,7 @@ class RootCopy(RootFriend):
 def _for_uproot(kind: np.dtype[Any] | ListOf) -> Any:
     if not isinstance(kind, ListOf):
         return kind
-    return " * ".join(["var", *map(str, kind.dtype.shape), kind.dtype.base.name])
+    return ak.types.ListType(ak.type(np.empty(0, kind.dtype)).content)
 
 
 def _write_rntuple(
