@@ -47,7 +47,7 @@ class Source(ABC):
     fingerprint: str  # changes with the content, and is the same for a plain copy of the file
     provenance: Provenance | None = None  # if we wrote it
 
-    earlier_trees: Sequence[str] = ()  # those that stand before it in its file
+    trees_in_file: Sequence[str] = ()  # their names, in a format that holds several
     weight = 1.0  # a factor on the weight of every entry
     is_reshuffled = False  # whether its writer says that the entries are not in the input's order
     index: tuple[str, ...] = ()  # the expressions by which it is meant to be matched as a friend

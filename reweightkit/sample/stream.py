@@ -12,8 +12,8 @@ from reweightkit.models.events import Events
 from reweightkit.models.sketch import lowest
 from reweightkit.sample.dataset import Dataset, Input
 from reweightkit.sample.guards import WeightGuard
-from reweightkit.sample.profile.folds import choose_keys
-from reweightkit.sample.profile.identity import Identities
+from reweightkit.sample.profile.folds import choose_keys, describe_folds
+from reweightkit.sample.profile.identity import Identities, conclude
 from reweightkit.sample.reader import Chunk, Query, Reader
 
 KEPT_BYTES = 200 * 2**20
@@ -153,4 +153,5 @@ def settle_keys(*streams: SampleStream, apart: bool = False) -> KeyRule:
         rules |= dict(zip(group, choose_keys(datasets, queries, identities), strict=True))
     for stream in streams:
         stream.ask(replace(stream.query, key=rules.get(stream), identity=True))
+    conclude({stream.dataset: describe_folds(stream.dataset, stream.query) for stream in keyed})
     return streams[0].query.key or KeyRule()

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -43,7 +42,7 @@ class Tree(Source):
             self.exists = bool(trees) or self._holds_objects()
             self.name = self._choose(trees, name, or_only) if self.exists else name or "events"
             self.kind = trees.get(self.name, "")
-            self.earlier_trees = [*takewhile(lambda other: other != self.name, trees)]
+            self.trees_in_file = list(trees)
             self.is_rntuple = self.kind == RNTUPLE
             self.entries = int(self.stored.num_entries) if self.exists else 0
             self.width = len(self._branches)

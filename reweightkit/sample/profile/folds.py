@@ -1,5 +1,6 @@
 """What decides an event's fold. `apply` must find it again from the event's own branches."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -38,17 +39,16 @@ def choose_keys(
     inferred = _infer(datasets, query, identities)
     if stated:  # by a sample that has events in common with this one
         inferred = inferred.model_copy(update={"found_by": [stated, *inferred.found_by]})
-    for dataset, rule in zip(datasets, given, strict=True):
-        if not rule.event_id:
-            dataset.account.assumptions += _describe(dataset, replace(query, key=inferred))
     return [own if rule.event_id else inferred for own, rule in zip(rules, given, strict=True)]
 
 
-def _describe(dataset: Dataset, query: Query) -> list[str]:
-    values = "the features' values" + " and the entry" * bool(query.key and query.key.with_entry)
+def describe_folds(dataset: Dataset, query: Query) -> set[str]:
+    """What decides the folds of a sample's files, unless the job says so."""
+    if not query.key or query.key.event_id:
+        return set()
+    values = "the features' values" + " and the entry" * query.key.with_entry
     filled = (input for input in dataset.inputs if input.tree.entries)
-    ways = {", ".join(query.event_id(input)) or values for input in filled}
-    return [f"In the {dataset.name}, the folds go by {way} (`event_id`)." for way in sorted(ways)]
+    return {f"the folds go by {', '.join(query.event_id(input)) or values}" for input in filled}
 
 
 def _infer(datasets: Sequence[Dataset], query: Query, identities: Identities) -> KeyRule:
@@ -64,25 +64,38 @@ def _infer(datasets: Sequence[Dataset], query: Query, identities: Identities) ->
         for d in datasets
     ]
     must_agree = bool(identities.sharing) and any(one != reading[0] for one in reading)
+    redefined = {name for input in trees for name in query.defines(input)}
     # Event numbers come first, and fewer before more, since any tree that has the more has both.
     wanted = {
         (not tree.numbering, len(texts), *texts): texts
         for input, tree in trees.items()
-        if (texts := _marks(input, tree, query, must_agree))
+        if (texts := _marks(input, tree, redefined, must_agree))
     }
     found_by = [
         texts
         for _, texts in sorted(wanted.items())
         if all(_suits(texts, dataset, trees) for dataset in datasets)
     ]
+    for input, tree in trees.items():
+        if tree.has_candidates and not replace(query, key=KeyRule(found_by=found_by)).event_id(
+            input
+        ):
+            logging.getLogger(__name__).warning(
+                "the candidates of an event in %s may fall into different folds, since %s cannot "
+                "decide the folds of all samples; give them one `event_id`",
+                input.label,
+                ", ".join(tree.rule.by),
+            )
+            break
     with_entry = any(_has_few_values(dataset, query, identities) for dataset in datasets)
     return KeyRule(found_by=found_by, values_behind=behind, with_entry=with_entry)
 
 
-def _marks(input: Input, tree: TreeProfile, query: Query, must_agree: bool) -> list[str]:
+def _marks(input: Input, tree: TreeProfile, redefined: set[str], must_agree: bool) -> list[str]:
     """The branches by which this tree's events are best put into folds; none for the features."""
-    rule, defines = tree.rule, query.defines(input)
-    plain = [text for text in rule.by if not defines.keys() & branches_needed([text], {})]
+    rule = tree.rule
+    hidden = {*input.part.define} if rule.kind == "numbers" else redefined
+    plain = [text for text in rule.by if hidden.isdisjoint(branches_needed([text], {}))]
     if rule.kind == "numbers":
         return as_people_write(plain) if rule.by[-1] in plain else []
     if rule.kind == "shared":  # a feature spares `apply` a branch

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from itertools import combinations
+from itertools import combinations, takewhile
 
 import numpy as np
 
@@ -40,7 +40,7 @@ class Identities:
                 or any(part.each for part in dataset.parts)
                 or len({tree.content for tree in trees}) < sum(i in self.of for i in dataset.inputs)
             )
-            dataset.account.assumptions += _describe(dataset.name, trees)
+        conclude({dataset: _describe(trees) for dataset, trees in samples.items()})
         links = self._link(samples)
         links += _link_trainings(datasets[0], list(self.of.values()), records, trained)
         for group in shared_events.groups(links):
@@ -121,7 +121,7 @@ def _profile(inputs: Sequence[Input]) -> Profiles:
 
 def _follow_first_tree(tree: TreeProfile) -> None:
     """A generated and a reconstructed tree in one file agree even in jobs that read just one."""
-    for name in tree.source.earlier_trees:
+    for name in takewhile(lambda name: name != tree.source.name, tree.source.trees_in_file):
         with suppress(InputError, JobError), closing(open_source(tree.source.location, name)) as s:
             if s.entries and usual_numbers(s):
                 first = TreeProfile(s)
@@ -241,15 +241,26 @@ def _check_origins(dataset: Dataset, trees: Trees) -> None:
                 )
 
 
-def _describe(sample: str, trees: Trees) -> list[str]:
-    """A line for each way in which rows were joined into events, or could have been."""
-    lines = set()
+def _describe(trees: Trees) -> set[str]:
+    """Each way in which rows were joined into events, or could have been."""
+    found = set()
     for tree in (tree for tree in trees if not tree.is_stated):
         names = ", ".join(as_people_write(tree.rule.by))
         if tree.restarts:
-            lines.add(f"In the {sample}, neighbouring rows that share {names} are one event")
+            found.add(f"neighbouring rows that share {names} are one event")
         elif tree.rule.kind in ("numbers", "shared"):
-            lines.add(f"In the {sample}, rows of a file that share {names} are one event")
-        elif tree.usual:
-            lines.add(f"In the {sample}, {tree.usual[-1]} does not tell events apart: rows do")
-    return [f"{line} (`event_id`)." for line in sorted(lines)]
+            found.add(f"rows of a file that share {names} are one event")
+        elif tree.usual and not tree.numbering:
+            found.add(f"{tree.usual[-1]} does not tell events apart, so each row is one")
+    return found
+
+
+def conclude(found: Mapping[Dataset, Iterable[str]]) -> None:
+    """Give the report a line for each statement, which names all the samples that it is true of."""
+    samples = defaultdict(list)
+    for dataset, statements in found.items():
+        for statement in sorted(statements):
+            samples[statement].append(dataset)
+    for statement, datasets in samples.items():
+        names = " and ".join(f"the {dataset.name}" for dataset in datasets)
+        datasets[0].account.assumptions.append(f"In {names}, {statement} (`event_id`).")

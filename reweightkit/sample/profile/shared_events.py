@@ -56,7 +56,9 @@ def are_same_events(a: TreeProfile, b: TreeProfile) -> bool:
     if first.keys() & second.keys():  # they have a quantity in common, and disagree on it
         return False
     sparser, denser = sorted([a.numbering.density, b.numbering.density])
-    is_selection = a.source.location == b.source.location and sparser < 0.99
+    # Nothing speaks for it or against it but the numbers, and where the trees are kept.
+    is_pair = len(a.source.trees_in_file) == 2 or not (first and second)
+    is_selection = a.source.location == b.source.location and is_pair and sparser < 0.99
     return is_selection or denser < _SPARSE
 
 

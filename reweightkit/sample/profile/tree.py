@@ -58,7 +58,8 @@ class TreeProfile:
         """
         self.source, self.is_stated, self._kept_rows = source, bool(event_id), kept_rows
         self._column = column or (lambda name: (source.column(name), 0))
-        self._used = sorted(filter(source.holds_numbers, used))[:_SEARCHED]
+        own = {*used}.intersection(excerpt.own_names(source))
+        self._used = sorted(filter(source.holds_numbers, own))[:_SEARCHED]
         self.content = self._hash_content()
         self.numbering: Numbering | None = None
         self.has_candidates = False  # whether some event has several rows

@@ -1,0 +1,225 @@
+"""The same event has one identity in every job, and different events have different ones."""
+
+import json
+from pathlib import Path
+
+import awkward as ak
+import numpy as np
+import pytest
+import uproot
+
+from reweightkit.errors import JobError
+from reweightkit.models.events import Events
+from reweightkit.sample.dataset import Dataset
+from reweightkit.sample.part import Part
+from reweightkit.sample.profile.arrays import identified
+from reweightkit.sample.reader import Query
+from reweightkit.sample.stream import SampleStream, settle_keys
+from support import command, run_job, write_tree
+
+pytestmark = pytest.mark.usefixtures("here")
+N = 2000
+
+
+def events(seed, numbered=True, n=N):
+    x, y, z = np.random.default_rng(seed).normal(size=(3, n))
+    numbers = {"run": np.ones(n, np.int32), "event": np.arange(n)} if numbered else {}
+    return numbers | {"x": x, "y": y, "z": z, "row": np.arange(n, dtype=np.int16)}
+
+
+def rows(columns, chosen):
+    return {name: column[chosen] for name, column in columns.items()}
+
+
+def reconstructed(generated):
+    """Half of the events, in another order, with no column left as it was."""
+    rng = np.random.default_rng(7)
+    kept = rows(generated, rng.permutation(N)[: N // 2])
+    measured = kept.pop("x") + rng.normal(0, 0.3, N // 2)
+    return {name: kept[name] for name in ("run", "event", "row")} | {"x_reco": measured}
+
+
+def read(*samples, feature="row"):
+    """The events of samples in one job; their first feature is `row`."""
+    datasets = [Dataset([Part.model_validate(one)], f"sample {k}") for k, one in enumerate(samples)]
+    streams = [SampleStream.keyed(d, Query(["row", feature])) for d in datasets]
+    settle_keys(*streams, apart=True)
+    return [Events.join(list(stream)) for stream in streams]
+
+
+def by_row(found, what="identity"):
+    return dict(zip(found.x[0].tolist(), getattr(found, what).tolist(), strict=True))
+
+
+def are_one(part, whole):
+    """Whether the rows of the first have the identities and keys of their like in the second."""
+    return all(by_row(part, w).items() <= by_row(whole, w).items() for w in ("identity", "key"))
+
+
+def distinct(*samples):
+    return len(np.unique(np.concatenate([found.identity for found in samples])))
+
+
+@pytest.mark.parametrize("kept", [["run", "event", "x"], ["x", "y", "z"], ["x"], []])
+def test_an_identity_owes_nothing_to_the_job(kept):
+    for name, seed in (("a.root", 0), ("b.root", 1)):
+        columns = events(seed)
+        write_tree(name, {k: columns[k] for k in kept} | {"row": columns["row"] + seed * N})
+    (alone,) = read("a.root")
+    sample = {"files": ["b.root", "a.root"], "cut": "row % 3", "weight": "2", "define": {"x": "0"}}
+    (both,) = read(sample, feature="x")
+    mine = both[both.x[0] < N]
+    assert by_row(mine).items() <= by_row(alone).items()
+    assert distinct(both) == len(both)
+
+    columns = uproot.open("a.root:events").arrays(library="np")
+    assert by_row(*read(write_tree("written again.root", columns))) == by_row(alone)
+
+
+@pytest.mark.parametrize("kept", [["run", "event", "x"], ["x"]])
+def test_our_copies_keep_the_identities(kept):
+    write_tree("a.root", {k: v for k, v in events(0).items() if k in [*kept, "row"]})
+    write_tree("b.root", events(1))
+    job = {"original": "a.root", "target": "b.root", "features": "x", "method": "bins"}
+    run_job(
+        "train-reweighter", job | {"output": {"model": "m.json", "file": "c.root", "mode": "copy"}}
+    )
+    changes = ["--set=output.mode=copy", "--set=output.branch=again"]
+    assert command("apply", "m.json", "c.root", "-o", "d.root", *changes).code == 0
+    assert by_row(*read("d.root")) == by_row(*read("c.root")) == by_row(*read("a.root"))
+
+
+def test_unrelated_samples_differ_though_their_numbers_and_trends_coincide():
+    trend = np.linspace(0, 50, N)
+    files = [write_tree(f"{s}.root", events(s) | {"x": events(s)["x"] + trend}) for s in range(3)]
+    assert distinct(*read({"files": files[:2]}, files[2])) == 3 * N
+
+
+def test_generated_and_reconstructed_events_are_one_and_other_samples_stay_apart():
+    files = []
+    for seed in (0, 1):
+        files.append(write_tree(f"gen{seed}.root", events(seed)))
+        files.append(write_tree(f"reco{seed}.root", reconstructed(events(seed))))
+    found = read(*files)
+    assert are_one(found[1], found[0]) and are_one(found[3], found[2])
+    assert distinct(*found) == 2 * N
+
+
+def test_trees_in_one_file_agree_even_in_separate_jobs():
+    trees = {"reco": reconstructed(events(0)), "gen": events(0), "other": events(1)}
+    with uproot.recreate("a.root") as file:
+        for name, columns in trees.items():
+            file.mktree(name, {k: v.dtype for k, v in columns.items()}).extend(columns)
+    reco, gen, other = (read(f"a.root:{name}")[0] for name in trees)
+    assert are_one(reco, gen) and distinct(reco, gen, other) == 2 * N
+
+
+def test_an_origin_states_what_the_values_cannot_show():
+    write_tree("gen.root", {k: events(0)[k] for k in ("run", "event", "row")})
+    write_tree("reco.root", reconstructed(events(0)))
+    assert distinct(*read("gen.root", "reco.root")) == N + N // 2
+    gen, reco = ({"files": f"{name}.root", "origin": "mc"} for name in ("gen", "reco"))
+    assert are_one(*read(reco, gen)) and are_one(*read(reco), *read(gen))
+    assert distinct(*read(gen, gen | {"origin": "other"})) == 2 * N
+    with pytest.raises(JobError, match="nothing tells their events apart"):
+        read({"files": [write_tree(f"{s}.root", events(s)) for s in (0, 1)], "origin": "mc"})
+
+
+@pytest.mark.parametrize("kept", [["x", "y", "z"], ["z", "y"], ["y"]])
+def test_a_part_without_numbers_is_known_by_its_values(kept):
+    write_tree("whole.root", events(0, numbered=False))
+    part = rows(events(0), np.random.default_rng(0).permutation(N)[:500])
+    write_tree("part.root", {k: part[k] for k in [*kept, "row"]})
+    assert are_one(*read("part.root", "whole.root", feature="y"))
+
+
+def test_one_tree_has_the_same_folds_under_other_defines():
+    write_tree("a.root", events(0, numbered=False))
+    assert are_one(*read({"files": "a.root", "define": {"x": "y"}}, "a.root", feature="x"))
+
+
+@pytest.mark.parametrize("layout", ["neighbours", "shuffled", "one after the other"])
+@pytest.mark.parametrize("numbered", [True, False])
+def test_candidates_share_an_identity(layout, numbered):
+    order = np.tile(np.arange(N), 2)
+    order = {
+        "neighbours": np.sort(order),
+        "shuffled": np.random.default_rng(0).permutation(order),
+    }.get(layout, order)
+    own = {"own": np.random.default_rng(1).normal(size=2 * N)}
+    (found,) = read(write_tree("a.root", own | rows(events(0, numbered), order)))
+    assert distinct(found) == len({*zip(found.x[0], found.identity, found.key, strict=True)}) == N
+
+
+def test_a_single_float_joins_candidates_but_not_events_far_apart():
+    rng = np.random.default_rng(0)
+    shared = np.repeat(rng.normal(5280, 10, 20_000).astype(np.float32), 2)
+    (found,) = read(write_tree("a.root", {"m": shared, "row": np.arange(40_000)}))
+    assert (found.identity[::2] == found.identity[1::2]).all()
+    assert len(np.unique(shared)) < 18_000 and distinct(found) > 19_600
+
+
+def test_objects_share_their_events_identity():
+    write_tree("a.root", events(0) | {"pt": ak.unflatten(np.arange(2.0 * N), 2)})
+    (objects,) = read({"files": "a.root", "each": "pt"}, feature="pt")
+    np.testing.assert_array_equal(objects.identity, read("a.root")[0].identity.repeat(2))
+
+
+@pytest.mark.parametrize("event", [np.arange(N) % 500, np.zeros(N, int), np.arange(N) // 700])
+def test_numbers_that_restart_or_say_nothing_join_no_events(event):
+    assert distinct(*read(write_tree("a.root", events(0) | {"event": event}))) == N
+
+
+def test_a_rounded_mass_and_its_weights_join_no_events():
+    mass = np.round(np.random.default_rng(0).normal(5280, 10, N), 2)
+    weights = {"signal": np.exp(-((mass - 5280) ** 2) / 200), "background": np.cos(mass / 7)}
+    assert distinct(*read(write_tree("a.root", weights | {"m": mass, "row": np.arange(N)}))) == N
+
+
+@pytest.mark.parametrize("features", [1, 3])
+def test_arrays_share_the_rows_that_they_have_in_common(features):
+    x, other = np.random.default_rng(0).normal(size=(2, features, N))
+    mixed = np.hstack([x[:, ::2], other[:, :500]])
+    samples = {"original": (x, np.ones(N)), "target": (mixed, np.ones(1500))}
+    first, second = (one.events for one in identified([*"abc"[:features]], samples))
+    assert (first.identity[::2] == second.identity[:1000]).all()
+    assert (first.key[::2] == second.key[:1000]).all()
+    assert distinct(first, second) == N + 500
+
+
+def train(name, original, feature, **sample):
+    job = {"original": {"files": original} | sample, "features": "v", "method": "bins"}
+    job["original"]["define"] = {"v": feature}
+    job["target"] = {"files": write_tree("data.root", events(5)), "define": {"v": "x"}}
+    outcome = run_job("train-reweighter", job | {"replicas": 3, "output": {"model": name}})
+    assert outcome.code == 0, outcome.err
+    return {"file": name, "branch": Path(name).stem, "define": {"v": "0"}}
+
+
+def test_a_sample_follows_the_trees_that_its_models_were_trained_on():
+    write_tree("gen.root", events(0))
+    write_tree("reco.root", reconstructed(events(0)))
+    model = train("m.json", "reco.root", "x_reco")
+    (reco,) = read("reco.root")
+    assert are_one(reco, *read({"files": "gen.root", "models": model}))
+    assert are_one(reco, read("gen.root", {"files": "reco.root", "models": model})[0])
+
+    run_job("apply", {"model": model, "input": "gen.root", "output": {"file": "friend.root"}})
+    assert are_one(reco, *read({"files": "gen.root", "friends": "friend.root", "weight": "m"}))
+    assert "run, event" in json.loads(Path("m.json").read_text())["assumptions"][0]
+
+
+def test_models_that_resampled_the_same_events_differently_are_refused_with_the_remedy():
+    write_tree("gen.root", events(0))
+    write_tree("reco.root", reconstructed(events(0)))
+
+    def both(**sample):
+        models = [
+            train("a.json", "gen.root", "x", **sample),
+            train("b.json", "reco.root", "x_reco", **sample),
+        ]
+        return read({"files": "reco.root", "models": models}, "gen.root")
+
+    with pytest.raises(JobError, match="one `origin`"):
+        both()
+    assert are_one(*both(origin="mc"))
