@@ -106,12 +106,20 @@ def figures(name, rng=None, **more):
     return flat(report, name)
 
 
+def differences(found, expected, tolerance):
+    def agree(a, b):
+        return a == (pytest.approx(b, rel=tolerance, abs=1e-9) if isinstance(b, float) else b)
+
+    return {
+        path: (found.get(path), b) for path, b in expected.items() if not agree(found.get(path), b)
+    }
+
+
 @pytest.mark.parametrize("name", JOBS)
 def test_figures_follow_from_the_events_alone(name):
-    expected = figures(name)
-    shuffled = figures(name, np.random.default_rng([*name.encode()]))
-    assert shuffled == pytest.approx(expected, rel=1e-6, abs=1e-9)
+    expected, shuffled = figures(name), figures(name, np.random.default_rng([*name.encode()]))
+    assert shuffled.keys() == expected.keys()
+    assert differences(shuffled, expected, 1e-6) == {}
     if diagnosis := JOBS[name][3]:
-        diagnosed = figures(name, **diagnosis)
         numbers = {path: value for path, value in expected.items() if isinstance(value, float)}
-        assert {path: diagnosed[path] for path in numbers} == pytest.approx(numbers, rel=1e-12)
+        assert differences(figures(name, **diagnosis), numbers, 0) == {}
