@@ -5,7 +5,7 @@ original:
   weight: pid_weight
 target:
   files: sample_data/data.root
-  friends: out/sweights.root
+  models: out/massfit.json
   weight: sw_signal
 model: out/kinematics.json      # each event is judged by the fold that never saw it
 features: [B_P, K_PT, B_TAU]    # besides the model's own: did it spoil these?

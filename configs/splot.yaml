@@ -8,6 +8,7 @@ species:                      # start values are estimated from the data
   signal: {shape: gauss}
   background: {shape: exponential}
 features: [B_PT, B_ETA, B_IPCHI2, B_VCHI2, nSPDHits]   # tested for dependence on B_M, and plotted
+replicas: 100                 # carry the fit's uncertainty into later steps
 plots:
   labels: {B_M: '$m(J/\psi\,K^+)$', B_PT: '$p_T(B^+)$'}
   units: {B_M: MeV, B_PT: MeV}

@@ -6,11 +6,12 @@ original:
   event_id: [runNumber, eventNumber]   # keeps an event's candidates in one fold
 target:
   files: sample_data/data.root
-  friends: out/sweights.root           # from configs/splot.yaml
+  models: out/massfit.json             # from configs/splot.yaml
   weight: sw_signal
   event_id: [runNumber, eventNumber]
 features: [B_PT, B_ETA, B_IPCHI2, B_VCHI2, nSPDHits]
 method: auto                           # or gb, bins, classifier
+replicas: 100                          # as many as in the mass fit
 plots:
   original: Simulation
   target: Data

@@ -17,7 +17,7 @@ import yaml
 from support import REPO, command
 
 PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]
-CHAIN = ("splot", "train_reweighter", "check", "apply")
+CHAIN = ("splot", "train_reweighter", "check", "apply", "measure")
 
 
 def blocks(page, language):
@@ -42,6 +42,11 @@ def test_the_example_and_the_manual(here, monkeypatch):
     subprocess.run(make, check=True, capture_output=True)
     assert Path("out/jpsipi_mc_rw.root").exists()
     assert subprocess.run([*make, "--question"]).returncode == 0
+    assert "variation method" in Path("out/results.tex").read_text()
+    subprocess.run(
+        [*make, "fit.tails=--set species.signal.shape=student_t", "-W", "Makefile"], check=True
+    )
+    assert "variation tails" in Path("out/results.tex").read_text()
     assert command("init", ".").code == 2
 
     done = set()

@@ -17,7 +17,8 @@ from reweightkit.storage.remote import redact
 Job = TypeVar("Job", bound=Record)
 
 # The key that a bare value stands for: `method: gb` is `method: {name: gb}`.
-_SHORTHANDS = dict.fromkeys(("method", "learner", "classifier"), "name") | {"model": "file"}
+_SHORTHANDS = dict.fromkeys(("method", "learner", "classifier"), "name")
+_SHORTHANDS |= dict.fromkeys(("model", "models"), "file")
 _SHORTHANDS |= dict.fromkeys(
     ("original", "target", "input", "data", "signal", "background"), "files"
 )
@@ -52,6 +53,7 @@ def assign(document: Document, key: str, value: Any) -> None:
         inner = holder.get(step) if isinstance(holder, dict) else holder[step]
         if isinstance(inner, str):
             owner = next(name for name in reversed(path) if isinstance(name, str))
+            owner = "input" if path[0] == "samples" and owner == path[1] else owner
             if owner not in _SHORTHANDS:
                 raise JobError(f"--set {key}: '{name}' is a single value; set it as a whole")
             inner = {_SHORTHANDS[owner]: inner}

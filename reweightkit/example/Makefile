@@ -1,14 +1,22 @@
-# The whole chain: fit the mass, train the reweighter, check it, apply it.
-# Each step runs again when its job, or a file that it read, has changed.
+# From a mass peak to a ratio of branching fractions: fit the mass, train the reweighter, check it,
+# and measure. Each step runs again when its job, or a file that it read, has changed.
 REWEIGHTKIT ?= reweightkit
 
-.PHONY: all
-all: out/jpsipi_mc_rw.root
+# A systematic variation is one line: `fit.NAME` or `reweighter.NAME`, and what it changes in that
+# job. The chain then runs again in out/NAME, and the shift appears in the table.
+reweighter.method = --set method=gb
+# fit.tails = --set species.signal.shape=student_t
 
-out/sweights.root: configs/splot.yaml
+VARIATIONS := $(sort $(subst .,,$(suffix $(filter fit.% reweighter.%,$(.VARIABLES)))))
+THIS := $(lastword $(MAKEFILE_LIST))
+
+.PHONY: all
+all: out/jpsipi_mc_rw.root out/results.tex
+
+out/massfit.json: configs/splot.yaml
 	$(REWEIGHTKIT) splot $< --depfile out/splot.d
 
-out/kinematics.json: configs/train_reweighter.yaml out/sweights.root
+out/kinematics.json: configs/train_reweighter.yaml out/massfit.json
 	$(REWEIGHTKIT) train-reweighter $< --depfile out/train_reweighter.d
 
 # A failed check still writes its report, so what follows depends on a stamp.
@@ -18,5 +26,18 @@ out/check.passed: configs/check.yaml out/kinematics.json
 
 out/jpsipi_mc_rw.root: configs/apply.yaml out/check.passed
 	$(REWEIGHTKIT) apply $< --depfile out/apply.d
+
+out/results.tex: configs/measure.yaml out/check.passed $(VARIATIONS:%=out/%/kinematics.json) $(THIS)
+	$(REWEIGHTKIT) measure $< --depfile out/measure.d \
+	  $(foreach name,$(VARIATIONS),--set 'variations.$(name).models={out: out/$(name)}')
+
+# A variation needs only its nominal weights, so it makes no replicas.
+.PRECIOUS: out/%/massfit.json
+out/%/massfit.json: out/massfit.json $(THIS)
+	$(REWEIGHTKIT) splot configs/splot.yaml -q $(fit.$*) --set replicas=0 --set 'output={model: $@}'
+
+out/%/kinematics.json: out/%/massfit.json out/kinematics.json
+	$(REWEIGHTKIT) train-reweighter configs/train_reweighter.yaml -q $(reweighter.$*) \
+	  --set target.models=$< --set replicas=0 --set 'output={model: $@}'
 
 -include out/*.d

@@ -10,7 +10,7 @@ from reweightkit.measure.measurement import Measurement
 from reweightkit.measure.uncertainty import Results, correlation_of, errors_of, spread_of
 from reweightkit.models.events import describe_category
 from reweightkit.report.base import Block, Figures, Note, Report, Table, brief
-from reweightkit.report.rounding import rounded, with_errors
+from reweightkit.report.rounding import rounded, with_error
 
 Numbers = float | list[float]  # a list for a histogram
 Kind = Literal["sample", "model", "correlation", "variation"]
@@ -202,34 +202,31 @@ def _label(name: str, category: Mapping[str, float]) -> str:
     return f"{name} ({describe_category(list(category), category.values())})" if category else name
 
 
-def _error(error: float) -> str:
-    (_, text), power = rounded(0.0, [error])
-    return f"{text}e{power}" if power else text
+def _errors(errors: Sequence[Numbers], total: Numbers, bin: int = 0) -> list[str]:
+    """The parts of an error, to the second digit of the whole."""
+    *parts, whole = (float(np.ravel(numbers)[bin]) for numbers in (*errors, total))
+    texts, power = rounded(parts, whole, two_digits=True)
+    return [text + power if part else "0" for part, text in zip(parts, texts, strict=True)]
 
 
-def _cells(result: QuantityResult, bin: int) -> tuple[str, str, str]:
-    figures = result.value, result.total, result.statistical, result.systematic
-    value, total, statistical, systematic = (float(np.ravel(figure)[bin]) for figure in figures)
-    return (
-        "-" if np.isnan(value) else with_errors(value, total),
-        _error(statistical),
-        _error(systematic),
-    )
+def _cells(result: QuantityResult, bin: int) -> list[str]:
+    value, total = (float(np.ravel(numbers)[bin]) for numbers in (result.value, result.total))
+    if np.isnan(value):
+        return ["-"] * 3
+    parts = _errors([result.statistical, result.systematic], result.total, bin)
+    return [with_error(value, total), *parts]
 
 
-def _budget(columns: Sequence[tuple[str, QuantityResult]]) -> Table:
-    def row(label: str, errors: Sequence[Numbers]) -> tuple[str, ...]:
-        return label, *(_error(float(np.ravel(error)[0])) for error in errors)
-
-    results = [result for _, result in columns]
-    statistical, variations = [], []
-    for sources in zip(*(result.sources for result in results), strict=True):
-        line = row(sources[0].label, [source.error for source in sources])
-        if sources[0].kind == "variation":
-            variations.append(line)
-        elif any(source.error for source in sources):
-            statistical.append(line)
-    rows = [*statistical, row("statistical", [result.statistical for result in results])]
-    if variations:
-        rows += [*variations, row("total", [result.total for result in results])]
-    return Table("Uncertainties by source", ("source", *(label for label, _ in columns)), rows)
+def _budget(labelled: Sequence[tuple[str, QuantityResult]]) -> Table:
+    """A column for each quantity. Statistical sources that touch none of them are left out."""
+    columns = []
+    for _, result in labelled:
+        errors = {s.label: s.error for s in result.sources if s.kind != "variation"}
+        errors["statistical"] = result.statistical
+        if variations := {s.label: s.error for s in result.sources if s.kind == "variation"}:
+            errors |= variations | {"total": result.total}
+        columns.append(_errors(list(errors.values()), result.total))
+    rows = list(zip(errors, *columns, strict=True))
+    first = list(errors).index("statistical")
+    rows = [row for k, row in enumerate(rows) if k >= first or set(row[1:]) != {"0"}]
+    return Table("Uncertainties by source", ("source", *(label for label, _ in labelled)), rows)

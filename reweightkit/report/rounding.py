@@ -15,19 +15,20 @@ def last_digit(error: float) -> int:
     return int(exponent) - (float(mantissa) < 3.55)
 
 
-def rounded(value: float, errors: Sequence[float]) -> tuple[list[str], int]:
-    """A value and its errors, all to the last digit of the largest error.
+def rounded(
+    numbers: Sequence[float], error: float, *, two_digits: bool = False
+) -> tuple[list[str], str]:
+    """Numbers to the last digit that `error` keeps by the rule, or to its second digit.
 
-    Returns their texts, and the power of ten that they are in units of.
+    Returns their texts, and the power of ten that they share, as "e-6" or "".
     """
-    numbers = [value, *errors]
-    largest = max((abs(error) for error in errors if math.isfinite(error)), default=0)
-    if not math.isfinite(value) or not largest:
-        return [f"{n:.6g}" if math.isfinite(n) else "-" for n in numbers], 0
-    digit, power = last_digit(largest), math.floor(math.log10(max(abs(value), largest)))
+    if not 0 < error < math.inf:
+        return [f"{number:.6g}" if math.isfinite(number) else "-" for number in numbers], ""
+    power = math.floor(math.log10(max([error, *(abs(n) for n in numbers if math.isfinite(n))])))
+    digit = math.floor(math.log10(error)) - 1 if two_digits else last_digit(error)
     digit = max(digit, power - 14)  # a double has no more
     power = power if power < -3 or power > 6 else 0
-    return [_text(number, digit, power) for number in numbers], power
+    return [_text(number, digit, power) for number in numbers], f"e{power}" if power else ""
 
 
 def _text(number: float, digit: int, power: int) -> str:
@@ -37,7 +38,7 @@ def _text(number: float, digit: int, power: int) -> str:
     return f"{kept.scaleb(-power):zf}"
 
 
-def with_errors(value: float, *errors: float) -> str:
+def with_error(value: float, error: float) -> str:
     """As in "0.827 ± 0.012" and "(1.23 ± 0.05)e-6"."""
-    texts, power = rounded(value, errors)
-    return f"({' ± '.join(texts)})e{power}" if power else " ± ".join(texts)
+    texts, power = rounded([value, error], error)
+    return f"({' ± '.join(texts)}){power}" if power else " ± ".join(texts)

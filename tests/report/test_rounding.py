@@ -2,7 +2,7 @@ import pytest
 
 from reweightkit.report.base import Table
 from reweightkit.report.documents import as_latex, as_markdown
-from reweightkit.report.rounding import with_errors
+from reweightkit.report.rounding import with_error
 
 
 @pytest.mark.parametrize(
@@ -24,7 +24,7 @@ from reweightkit.report.rounding import with_errors
     ],
 )
 def test_the_rule_of_the_particle_data_group(value, error, text):
-    assert with_errors(value, error) == text
+    assert with_error(value, error) == text
 
 
 def test_names_stay_text_in_a_note():
