@@ -128,8 +128,8 @@ def _variants(
         names = sorted({name for input in chosen for name in used[input]})
         files = sorted({model.file for input in chosen for model in models[input] if model.file})
         for side, change in variation.sides().items():
-            for define in (define for define in change.define if define not in names):
-                problem = f"it changes nothing: no sample uses '{define}'{suggest(define, names)}"
+            for key in (key for key in change.define if key not in names):
+                problem = f"it changes nothing: no sample uses '{key}'{suggest(key, names)}"
                 raise JobError(problem, key=f"variations.{name}")
             for old, new in change.models.items():
                 if not any(replaced(file, {old: new}) for file in files):
