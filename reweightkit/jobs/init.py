@@ -42,7 +42,7 @@ def run(folder: str, *, force: bool = False) -> Report:
                 raise JobError(
                     f"{target} exists; choose another folder, or replace it with --force"
                 )
-            check_target(target, is_root=False, force=True)
+            check_target(target)
         for name, content in contents.items():
             staging.write(os.path.join(folder, name), content)
         staging.commit()

@@ -30,6 +30,9 @@ def run(job: TrainReweighterJob, options: RunOptions) -> Report:
     histogram = work.name_of(job.output.histogram, "histogram")
     map_place = paths.split_tree(histogram) if histogram else None
     if map_place:
+        from reweightkit.formats.root.histograms import check_suffix
+
+        check_suffix(map_place.location, "output.histogram")
         work.plan(map_place.location, "output.histogram", is_root=True)
     work.check()
     branch = job.output.branch or "rw"
@@ -76,11 +79,13 @@ def run(job: TrainReweighterJob, options: RunOptions) -> Report:
         model = model.with_summary(report.model_dump_json(include={"drivers", "categories"}))
         delivery.write_trained(model)
         if map_place and isinstance(job.method, Bins):
-            from reweightkit.formats.root.histograms import write_maps
+            from reweightkit.formats.root.maps import write_maps
+            from reweightkit.training.map_errors import cell_errors
 
+            errors = cell_errors(trained, original, target, job.method.smoothing)
             record = Provenance(version=__version__, job=work.job_record())
             with work.staging.file(map_place.location) as path:
-                write_maps(path, map_place.tree or branch, model, job.method.edges, record)
+                write_maps(path, map_place.tree or branch, model, errors, job.method.edges, record)
         if work.wants_plots:
             work.save_plots(closure.plots(job.plots), job.plots)
         return work.finish(report)

@@ -24,7 +24,7 @@ def check_folder(folder: str, *, key: str | None = None) -> None:
         raise JobError(f"{nearest} is not a writable folder", key=key)
 
 
-def check_target(target: str, *, key: str | None = None, **unused: bool) -> None:
+def check_target(target: str, *, key: str | None = None) -> None:
     """Refuse a place that cannot be written."""
     name = remote.redact(target)
     if not remote.is_remote(target):

@@ -11,6 +11,7 @@ import uproot
 
 from reweightkit.arrays import Floats
 from reweightkit.errors import InputError, JobError, suggest
+from reweightkit.formats import ROOT, format_by_suffix
 from reweightkit.formats.files import decoding
 from reweightkit.formats.provenance import KEY, Provenance
 from reweightkit.formats.root.rootfile import open_root
@@ -33,6 +34,13 @@ class Histogram:
     errors: Floats | None = None  # None where they are unknown
     axes: Sequence[str] = ()  # their titles
     title: str = ""
+
+
+def check_suffix(target: str, key: str) -> None:
+    """Refuse a name for histograms that does not stand for a ROOT file."""
+    if format_by_suffix(target) != ROOT:
+        problem = f"{remote.redact(target)} would hold ROOT histograms, so end the name in .root"
+        raise JobError(problem, key=key)
 
 
 def write_histograms(
@@ -184,9 +192,3 @@ def _efficiency(efficiency: Any, label: str) -> tuple[Floats, Floats]:
             mode = np.clip((a - 1) / (a + b - 2), 0, 1)
             value = mode if options & _POSTERIOR_MODE else a / (a + b)
     return value, (high - low) / 2
-
-
-def write_maps(*arguments: Any) -> None:
-    from reweightkit.formats.root import maps
-
-    maps.write_maps(*arguments)

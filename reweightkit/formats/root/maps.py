@@ -56,24 +56,26 @@ def write_maps(
     path: Path,
     name: str,
     model: ReweighterModel,
+    errors: Sequence[Floats],
     given: Sequence[Sequence[float]],
     provenance: Provenance,
 ) -> None:
     """A histogram of `apply`'s weights for each category, whose values are added to its name.
 
-    A bin's error is the spread of the model's replicas. `given` are the user's edges, if any.
+    `errors` has one for each cell of each category's grid, and `given` are the user's edges.
     """
     histograms = {}
-    for category, part in zip(model.category_values, model.parts, strict=True):
+    for category, part, by_cell in zip(model.category_values, model.parts, errors, strict=True):
         edges = _edges(part, given or [[]] * len(model.features))
         corners = np.meshgrid(*(axis[:-1] for axis in edges), indexing="ij")
         x, shape = np.array([corner.ravel() for corner in corners]), corners[0].shape
-        weights, *replicas = part.evaluate(x, None).values
-        errors = replicas[0].std(axis=1, ddof=1).reshape(shape) if replicas else None
+        weights = part.evaluate(x, None).values[0]
+        error = by_cell[cast(Grid, part.folds[0].predictor).cells(x)]
+        error = np.where(np.isnan(error), weights, error)  # an empty cell's weight is a guess
         suffix = "".join(f"_{value:.15g}" for value in category)
         title = describe_category(model.categories, category) if category else model.branch
         histograms[name + suffix] = Histogram(
-            edges, weights.reshape(shape), errors, model.features, title
+            edges, weights.reshape(shape), error.reshape(shape), model.features, title
         )
     write_histograms(path, histograms, provenance)
 
