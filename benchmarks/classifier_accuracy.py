@@ -109,7 +109,7 @@ def mixture_figures(fraction, seed, drift):
         # The sidebands' score is the probability among the events that lie in a window.
         gaps = np.abs(np.abs(toy["mass"] - 0.5) - 0.175) < 0.025
         rows = ~gaps if "sidebands" in name else slice(None)
-        score = scores(data="toy.root", features=features, **keys)[0]
+        score = scores(data="toy.root", features=features, tolerance=1, **keys)[0]
         figures[name] = judged(score[rows], label[rows])
     return figures
 

@@ -53,45 +53,6 @@ def calibration_bins(scored: Scored, bins: int = 10) -> list[CalibrationBin]:
     ]
 
 
-@dataclass(frozen=True)
-class Cut:
-    """What `score > cut` keeps."""
-
-    cut: float
-    signal: float
-    background: float
-    significance: float  # S / sqrt(S + B)
-
-
-def share_under_peak(scored: Scored) -> float:
-    """The share of the background that lies among the events which a subtraction adds."""
-    weight = scored.signal + scored.background
-    if not (scored.signal * weight < 0).any():
-        return 1.0
-    beside_signal = weight[scored.signal * weight > 0].sum() - scored.signal.sum()
-    return float(np.clip(beside_signal / scored.background.sum(), 0, 1))
-
-
-def scan(scored: Scored, background_share: float) -> list[Cut]:
-    """Rising cuts of three digits, from none at all to one that keeps 2% of the signal."""
-    expected = np.abs(scored.signal + scored.background) * scored.score
-    places = quantiles(scored.score, expected, np.r_[0.001, 0.003, np.arange(1, 99) / 100])
-    # The digits that matter are those of the distance to the nearer end.
-    rounded = [
-        float(f"{p:.3g}") if p < 0.9 else round(1 - float(f"{1 - p:.2g}"), 15) for p in places
-    ]
-    cuts = np.unique([0.0, *rounded])
-    index = np.searchsorted(cuts, scored.score)
-    signal, background = (
-        np.cumsum(np.bincount(index, w, len(cuts) + 1)[::-1])[-2::-1]
-        for w in (scored.signal, scored.background * background_share)
-    )
-    return [
-        Cut(cut, s, b, s / (s + max(b, 0)) ** 0.5 if s > 0 else 0.0)
-        for cut, s, b in zip(cuts.tolist(), signal.tolist(), background.tolist(), strict=True)
-    ]
-
-
 def outruns_subtraction(values: Floats, signal: Floats, background: Floats) -> bool:
     """Whether a class's weight is clearly negative in some range of the values.
 

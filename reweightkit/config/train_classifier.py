@@ -9,6 +9,7 @@ from reweightkit.config.common import Formulas, Output
 from reweightkit.config.selection import SelectionJob
 from reweightkit.models.folds import MAX_FOLDS
 from reweightkit.record import ByName
+from reweightkit.validation.signal_window import BestCut
 
 
 class TrainClassifierJob(SelectionJob):
@@ -20,5 +21,12 @@ class TrainClassifierJob(SelectionJob):
     )
     folds: int = Field(
         5, ge=2, le=MAX_FOLDS, description="Models to train, each without one share of the events."
+    )
+    best_cut: BestCut = Field(BestCut(), description="The mass window and the figure of merit.")
+    tolerance: float = Field(
+        0.1,
+        gt=0,
+        le=1,
+        description="How far a score from a subtraction may follow the mass, as a correlation.",
     )
     output: Output = Field(Output(), description="What to write.")

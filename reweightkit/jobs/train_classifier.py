@@ -8,6 +8,7 @@ import numpy as np
 from reweightkit.arrays import Floats, Ints
 from reweightkit.classify import performance
 from reweightkit.classify.classes import Classes
+from reweightkit.classify.cuts import scan
 from reweightkit.classify.performance import Scored
 from reweightkit.config.train_classifier import TrainClassifierJob
 from reweightkit.jobs.selection import open_selection
@@ -21,16 +22,19 @@ from reweightkit.training.path import Options
 from reweightkit.trees.forest import Forest
 from reweightkit.trees.losses import sigmoid
 from reweightkit.validation.revealing import MassTests
+from reweightkit.validation.signal_window import check_window, count
 
 
 def run(job: TrainClassifierJob, options: RunOptions) -> Report:
     work = Workspace("train-classifier", job, job.output, options)
     source = open_selection(work, job, job.features)
+    check_window(job.best_cut, source)
     delivery = plan_delivery(work, source.datasets.values(), source.inputs, job.output)
     if options.dry_run:
         return work.dry_run()
 
     keep = ["variables"] * (work.wants_plots or job.method.name == "three-regions")
+    keep = ["variables", "fit_categories"] if job.best_cut.limits else keep
     loaded = source.load(Options(folds=job.folds, seed=job.seed, assume=job.assume), keep)
     events, features = loaded.events, range(len(job.features))
     variables = loaded.columns.get("variables", np.empty((0, len(events))))
@@ -49,10 +53,11 @@ def run(job: TrainClassifierJob, options: RunOptions) -> Report:
     trained_on = replace(held_out, score=_as_trained_on(fit.forests, events, rows))
     curve, seen = (roc(s.score, s.signal, s.background) for s in (held_out, trained_on))
     bins = performance.calibration_bins(held_out)
-    under_peak = performance.share_under_peak(scored)
-    scan = performance.scan(held_out, under_peak)
     tests = MassTests(source, loaded.subsample)
     x, score = tests.events.x, model.evaluate(tests.events).values[0]
+    counted = count(job.best_cut, source, held_out, {k: loaded.columns[k][:, rows] for k in keep})
+    cuts = scan(held_out, counted.scored, None if counted.unknown else job.best_cut)
+    dependence = next(iter(tests.revealing([model.branch], score[None])), None)
     shares = fit.gains / (fit.gains.sum() or 1)
     report = ClassifierReport(
         method=job.method.name,
@@ -73,19 +78,23 @@ def run(job: TrainClassifierJob, options: RunOptions) -> Report:
             Importance(feature=job.features[j], share=shares[j])
             for j in np.argsort(-shares, kind="stable")
         ],
-        background_under_peak=under_peak,
-        best_cut=max(scan, key=lambda cut: cut.significance),
-        scan=scan,
+        background_under_peak=counted.scored.background.sum() / held_out.background.sum(),
+        window=counted.where,
+        figure_of_merit=job.best_cut.formula,
+        best_cut=None if counted.unknown else max(cuts, key=lambda cut: cut.significance or 0),
+        why_no_best_cut=counted.unknown,
+        scan=cuts,
         variables=source.variables,
         revealing=tests.revealing(job.features, x),
         sideband_tests=tests.sideband_tests(job.features, x),
-        score_dependence=next(iter(tests.revealing([model.branch], score[None])), None),
+        score_dependence=dependence,
     )
+    report.failure = report.is_no_probability(job.tolerance)
     with work:
         kept = {"events", "signal", "background", "auc", "auc_error", "best_cut", "importance"}
-        report.branches = delivery.write_trained(
-            model.with_summary(report.model_dump_json(include=kept))
-        )
+        if not report.failure:
+            summary = report.model_dump_json(include=kept)
+            report.branches = delivery.write_trained(model.with_summary(summary))
         if work.wants_plots:
             from reweightkit.report.plots.classifier import classifier_plots
 

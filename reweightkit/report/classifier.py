@@ -1,6 +1,7 @@
 """The report of `train-classifier`."""
 
-from reweightkit.classify.performance import CalibrationBin, Cut
+from reweightkit.classify.cuts import Cut
+from reweightkit.classify.performance import CalibrationBin
 from reweightkit.report.base import Block, Cell, Figures, Note, Table, brief
 from reweightkit.report.branches import ModelSummary, branch_blocks
 from reweightkit.report.selection import SelectionReport
@@ -42,7 +43,10 @@ class ClassifierReport(SelectionReport):
     calibration: list[CalibrationBin]
     importance: list[Importance]
     background_under_peak: float  # the share of the background that the scan counts
-    best_cut: Cut
+    window: str  # where the scan counts; empty for everywhere
+    figure_of_merit: str
+    best_cut: Cut | None
+    why_no_best_cut: str | None
     scan: list[Cut]
     variables: list[str]
     revealing: list[Revealing]
@@ -54,6 +58,30 @@ class ClassifierReport(SelectionReport):
         together = (name for test in self.sideband_tests for name in test.revealing)
         return list(dict.fromkeys([*(found.name for found in self.revealing), *together]))
 
+    def is_no_probability(self, tolerance: float) -> str | None:
+        """Why, if the score comes from a subtraction and follows the mass beyond the tolerance."""
+        if self.labelled or not (found := self.score_dependence) or tolerance >= 1:
+            return None
+        if found.correlation > tolerance:
+            fault = (
+                f"the score follows {' and '.join(self.variables)} (correlation "
+                f"{found.correlation:.2f}, above the `tolerance` {tolerance:g})"
+            )
+        elif found.tells_weights:
+            fault = "the score tells which events were subtracted"
+        else:
+            return None
+        names = brief(self.revealing_features(), 20) or "the features that reveal the mass"
+        return f"{fault}, so it is no probability: leave out {names}, or train on labelled samples"
+
+    def _best_cut(self) -> list[Block]:
+        if not self.best_cut:
+            return [Note(f"No best cut: {self.why_no_best_cut}.")]
+        cuts = [("none", self.scan[0]), (f"score > {self.best_cut.cut!r}", self.best_cut)]
+        rows = [(name, cut.signal, cut.background, cut.significance) for name, cut in cuts]
+        table = Table("The best cut", ("cut", "signal", "background", self.figure_of_merit), rows)
+        return [table, Note(f"It counts the events {self.window}.")] if self.window else [table]
+
     def blocks(self) -> list[Block]:
         figures: list[tuple[str, Cell]] = [
             ("AUC", f"{self.auc:.4f} ± {self.auc_error:.4f}"),
@@ -62,10 +90,6 @@ class ClassifierReport(SelectionReport):
             ("trees in a fold", round(sum(self.trees) / self.folds)),
         ]
         shares = [(i.feature, f"{i.share:.1%}") for i in self.importance[:10] if i.share]
-        cuts = [("none", self.scan[0]), (f"score > {self.best_cut.cut!r}", self.best_cut)]
-        background = (
-            "background" if self.background_under_peak == 1 else "background under the peak"
-        )
         return [
             Table(
                 f"{self.events:,} events, held out in {self.folds} folds",
@@ -73,11 +97,7 @@ class ClassifierReport(SelectionReport):
                 figures,
             ),
             *[Table("What the score leans on", ("feature", "share"), shares)] * bool(shares),
-            Table(
-                "The best cut",
-                ("cut", "signal", background, "S/sqrt(S+B)"),
-                [(name, cut.signal, cut.background, cut.significance) for name, cut in cuts],
-            ),
+            *self._best_cut(),
             *branch_blocks(self.branches),
             *self.size_notes(),
             *self._notes(),

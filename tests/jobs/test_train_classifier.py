@@ -164,9 +164,71 @@ def test_pure_noise_has_an_auc_of_one_half():
 
 
 def test_a_feature_that_follows_the_mass_is_named(data):
-    report = data.train(features=["x0", "x7", "x8"], method=FAST).report
+    report = data.train(features=["x0", "x7", "x8"], method=FAST, tolerance=1).report
     assert [found["name"] for found in report["revealing"]] == ["x7"]
     assert report["sideband_tests"][0]["revealing"] == ["x7"]
+
+
+def test_a_score_from_a_subtraction_may_not_follow_the_mass(data):
+    outcome = data.train(features=["x0", "x7", "x8"], method=FAST)
+    assert outcome.code == 5 and "no probability: leave out x7," in outcome.err
+    assert not Path("model.json").exists() and not Path("score.root").exists()
+    assert data.by_label(features=["x0", "x7"], variable="mass", method=FAST).code == 0
+
+
+def best_by_truth(data, merit):
+    """The figure of merit of each cut, from the labels of the events with a mass near the peak."""
+    inside, label = np.abs(data.columns["mass"] - 0.5) <= 0.1, data.label == 1
+
+    def figure(cut):
+        passed = inside & (scores > cut)
+        return merit((passed & label).sum() / (inside & label).sum(), (passed & ~label).sum())
+
+    assert command("apply", "model.json", data.file, "-o", "all.root").code == 0
+    scores = read_tree("all.root")["score"]
+    return figure, max(map(figure, np.quantile(scores, np.linspace(0, 0.99, 100))))
+
+
+@pytest.mark.parametrize(
+    ("settings", "merit"),
+    [
+        ({"signal": 300}, lambda e, b: 300 * e / np.sqrt(300 * e + b)),
+        ({"figure": "punzi", "sigmas": 5}, lambda e, b: e / (2.5 + np.sqrt(b))),
+    ],
+)
+def test_a_sideband_is_scaled_into_the_window(data, settings, merit):
+    signal = {"files": data.file, "cut": "label == 1"}
+    background = {"files": data.file, "cut": "label == 0 && abs(mass - 0.5) > 0.15"}
+    keys = {"data": None, "splot": None, "signal": signal, "background": background}
+    keys |= {"variable": "mass", "method": FAST, "features": FEATURES[:3]}
+    report = data.train(best_cut={"window": [0.4, 0.6]} | settings, **keys).report
+    due = np.count_nonzero((data.label == 0) & (np.abs(data.columns["mass"] - 0.5) <= 0.1))
+    assert report["scan"][0]["background"] == pytest.approx(due, rel=0.04)
+    figure, best = best_by_truth(data, merit)
+    assert figure(report["best_cut"]["cut"]) > 0.95 * best
+    assert report["best_cut"]["significance"] == pytest.approx(best, rel=0.1)
+
+
+def test_a_fit_carries_its_species_into_the_window(data):
+    report = data.train(best_cut={"window": [0.45, 0.55]}, method=FAST).report
+    best = report["best_cut"]
+    passed = (np.abs(data.columns["mass"] - 0.5) <= 0.05) & (score() > best["cut"])
+    assert best["signal"] == pytest.approx(data.label[passed].sum(), rel=0.04)
+    assert best["background"] == pytest.approx((1 - data.label[passed]).sum(), rel=0.1)
+    assert data.train(best_cut={"window": [0.45, 0.55]}, splot=data.bands).code == 2
+
+
+def test_no_best_cut_is_given_where_the_yields_are_unknown(data):
+    keys = {"method": FAST, "features": "x0", "output": {"plots": "plots"}, "variable": "mass"}
+    report = data.by_label(**keys).report
+    assert report["best_cut"] is None and "`best_cut.window`" in report["why_no_best_cut"]
+    keys["output"] = {}
+    bare = data.by_label(None, best_cut={"window": [0.4, 0.6]}, **keys).report
+    assert bare["best_cut"] is None and "yield is not known" in bare["why_no_best_cut"]
+    inside = np.abs(data.columns["mass"] - 0.5) <= 0.1
+    assert bare["scan"][0]["background"] == np.count_nonzero(inside & (data.label == 0))
+    whole = data.by_label(best_cut={"window": "all"}, **keys).report
+    assert whole["best_cut"] and whole["scan"][0]["background"] == (data.label == 0).sum()
 
 
 def test_the_mass_is_named_even_if_the_weights_come_from_elsewhere(data):
@@ -175,6 +237,7 @@ def test_the_mass_is_named_even_if_the_weights_come_from_elsewhere(data):
         data="own.root", signal_weight="w", features=["x0", "mass"], method=FAST
     )
     assert [found["name"] for found in outcome.report["revealing"]] == ["mass"]
+    assert outcome.code == 5
 
 
 @pytest.mark.parametrize("route", ["train", "by_weight"])

@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from reweightkit.arrays import Floats, Mask
+from reweightkit.classify.cuts import Cut
 from reweightkit.classify.performance import Scored
 from reweightkit.report.classifier import ClassifierReport
 from reweightkit.report.plots import style
@@ -27,13 +28,18 @@ def classifier_plots(
     yield "calibration", _calibration(report)
     yield "overtraining", _overtraining(held_out, trained_on)
     yield "importance", _importance(report, settings)
-    yield "significance", _scan(report)
-    weight, passed = scored.signal + scored.background, scored.score > report.best_cut.cut
+    if report.best_cut:
+        yield "significance", _scan(report, report.best_cut)
+    # Without a best cut, one that keeps half of the signal shows any sculpting as well.
+    shown = report.best_cut or min(
+        report.scan, key=lambda c: abs(2 * c.signal - report.scan[0].signal)
+    )
+    weight, passed = scored.signal + scored.background, scored.score > shown.cut
     for name, stem, x in zip(
         report.variables, style.stems(report.variables), variables, strict=True
     ):
         title = style.axis_title(name, settings)
-        yield f"spectrum_{stem}", _spectrum(x, weight, passed, report.best_cut.cut, title)
+        yield f"spectrum_{stem}", _spectrum(x, weight, passed, shown.cut, title)
 
 
 def efficiency_axes(axes: Axes) -> None:
@@ -49,7 +55,7 @@ def _roc(report: ClassifierReport) -> Figure:
     entry = f"Held out: AUC {report.auc:.3f} ± {report.auc_error:.3f}"
     axes.plot(*np.transpose(report.roc), color=style.BLUE, label=entry)
     best, whole = report.best_cut, report.scan[0]
-    if whole.background > 0:
+    if best and whole.background > 0:
         point = best.background / whole.background, best.signal / whole.signal
         axes.plot(*point, "o", color=style.RED, label=f"score > {best.cut!r}")
     efficiency_axes(axes)
@@ -122,13 +128,14 @@ def _importance(report: ClassifierReport, settings: PlotSettings) -> Figure:
 
 
 @style.styled
-def _scan(report: ClassifierReport) -> Figure:
+def _scan(report: ClassifierReport, best: Cut) -> Figure:
     figure, axes = style.single_panel()
-    best = report.best_cut
-    axes.plot([c.cut for c in report.scan], [c.significance for c in report.scan], color=style.BLUE)
-    entry = f"score > {best.cut!r}: {best.significance:.3g}, from {report.scan[0].significance:.3g}"
-    axes.plot(best.cut, best.significance, "o", color=style.RED, label=entry)
-    axes.set(xlabel="Cut on the score", ylabel="S / √(S + B)", ylim=(0, 1.25 * best.significance))
+    merits = [cut.significance or 0 for cut in report.scan]
+    axes.plot([cut.cut for cut in report.scan], merits, color=style.BLUE)
+    entry = f"score > {best.cut!r}: {max(merits):.3g}, from {merits[0]:.3g}"
+    axes.plot(best.cut, max(merits), "o", color=style.RED, label=entry)
+    title = report.figure_of_merit.replace("sqrt", "√")
+    axes.set(xlabel="Cut on the score", ylabel=title, ylim=(0, 1.25 * max(merits)))
     axes.set_xlim(left=0)
     axes.legend(loc="upper right")
     return figure
