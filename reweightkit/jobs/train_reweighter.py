@@ -16,6 +16,7 @@ from reweightkit.sample.reader import Query
 from reweightkit.sample.stream import SampleStream, settle_keys
 from reweightkit.serving.delivery import Delivery
 from reweightkit.storage import paths
+from reweightkit.training.flat import FlatTarget
 from reweightkit.training.plan import Plan, Trained
 from reweightkit.training.reweighter import train
 from reweightkit.validation.closure import Closure
@@ -23,9 +24,10 @@ from reweightkit.validation.closure import Closure
 
 def run(job: TrainReweighterJob, options: RunOptions) -> Report:
     work = Workspace("train-reweighter", job, job.output, options)
-    query = Query(job.features, job.categories)
-    original = SampleStream.keyed(work.open(job.original, "original"), query)
-    target = SampleStream.keyed(work.open(job.target, "target"), query)
+    query = Query(job.features, job.categories, cut=job.within_ranges())
+    given = {"original": job.original} | ({} if job.is_flat else {"target": job.target})
+    streams = {name: SampleStream.keyed(work.open(given[name], name), query) for name in given}
+    original = streams["original"]
     delivery = Delivery(work, original.dataset, job.output)
     histogram = work.name_of(job.output.histogram, "histogram")
     map_place = paths.split_tree(histogram) if histogram else None
@@ -42,17 +44,22 @@ def run(job: TrainReweighterJob, options: RunOptions) -> Report:
     if options.dry_run:
         return work.dry_run()
 
-    settle_keys(original, target, apart=True)
+    settle_keys(*streams.values(), apart=True)
+    flat = (
+        FlatTarget(original, job, job.features, job.categories, job.ranges) if job.is_flat else None
+    )
+    target = flat or streams["target"]
     plan = Plan(job.method, job, job.categories, job.features)
     trained = train(plan, original, target)
     samples = {
         name: stream.record().model_copy(update={"sketch": [] if job.folds > 1 else sketch(stream)})
-        for name, stream in (("original", original), ("target", target))
+        for name, stream in streams.items()
     }
     model = ReweighterModel(
         branch=branch,
         features=job.features,
         define=samples["original"].define,
+        cut=query.cut,
         key=samples["original"].key,
         samples=samples,
         **plan.model_fields(trained),
@@ -60,10 +67,13 @@ def run(job: TrainReweighterJob, options: RunOptions) -> Report:
 
     closure = Closure(model, trained, original, target, job.assume)
     categories = closure.reports()
+    for category, figures in zip(trained, categories, strict=True) if flat else ():
+        figures.uncovered, figures.not_flat = [], flat.sparse_share(category)
     report = ReweighterReport(
         method=job.method.name,
         folds=job.folds,
         normalize=job.normalize,
+        flat_ranges=flat.ranges if flat else None,
         closure=[
             FeatureClosure(
                 feature=rows[0].feature,

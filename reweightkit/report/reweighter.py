@@ -23,6 +23,7 @@ class CategoryReport(Figures):
     original_weight: float
     target_weight: float
     normalization: float  # the mean correction
+    training_mean: float  # the same over the training events, by the folds' average
     effective_size_before: float
     effective_size: float
     effective_share: float  # of what it was before
@@ -31,6 +32,25 @@ class CategoryReport(Figures):
     closure: list[FeatureClosure]
     uncovered: list[Uncovered]
     cancelled: Cancelled | None
+    helped: bool  # whether the held-out samples are more alike with the weights than without
+    not_flat: float | None = None  # for a flat target, the share of events in too sparse regions
+
+    def warnings(self) -> list[str]:
+        """What went wrong or could not be mended."""
+        found = [
+            f"{gap.share:.2%} of the target lies where {gap.describe()}. The original has next to "
+            "no events there, so no weight can mend it."
+            for gap in self.uncovered[:5]
+        ]
+        found += [self.cancelled.describe()] if self.cancelled else []
+        if not self.helped:
+            before = max(row.ks_before for row in self.closure)
+            after = max(row.ks_after for row in self.closure)
+            found.append(
+                f"Reweighting did not help: the largest KS distance went from {before:.4f} to "
+                f"{after:.4f}. If the samples agree already, do without these weights."
+            )
+        return found
 
 
 class ReweighterReport(Report):
@@ -38,6 +58,7 @@ class ReweighterReport(Report):
     method: str
     folds: int
     normalize: str
+    flat_ranges: dict[str, tuple[float, float]] | None = None  # for a flat target
     closure: list[FeatureClosure]  # the largest of the categories
     drivers: list[Driver]
     categories: list[CategoryReport]
@@ -70,16 +91,38 @@ class ReweighterReport(Report):
         blocks.append(Table(title, header, weights))
         for c in self.categories:
             blocks += status_notes(c.category or "Events of the original", c.status)
-            blocks += [
+            where = c.category and f"{c.category}: "
+            blocks += [Note(where + text, "warning") for text in c.warnings()]
+            if c.not_flat:
+                text = "of the events lie too sparsely to be made flat; their weights level off."
+                blocks.append(Note(f"{where}{100 * c.not_flat:.2g}% {text}"))
+        return blocks + self._advice()
+
+    def _advice(self) -> list[Block]:
+        notes: list[Block] = []
+        if self.flat_ranges:
+            ranges = (
+                f"{x} from {low:.6g} to {high:.6g}" for x, (low, high) in self.flat_ranges.items()
+            )
+            notes.append(Note(f"The target is flat in {' and '.join(ranges)} (`ranges`)."))
+        elif any(c.uncovered or c.effective_share < 0.5 for c in self.categories):
+            least = min(c.effective_share for c in self.categories)
+            cause = (
+                f"keep only {least:.0%} of the effective events" if least < 0.5 else "leave a gap"
+            )
+            notes.append(
                 Note(
-                    f"{c.category + ': ' if c.category else ''}{gap.share:.2%} of the target lies "
-                    f"where {gap.describe()}. The original has next to no events there, so no "
-                    "weight can mend it.",
-                    "warning",
+                    f"The weights {cause}. If a feature's values are shifted or smeared, as a "
+                    "detector's response can be, `train-morph` corrects them without weights."
                 )
-                for gap in c.uncovered[:5]
-            ]
-            if c.cancelled:
-                where = c.category and f"{c.category}: "
-                blocks.append(Note(where + c.cancelled.describe(), "warning"))
-        return blocks
+            )
+        share = min(c.training_mean / c.normalization for c in self.categories)
+        if share < 0.99:
+            remedy = "`out_of_fold: true`" if self.folds > 1 else "folds and `out_of_fold: true`"
+            notes.append(
+                Note(
+                    f"The normalisation holds for new events. On the training events the total is "
+                    f"{1 - share:.1%} lower; to use those, take {remedy}."
+                )
+            )
+        return notes

@@ -1,7 +1,8 @@
 """A new reweighter, judged on its own samples: each event by the fold that never saw it."""
 
+import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
@@ -9,13 +10,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from reweightkit.arrays import Array, Floats
+from reweightkit.compare.distances import Distances
 from reweightkit.compare.samples import Side
 from reweightkit.models.events import Category, Stream, describe_category
-from reweightkit.models.reweighter import ReweighterModel
+from reweightkit.models.reweighter import Correction, ReweighterModel
 from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.report.reweighter import CategoryReport, FeatureClosure
 from reweightkit.sample.profile.assume import Assume
 from reweightkit.serving.tally import count_status
+from reweightkit.stats.variance import influence_on_mean
+from reweightkit.stats.weighted import effective_size
 from reweightkit.training.plan import Trained
 from reweightkit.validation.comparison import HeldOutComparison
 from reweightkit.validation.folds import ModelFolds
@@ -23,6 +27,9 @@ from reweightkit.validation.rows import RowCollector, default_size
 
 if TYPE_CHECKING:
     from reweightkit.report.plots.style import Plot
+
+_CHANCE = 2.0  # a KS distance of so many 1 / sqrt(events) is rare between like samples
+_JUDGED_ROWS = 100_000
 
 
 @dataclass
@@ -59,7 +66,7 @@ class Closure:
         target: Stream,
         assume: Assume,
     ) -> None:
-        self._model, self._trained, folds = model, trained, ModelFolds(model)
+        self._model, self._trained, folds = model.without_replicas(), trained, ModelFolds(model)
         self._sums = {
             c: _WeightSums(t.original.weight, t.correction.mean) for c, t in trained.items()
         }
@@ -90,6 +97,7 @@ class Closure:
         comparison = self._comparisons[category]
         before = float(1 / sums.squares_before)
         after = float(sums.total_after**2 / sums.squares_after)
+        distances = comparison.distances([0])
         return CategoryReport(
             category=describe_category(self._model.categories, category),
             original_events=trained.original.events,
@@ -97,6 +105,7 @@ class Closure:
             original_weight=trained.original.weight,
             target_weight=trained.target.weight,
             normalization=trained.correction.mean,
+            training_mean=trained.correction.mean * float(sums.total_after),
             effective_size_before=before,
             effective_size=after,
             effective_share=after / before,
@@ -104,10 +113,13 @@ class Closure:
             status=dict(sums.status),
             closure=[
                 FeatureClosure(feature=name, ks_before=ks.before, ks_after=ks.after)
-                for name, ks in zip(comparison.features, comparison.distances([0]), strict=True)
+                for name, ks in zip(comparison.features, distances, strict=True)
             ],
             uncovered=comparison.uncovered([0])[0],
             cancelled=comparison.cancelled(),
+            helped=_helped(
+                self._model.parts[list(self._trained).index(category)], comparison, distances
+            ),
         )
 
     def plots(self, settings: PlotSettings) -> Iterator["Plot"]:
@@ -126,3 +138,29 @@ class Closure:
         target = pooled([one.target.side for one, _ in pairs])
         factors = [one.corrected([0])[1].held_out() / t.correction.mean for one, t in pairs]
         return closure_plots(original, target, self._model.features, np.hstack(factors), settings)
+
+
+def _helped(
+    correction: Correction, comparison: HeldOutComparison, distances: Sequence[Distances]
+) -> bool:
+    """Whether the largest KS distance fell or, if there was none to mend, the correlations did."""
+    before, after = np.max(distances, axis=0)
+    samples = comparison.original, comparison.target
+    chance = _CHANCE * math.sqrt(sum(1 / effective_size(s.side.weight) for s in samples))
+    # Between samples that share events, a distance far below that of chance may well be real.
+    if after < before * (0.7 if before > chance else 0.25):
+        return True
+    if after > chance:
+        return False
+
+    # As odds, the weights must tell the samples apart better than a coin does, in the log loss.
+    gain = variance = 0.0
+    for sample, power in zip(samples, (1, -1), strict=True):
+        rows = slice(None, None, 1 + len(sample.side) // _JUDGED_ROWS)
+        x, weight = np.ascontiguousarray(sample.side.x[:, rows]), sample.side.weight[rows]
+        fold = sample.models[0].fold[rows]
+        odds = correction.evaluate(x, fold).values[0] / correction.mean
+        gains = np.log(2 / (1 + odds.clip(1e-3, 1e3) ** power))
+        gain += (gains * weight).sum() / weight.sum()
+        variance += np.square(influence_on_mean(gains, weight)).sum()
+    return bool(gain > 2 * math.sqrt(variance))

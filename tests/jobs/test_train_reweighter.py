@@ -237,3 +237,18 @@ def test_a_discrete_feature_may_be_a_float_in_one_sample_and_a_double_in_the_oth
     report = train(original="mc.root", features="x", method=method).report
     assert error_of(read_tree("o.root")["rw"], np.log(values)) < 0.02
     assert report["closure"][0]["ks_after"] < 0.02
+
+
+@pytest.mark.parametrize(("correlation", "shift"), [(0, 0), (0.5, 0), (0, 0.4)])
+def test_the_report_says_when_reweighting_did_not_help(correlation, shift):
+    data = sample(2, shift)
+    data["y"] = correlation * data["x"] + np.sqrt(1 - correlation**2) * data["y"]
+    write_tree("data.root", data)
+    done = run_job("train-reweighter", JOB | {"method": "gb"})
+    assert ("did not help" in done.out + done.err) == (not correlation and not shift)
+    assert "train-morph" not in done.out
+
+
+def test_a_loss_of_most_events_points_to_morphing():
+    write_tree("data.root", sample(2) | {"x": sample(3, 1.3)["x"]})
+    assert "train-morph" in run_job("train-reweighter", JOB | {"method": "bins"}).out
