@@ -68,7 +68,12 @@ class Header:
             )
         for name in (name for name in self._define if name not in model.define):
             yield f"The alias {quoted(name)} is built in, as the training trees defined it."
-        if self.variants[0].by_fold and not model.key.event_id:
+        if model.key.found_by and any(variant.by_fold for variant in self.variants):
+            yield (
+                f"An event's fold is found from {', '.join(map(quoted, model.key.numbers))}. "
+                "Training events from files without these get their own fold only from `apply`."
+            )
+        if self.variants[0].by_fold and not model.key.numbers:
             yield (
                 "An event's fold is found from the arguments' exact values: "
                 "pass real branches, not a tree's aliases or rounded copies."

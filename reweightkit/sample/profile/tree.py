@@ -66,7 +66,9 @@ class TreeProfile:
         self.breaks: Ints = np.empty(0, np.int64)
         self.usual = usual_numbers(source)
         self.known_by: set[str] = set()  # the models whose replicas were drawn by its rule
-        numbers = self.usual if {*event_id} <= {*self.usual} else self._finest_last(event_id)
+        # Stating the usual numbers, in any order, must give the identities of not stating them.
+        is_usual = not event_id or {*self.usual[-1:]} <= {*event_id} <= {*self.usual}
+        numbers = self.usual if is_usual else self._finest_last(event_id)
         self.rule = (self._by_numbers(numbers) if numbers else None) or self._by_values()
         self.origin = origin
         if origin is not None:

@@ -76,7 +76,9 @@ class Profile:
         for j, feature in enumerate(features):
             own = {name: counted(x[j]) for name, x in samples.items()}
             both = pooled(own.values())
-            self._precisions.append(self._find_precision(feature, own, both))
+            self._precisions.append(precision := self._find_precision(feature, own, both))
+            if precision.step or precision.grid is not None or precision.groups is not None:
+                both = pooled([_coarsened(precision, both)])  # or each coarse value is a spike
             self.sentinels.append(self._find_sentinels(feature, both))
 
     def coarsen(self, *samples: Floats) -> None:
@@ -184,6 +186,7 @@ def stored_values(
 
 def _coarsened(precision: _Precision, own: Counted) -> Counted:
     precision.coarsen(values := own[0].copy())
+    precision.merge_groups(values)
     return values, own[1]
 
 

@@ -170,6 +170,14 @@ def test_numbers_that_restart_or_say_nothing_join_no_events(event):
     assert distinct(*read(write_tree("a.root", events(0) | {"event": event}))) == N
 
 
+def test_an_event_id_may_join_whole_runs_or_nothing():
+    write_tree("a.root", rows(events(0), np.arange(N) // 2) | {"run": np.arange(N) // 100})
+    stated = [["event", "run"], ["run"], "Entry$"]
+    usual, by_run, by_row = (read({"files": "a.root", "event_id": ids})[0] for ids in stated)
+    np.testing.assert_array_equal(usual.identity, read("a.root")[0].identity)
+    assert [distinct(usual), distinct(by_run), distinct(by_row)] == [N // 2, N // 100, N]
+
+
 def test_a_rounded_mass_and_its_weights_join_no_events():
     mass = np.round(np.random.default_rng(0).normal(5280, 10, N), 2)
     weights = {"signal": np.exp(-((mass - 5280) ** 2) / 200), "background": np.cos(mass / 7)}
