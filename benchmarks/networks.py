@@ -57,19 +57,31 @@ def _member(x, label, weight, rng, width, epochs):
     return best
 
 
-def ensemble(original, target, fresh, members=5, width=64, epochs=20):
-    """Weights for `fresh`, from unweighted arrays of shape (events, features)."""
+def train(original, target, members=5, width=64, epochs=20):
+    """From unweighted arrays of shape (events, features), a function that weighs such an array."""
     x = np.r_[original, target]
     gauss = QuantileTransformer(output_distribution="normal", random_state=0).fit(x)
     centre, spread = x.mean(0), x.std(0)
-    x, fresh = (
-        np.c_[gauss.transform(a).clip(-4, 4), ((a - centre) / spread).clip(-6, 6)].astype("f4")
-        for a in (x, fresh)
-    )
+
+    def inputs(a):
+        return np.c_[gauss.transform(a).clip(-4, 4), ((a - centre) / spread).clip(-6, 6)].astype(
+            "f4"
+        )
+
+    x = inputs(x)
     label = np.r_[np.zeros(len(original)), np.ones(len(target))].astype("f4")
     weight = np.where(label, len(original) / len(target), 1).astype("f4")
     rng = np.random.default_rng(0)
-    log_odds = [
-        _forward(_member(x, label, weight, rng, width, epochs), fresh)[2] for _ in range(members)
-    ]
-    return np.exp(np.mean(log_odds, axis=0, dtype="f8"))
+    trained = [_member(x, label, weight, rng, width, epochs) for _ in range(members)]
+
+    def weigh(fresh):
+        fresh = inputs(fresh)
+        log_odds = [_forward(layers, fresh)[2] for layers in trained]
+        return np.exp(np.mean(log_odds, axis=0, dtype="f8"))
+
+    return weigh
+
+
+def ensemble(original, target, fresh):
+    """Weights for `fresh`."""
+    return train(original, target)(fresh)
