@@ -10,6 +10,7 @@ from reweightkit.errors import InputError
 from reweightkit.export.tables import Fields, Tables, unbounded
 from reweightkit.reweight.auto.predictor import MAX_FACTORS, SHAPES, Coordinate, Steps
 from reweightkit.reweight.auto.ramps import Ramps
+from reweightkit.reweight.dense.predictor import Experts, GatedNetworks
 from reweightkit.reweight.grid import Grid
 from reweightkit.reweight.sum import Sum
 from reweightkit.trees.forest import LEAF, Forest
@@ -72,6 +73,15 @@ def _ramps(ramps: Ramps, tables: Tables) -> Fields:
     return _coordinates(ramps.coordinates, tables), list(map(tuple, rows))
 
 
+def _gated(gated: GatedNetworks, tables: Tables) -> Fields:
+    networks = [([matrix.T.ravel() for matrix in n.layers], n.output) for n in gated.networks]
+    return _coordinates(gated.coordinates, tables), networks
+
+
+def _experts(mixture: Experts, tables: Tables) -> Fields:
+    return _coordinates(mixture.coordinates, tables), mixture.gates, mixture.experts
+
+
 def _sum(total: Sum, tables: Tables) -> Fields:
     return [predictor_fields(part, tables) for part in total.parts]
 
@@ -87,5 +97,7 @@ PREDICTORS: dict[str, Callable[[Any, Tables], Fields]] = {
     "network": _network,
     "steps": _steps,
     "ramps": _ramps,
+    "gated": _gated,
+    "experts": _experts,
     "sum": _sum,
 }

@@ -73,6 +73,9 @@ class Fit:
     drivers: dict[tuple[int, ...], float] = field(default_factory=dict)
     """How much of the correction each feature, or set of features, explains; on any scale."""
 
+    dense_share: float | None = None
+    """For a method that has a sparse and a dense part, the latter's share in the log ratio."""
+
 
 class Method(Record):
     """A method's settings, as the job gives them. Subclasses add `name: Literal[...]`."""

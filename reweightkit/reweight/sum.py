@@ -9,8 +9,9 @@ from reweightkit.arrays import Floats
 from reweightkit.record import LinearPredictor
 from reweightkit.reweight.auto.predictor import Steps
 from reweightkit.reweight.auto.ramps import Ramps
+from reweightkit.reweight.dense.predictor import Experts, GatedNetworks
 
-Part = Steps | Ramps
+Part = Steps | GatedNetworks | Experts | Ramps
 
 
 class Sum(LinearPredictor):

@@ -34,6 +34,7 @@ class Trained:
     original: Totals
     target: Totals
     drivers: dict[tuple[int, ...], float]
+    dense_shares: list[float]  # of each fold, if the method has a dense part
 
 
 @dataclass(frozen=True)

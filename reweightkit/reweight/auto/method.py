@@ -1,5 +1,7 @@
 """Training: grow the terms on ever larger parts of the samples, add the background, balance."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -16,6 +18,7 @@ from reweightkit.reweight.auto.model import CONSTANT, Model, to_steps
 from reweightkit.reweight.auto.newton import refine
 from reweightkit.reweight.auto.replicas import replicas
 from reweightkit.reweight.auto.selection import score, select
+from reweightkit.reweight.dense.blend import DenseFitter
 from reweightkit.reweight.method import Fit, Method, Pair
 from reweightkit.reweight.sum import Part, Sum
 from reweightkit.stats.resampling import Resampling
@@ -23,6 +26,7 @@ from reweightkit.threads import one_blas_thread
 
 _FIRST_STAGE = 50_000  # events of each sample, at most; each further stage has four times as many
 _MAX_PARAMETERS = 400
+_MANY_PARAMETERS = 64  # beyond them, the search ends if the dense part does better
 _PROGRESS = 3.0  # the chi-square beyond all prices that one round in two must gain
 
 
@@ -34,7 +38,7 @@ class Auto(Method):
 
     def fit(self, pair: Pair, seed: int) -> Fit:
         with one_blas_thread():
-            return _fit(pair)
+            return _fit(pair, seed)
 
     def refit(self, predictor: LinearPredictor, pair: Pair, resampling: Resampling) -> Floats:
         if not isinstance(predictor, Sum):  # the features are constant
@@ -43,24 +47,34 @@ class Auto(Method):
             return replicas(predictor, pair, resampling)
 
 
-def _fit(pair: Pair) -> Fit:
+def _fit(pair: Pair, seed: int) -> Fit:
     scales, n_features = scales_of(pair), len(pair.binning.edges)
     model: Model = {CONSTANT: 0.0}
     if not scales:
         return Fit(to_steps(model, {}, [], n_features))
     coordinates = [scale.coordinate for scale in scales]
-    likelihood, search = Likelihood.of(pair.evened(), coordinates).with_dispersion(), Search(scales)
+    even = pair.evened()
+    likelihood, search = Likelihood.of(even, coordinates).with_dispersion(), Search(scales)
+    dense = DenseFitter(even, scales, seed)
+
+    def is_outdone(model: Model, events: int) -> bool:
+        return dense.leads(to_steps(model, {}, coordinates, n_features), events)
+
     for events, rounds in _stages(max(len(pair.original), len(pair.target))):
-        model = _grow(likelihood.at_most(events), search, model, rounds)
+        stage = likelihood.at_most(events)
+        model = _grow(stage, search, model, rounds, partial(is_outdone, events=events))
+        is_outdone(model, events)  # a trial costs least on the fewest events
     model, precision = with_background(likelihood, model, scales)
     steps = to_steps(model, precision, coordinates, n_features)
-    parts: list[Part] = [steps]
+    share, dense_parts = dense.blend(steps)
+    parts: list[Part] = [steps.times(1 - share), *dense_parts]
 
     used = {coordinate.feature for coordinate in steps.coordinates}
     ramps = balance(Sum(n_features=n_features, parts=parts), likelihood, pair.binning, scales, used)
     return Fit(
         Sum(n_features=n_features, parts=[*parts, ramps]),
         drivers(likelihood.at_most(_FIRST_STAGE), model, scales),
+        share,
     )
 
 
@@ -72,11 +86,19 @@ def _stages(events: int) -> list[tuple[int, int]]:
     return [(size, 10 if size < 100_000 else 4 if size < 400_000 else 3) for size in sizes]
 
 
-def _grow(likelihood: Likelihood, search: Search, model: Model, rounds: int) -> Model:
+def _grow(
+    likelihood: Likelihood,
+    search: Search,
+    model: Model,
+    rounds: int,
+    is_outdone: Callable[[Model], bool],
+) -> Model:
     """Propose, select and fit in turn, and keep the best model by chi-square plus prices."""
     model, loss = refine(likelihood, model, 2, {})
     best, lowest, idle = model, score(likelihood, model, loss), 0
     for _ in range(rounds):
+        if len(best) > _MANY_PARAMETERS and is_outdone(best):
+            break
         selected = select(likelihood, model, search.candidates(likelihood, model))
         if selected is None:
             break

@@ -172,6 +172,12 @@ class Steps(LinearPredictor):
             n_features=self.n_features, coordinates=self.coordinates, units=units, terms=terms
         )
 
+    def times(self, factor: float) -> Self:
+        """The same function, multiplied by `factor`."""
+        coefficients = self.coefficients()
+        coefficients[: len(self.terms)] *= factor
+        return self.with_coefficients(coefficients)
+
     def predict(self, x: Floats) -> Floats:
         every_term = np.arange(len(self.terms))
         return np.asarray(self._evaluate(x, self.coefficients()[None], every_term)[0])

@@ -1,0 +1,198 @@
+"""The dense part of the default reweighter: its formulas, its fits, and when it is chosen."""
+
+from itertools import combinations_with_replacement
+
+import numpy as np
+import pytest
+from pydantic import ValidationError
+
+import physics_toys
+import toys
+from reweightkit import AutoReweighter
+from reweightkit.reweight.auto import Auto
+from reweightkit.reweight.auto.coordinates import scales_of
+from reweightkit.reweight.auto.predictor import Coordinate
+from reweightkit.reweight.dense import blend
+from reweightkit.reweight.dense.mixture import fit_mixture
+from reweightkit.reweight.dense.network import Effort, train_network
+from reweightkit.reweight.dense.pool import pooled
+from reweightkit.reweight.dense.predictor import Experts, GatedNetwork, GatedNetworks
+from reweightkit.reweight.method import Pair
+from reweightkit.threads import set_threads
+from reweightkit.trees.binning import Binned, Binning
+
+COORDINATES = [
+    Coordinate(feature=j, knots=[-2, 0, 3], values=[-1.5, 0.2, 2], missing=0.3) for j in (2, 0)
+]
+
+
+def random_parts():
+    rng = np.random.default_rng(0)
+    networks = [
+        GatedNetwork(
+            layers=[rng.normal(0, 2, (8, 3)), rng.normal(0, 1, (16, 7))], output=rng.normal(size=15)
+        )
+        for _ in range(2)
+    ]
+    gates, experts = rng.normal(0, 5, (2, 3, 6))
+    return (
+        GatedNetworks(n_features=3, coordinates=COORDINATES, networks=networks),
+        Experts(n_features=3, coordinates=COORDINATES, gates=gates, experts=experts),
+    )
+
+
+def test_predictions_follow_the_formulas_whatever_the_neighbours():
+    gated, mixture = random_parts()
+    x = np.random.default_rng(1).normal(0, 2, (3, 700))
+    x[0, :3] = np.nan, np.inf, -1e300
+    u = [np.interp(x[c.feature], c.knots, c.values) for c in COORDINATES]
+    inputs = [np.ones(700), *np.nan_to_num(u, nan=0.3)]
+
+    total = 0
+    for network in gated.networks:
+        rows = np.array(inputs)
+        for matrix in network.layers:
+            a, b = np.split(matrix @ rows, 2)
+            rows = np.vstack([rows, a * np.tanh(b)])
+        total += network.output @ rows
+    terms = [a * b for a, b in combinations_with_replacement(inputs, 2)]
+    e = np.exp(mixture.gates @ terms)
+    mixed = (e * (mixture.experts @ terms)).sum(axis=0) / (1 + e.sum(axis=0))
+
+    for part, expected in ((gated, total), (mixture, mixed)):
+        found = part.predict(x)
+        np.testing.assert_allclose(found, expected, rtol=1e-10, atol=1e-10)
+        np.testing.assert_allclose(part.times(0.3).predict(x), 0.3 * found, atol=1e-12)
+        assert np.array_equal(part.predict(x[:, 301:]), found[301:])
+        assert part.predict(x[:, 5:6]) == found[5]
+
+
+@pytest.mark.parametrize(
+    ("part", "change"),
+    [
+        (0, {"n_features": 2}),
+        (0, {"coordinates": COORDINATES[:1]}),
+        (0, {"networks": [{"layers": [np.ones((4, 3))], "output": np.ones(5)}]}),
+        (0, {"networks": [{"layers": [np.ones((8, 3))], "output": np.ones(6)}]}),
+        (1, {"coordinates": COORDINATES[:1]}),
+        (1, {"experts": np.ones((2, 6))}),
+    ],
+)
+def test_numbers_that_do_not_fit_are_refused(part, change):
+    good = random_parts()[part]
+    with pytest.raises(ValidationError):
+        type(good).model_validate(good.model_dump() | change)
+
+
+def pair_of(original, target, target_weight=None, identity=()):
+    binning = Binning.from_sample(np.hstack([original, target]))
+    weights = np.ones(original.shape[1]), target_weight
+    sides = (
+        Binned(binning.encode(x), np.ones(x.shape[1]) if weight is None else weight)
+        for x, weight in zip((original, target), weights, strict=True)
+    )
+    return Pair(binning, *sides, identity)
+
+
+def matrices(samples):
+    names = list(samples["original"])
+    return [np.array([samples[side][name] for name in names], float) for side in samples]
+
+
+@pytest.fixture(scope="module")
+def processes():
+    """Original, target, holdout and true weights, for six processes that are each a little off."""
+    samples = physics_toys.problem("mixture", 12_000)
+    original, target, holdout = matrices(samples)
+    return original, target, holdout[:, :10_000], samples["holdout"]["true_weight"][:10_000]
+
+
+def test_the_dense_part_halves_the_error_where_many_features_are_a_little_off(
+    processes, monkeypatch
+):
+    original, target, holdout, truth = processes
+    dense = Auto().fit(pair_of(original, target), 0)
+    monkeypatch.setattr(blend, "_FEW", np.inf)
+    sparse = Auto().fit(pair_of(original, target), 0)
+    ours, alone = (
+        toys.weight_error(np.exp(fit.predictor.predict(holdout)), truth) for fit in (dense, sparse)
+    )
+    assert ours < 0.6 * alone
+    assert dense.dense_share > 0.7 and sparse.dense_share == 0 and dense.drivers
+
+
+def test_a_few_terms_stay_sparse_without_training_a_network(monkeypatch):
+    monkeypatch.delattr(blend, "train_network")
+    original, target, _ = matrices(toys.problem("smooth", 20_000))
+    fit = Auto().fit(pair_of(original, target), 0)
+    assert fit.dense_share == 0
+    assert [part.kind for part in fit.predictor.parts] == ["steps", "ramps"]
+
+
+def test_the_same_model_at_any_threads_and_in_any_order_of_rows(processes):
+    original, target, holdout = (x.T[:7000] for x in processes[:3])
+    results = []
+    for threads, step in ((1, 1), (2, -1)):
+        set_threads(threads)
+        reweighter = AutoReweighter(folds=2).fit(original[::step], target[::step])
+        results.append(reweighter.predict_weights(holdout))
+    assert any(len(fold.predictor.parts) > 2 for fold in reweighter.model.parts[0].folds)
+    assert np.array_equal(*results)
+
+
+def test_a_network_sees_through_subtracted_background_gaps_and_counts():
+    rng = np.random.default_rng(2)
+
+    def simulate(n):
+        x = np.vstack([rng.normal(size=(3, n)), rng.poisson(3, n)])
+        x[2, rng.random(n) < 0.2] = np.nan
+        return x
+
+    def ratio(x):
+        swirl = 0.4 * np.sin(x[0] * x[1] + 0.5 * x[3])
+        return (0.55 + swirl) * np.where(np.isnan(x[2]), 1, 0.6)
+
+    signal, holdout = simulate(80_000), simulate(10_000)
+    signal = signal[:, rng.random(80_000) < ratio(signal)]
+    background = simulate(20_000) + np.c_[[1, 0, 0, 0]]
+    order = rng.permutation(signal.shape[1] + 20_000)
+    weight = np.r_[np.ones(signal.shape[1] + 10_000), -np.ones(10_000)][order]
+    pair = pair_of(simulate(30_000), np.hstack([signal, background])[:, order], weight)
+
+    scales = scales_of(pair)
+    network = train_network(pooled(pair, scales, 0)[0], Effort(24, 10**9), rng)
+    coordinates = [scale.coordinate for scale in scales]
+    found = GatedNetworks(n_features=4, coordinates=coordinates, networks=[network])
+    before, after = (
+        toys.weight_error(np.exp(f), ratio(holdout))
+        for f in (0 * holdout[0], found.predict(holdout))
+    )
+    assert after < 0.35 * before
+
+
+def test_the_mixture_finds_the_coordinates_in_which_the_processes_are_gaussian(processes):
+    pair = pair_of(*processes[:2])
+    scales = scales_of(pair)
+    found = fit_mixture(pooled(pair, scales, 0)[0], scales, np.random.default_rng(0))
+    kinds = [next(s.kind for s in scales if s.coordinate == c) for c in found.coordinates]
+    assert sum(kind == ("value", "log")[j % 2] for j, kind in enumerate(kinds)) >= 6
+
+
+def test_repeated_rows_count_once_and_are_held_out_together(processes):
+    once = pair_of(*processes[:2])
+    identity = tuple(np.repeat(keys, 3) for keys in once.identity)
+    thrice = pair_of(*(np.repeat(x, 3, axis=1) for x in processes[:2]), None, identity)
+    pools = (pooled(pair, scales_of(pair), 0) for pair in (once, thrice))
+    for plain, repeated in zip(*pools, strict=True):
+        assert len(repeated.weight) == 3 * len(plain.weight)
+        assert repeated.weight.sum() == pytest.approx(plain.weight.sum(), rel=0.01)
+
+
+def test_the_stack_averages_equal_fits_and_drops_a_poor_one():
+    rng = np.random.default_rng(3)
+    pair = pair_of(rng.normal(size=(1, 200_000)), rng.normal(size=(1, 200_000)))
+    held_out = pooled(pair, scales_of(pair), 0)[1]
+    errors = rng.normal(0, [[0.2], [0.2], [1]], (3, len(held_out.weight)))
+    assert blend.stack(held_out, errors, 0) == pytest.approx([0.5, 0.5, 0], abs=0.08)
+    assert blend.stack(held_out, errors[1:], 0).tolist() == [1, 0]
+    assert blend.stack(held_out, errors[:2], 300)[0] < 0.3
