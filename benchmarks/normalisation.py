@@ -81,7 +81,8 @@ def coverage_rows(pool, names, events, count):
 def main():
     parser = arguments(__doc__)
     parser.add_argument("--methods", nargs="+", default=list(METHODS))
-    parser.add_argument("--sizes", nargs="*", type=int, default=[1000, 3000, 30_000, 200_000])
+    parser.add_argument("--sizes", nargs="*", type=int, default=[500, 3000, 30_000, 100_000])
+    parser.add_argument("--budget", type=int, default=400_000, help="events in the toys of a row")
     parser.add_argument("--toys", type=int, default=100, help="for the replicas; 0 for none")
     parser.add_argument("--events", type=int, default=10_000, help="in each sample of those")
     options = parser.parse_args()
@@ -89,7 +90,9 @@ def main():
     sizes, count = ([3000], 5) if options.quick else (options.sizes, options.toys)
     pool = Pool(max(600_000, 15 * max(sizes, default=0)))
     header = ["Method", "Events", "Folds", "Mean weight", "Spread of toys", "Statistical error"]
-    table(header, mean_rows(pool, options.methods, sizes, 15_000 if options.quick else 300_000))
+    table(
+        header, mean_rows(pool, options.methods, sizes, 15_000 if options.quick else options.budget)
+    )
     if count:
         header = ["Method", "Figure", "Toys", "Replicas", "Bias", "Covered at 68%, 95%"]
         table(header, coverage_rows(pool, options.methods, options.events, count))

@@ -81,7 +81,7 @@ class ReweighterReport(Report):
                 c.original_events,
                 c.target_events,
                 round(c.effective_size),
-                f"{c.effective_share:.0%}",
+                _percent(c.effective_share),
                 c.largest_weight,
                 c.normalization,
             )
@@ -104,11 +104,17 @@ class ReweighterReport(Report):
             ranges = (
                 f"{x} from {low:.6g} to {high:.6g}" for x, (low, high) in self.flat_ranges.items()
             )
-            notes.append(Note(f"The target is flat in {' and '.join(ranges)} (`ranges`)."))
+            notes.append(
+                Note(
+                    f"The target is flat as far as the events reach, within {' and '.join(ranges)}."
+                )
+            )
         elif any(c.uncovered or c.effective_share < 0.5 for c in self.categories):
             least = min(c.effective_share for c in self.categories)
             cause = (
-                f"keep only {least:.0%} of the effective events" if least < 0.5 else "leave a gap"
+                f"keep only {_percent(least)} of the effective events"
+                if least < 0.5
+                else "leave a gap"
             )
             notes.append(
                 Note(
@@ -116,8 +122,8 @@ class ReweighterReport(Report):
                     "detector's response can be, `train-morph` corrects them without weights."
                 )
             )
-        share = min(c.training_mean / c.normalization for c in self.categories)
-        if share < 0.99:
+        shares = ((c.training_mean / c.normalization, c.effective_size) for c in self.categories)
+        if (share := min((s for s, size in shares if (1 - s) ** 2 * size > 1), default=1)) < 0.99:
             remedy = "`out_of_fold: true`" if self.folds > 1 else "folds and `out_of_fold: true`"
             notes.append(
                 Note(
@@ -126,3 +132,7 @@ class ReweighterReport(Report):
                 )
             )
         return notes
+
+
+def _percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.02 else f"{100 * share:.2g}%"

@@ -20,7 +20,8 @@ from reweightkit.training.path import Options, Training
 
 MOST_FEATURES = 6
 _ENOUGH = 10  # rows in a cell
-_ROWS_A_CELL, _MOST_CELLS, _MOST_BINS = 500, 10_000, 100
+_MOST_BINS = 50
+_HALVINGS = 4, 4, 3, 2, 1, 1  # from a cell to the fine ones, for 1 to 6 features
 _EXPECTED = 5  # rows, without any of which a part of a cell lies beyond a kinematic limit
 _TARGET_ROWS = 20_000, 2_000_000  # between these, as many as the original has
 
@@ -58,8 +59,8 @@ class _Grid:
 
     def __init__(self, axes: Sequence[_Axis], rows: int) -> None:
         self.axes, self.rows = axes, rows
-        cells = min(rows / _ROWS_A_CELL, _MOST_CELLS)
-        self._halvings = max(6 // len(axes), 1) if len(axes) > 1 else 3
+        cells = rows**0.5 / 5  # so that more events buy both a longer reach and more precision
+        self._halvings = _HALVINGS[len(axes) - 1]
         bins = int(np.clip(cells ** (1 / len(axes)), 3, _MOST_BINS)) * 2**self._halvings
         self.edges = [axis.edges(bins) for axis in axes]
         self.counts = np.zeros((bins,) * len(axes))
