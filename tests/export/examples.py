@@ -4,11 +4,13 @@ import json
 from pathlib import Path
 
 import numpy as np
+import uproot
 
 from reweightkit.models.splot import SplotModel
 from reweightkit.splot.density import Component, Curve, Factor, Mixture
 from reweightkit.splot.shapes import SHAPES, integral
 from reweightkit.splot.weights import FitWeights, Term
+from support import write_tree
 
 EVENTS = 300
 CURVES = [
@@ -86,3 +88,10 @@ def every_unit():
         fold |= {"replicas": rng.normal(size=(2, 16)).tolist(), "cap": 2.0}
     parts[0]["replica_lean"] = 0.6
     edited("auto.json", "units.json", parts=parts, cut="hits > 90")
+
+
+def without_event_numbers():
+    """Write the training samples again, so that folds must be found from other values."""
+    for name in ("mc.root", "data.root"):
+        columns = uproot.open(f"{name}:events").arrays(how=dict)
+        write_tree(name, {k: v for k, v in columns.items() if k not in ("run", "event", "nmu")})

@@ -12,8 +12,8 @@ from reweightkit.export.expressions import Body
 from reweightkit.export.header import includes, support
 from reweightkit.expr import Scope
 from reweightkit.expr.functions import FUNCTIONS
-from reweightkit.sample.reader import _fingerprint, _whole
-from reweightkit.stats.keys import fold_of, hash_columns
+from reweightkit.sample.hashing import hash_branches, hash_numbers
+from reweightkit.stats.keys import fold_of
 
 DEFINES = {"x": "2 * x", "twice": "x + x", "mask": "1 << 63", "hard": "pt[pt > 0]"}
 
@@ -86,8 +86,10 @@ def test_what_a_job_refuses_throws_and_keys_are_the_same(here):
     columns = COLUMNS | {"other": ak.Array([[1.0]] * 4)}
     calls = ["each<modulo>(column(x[i]), column(2)).value"]
     calls.append("total(each<add>(column(pt[i]), column(other[i]))).value")
-    keys = {f"add_branch(column({n}[i]))": _fingerprint(c) for n, c in COLUMNS.items()}
-    keys |= {f"add_id(column({n}[i]))": _whole(Scope(COLUMNS, {}, 4).exact(n)) for n in "xnu"}
+    keys = {f"add_branch(column({n}[i]))": hash_branches([c], [], 4) for n, c in COLUMNS.items()}
+    keys |= {
+        f"add_id(column({n}[i]))": hash_numbers([Scope(COLUMNS, {}, 4).exact(n)]) for n in "xnu"
+    }
     calls += [f"[&] {{ Key key; key.{step}; return key.fold(255, 7); }}()" for step in keys]
     source = [*includes(), cpp.PRINTING, 'const char *model_name = "", *category_names[1];']
     source += support("table", "values", "lists", "keys")
@@ -96,5 +98,5 @@ def test_what_a_job_refuses_throws_and_keys_are_the_same(here):
     fraction, unequal, *folds = cpp.run("\n".join(source), "-Wno-shadow")
     assert fraction.split() == ["refused", "nan", "0", "0"]
     assert unequal.split() == ["refused", "refused", "refused", "1"]
-    for line, column in zip(folds, keys.values(), strict=True):
-        np.testing.assert_array_equal(cpp.numbers(line), fold_of(hash_columns([column], 4), 255, 7))
+    for line, key in zip(folds, keys.values(), strict=True):
+        np.testing.assert_array_equal(cpp.numbers(line), fold_of(key, 255, 7))

@@ -9,7 +9,7 @@ import pytest
 import uproot
 
 from export import cpp
-from export.examples import EVENTS, edited
+from export.examples import EVENTS, edited, without_event_numbers
 from models.fixtures import write
 from reweightkit.formats.root.tree import Tree
 from reweightkit.jobs.export import run as export
@@ -26,7 +26,7 @@ def test_every_kind_agrees_with_apply(models):
             values = ", ".join(extra.get(a, f"all_{a}[i]") for a in f.arguments)
             calls[name + way + f.branch.removeprefix(default)] = f"{f.function}({values})"
     assert {"gb_own_replicas", "classifier_all", "cows_signal"} < calls.keys()
-    assert calls["few_values_own"].endswith(f"i, {EVENTS})")
+    assert calls["by_entry_own"].endswith(f"i, {EVENTS})")
 
     source = [f'#include "{name}.h"' for name in (*models, models[0])] + [cpp.PRINTING]
     source += [cpp.declare(f"all_{k}", v) for k, v in write.awkward_sample(EVENTS).items()]
@@ -146,6 +146,7 @@ def test_define_in_rdataframe(models, pyroot):
 
 
 def test_folds_keyed_on_an_alias(models, monkeypatch):
+    without_event_numbers()
     monkeypatch.setattr(Tree, "aliases", {"gev": "PT / 1000", "unused": "no formula"})
     job = write.JOBS["decorrelate"]["with_control"] | {"features": ["eta", "gev"]}
     write.run("decorrelate", job | {"output": {"model": "m.json"}})
@@ -161,6 +162,7 @@ def test_folds_keyed_on_an_alias(models, monkeypatch):
 
 @pytest.mark.parametrize("defines", [({"hits": 0}, {"hits": 1}), ({"hits": "2 * hits"}, {})])
 def test_folds_that_cannot_be_found_again_are_left_out(models, defines):
+    without_event_numbers()
     job = write.JOBS["decorrelate"]["with_control"] | {"features": ["eta", "hits"]}
     for name, define in zip(("signal", "background"), defines, strict=True):
         job[name] = job[name] | {"define": define}
