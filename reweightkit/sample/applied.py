@@ -24,9 +24,8 @@ def read_model(text: str) -> tuple[Model, str]:
 
 def location_of(entry: ModelEntry) -> str:
     """The file that an entry reads."""
-    if entry.histogram:
-        return paths.split_tree(paths.expand(entry.histogram)).location
-    return paths.expand(entry.file or "")
+    location = paths.expand(entry.source[1])
+    return location if entry.file else paths.split_tree(location).location
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,16 +48,21 @@ class AppliedModel:
 
     @classmethod
     def load(cls, entry: ModelEntry) -> "AppliedModel":
-        """Read the entry's model or histogram."""
+        """Read the entry's model, histogram or correction."""
         model: Model
         if entry.histogram:
             from reweightkit.formats.root.maps import read_map
 
             place = paths.split_tree(paths.expand(entry.histogram))
             model, checksum = read_map(place, entry.features, entry.invalid)
+        elif entry.correctionlib:
+            from reweightkit.formats.corrections import read_correction
+
+            place = paths.split_tree(paths.expand(entry.correctionlib))
+            model, checksum = read_correction(place, entry.inputs)
         else:
             model, checksum = read_model(entry.file or "")
-        name = without_tokens(entry.histogram or entry.file or "")
+        name = without_tokens(entry.source[1])
         applied = cls(model, checksum, name, entry.branch, entry.define, entry.out_of_fold)
         if not isinstance(entry, ApplyEntry):
             return applied

@@ -39,6 +39,12 @@ class ModelEntry(Record):
     invalid: float | None = Field(
         None, description="The weight in a histogram's negative or NaN bins, else an error."
     )
+    correctionlib: Location | None = Field(
+        None, description="In place of `file`: somebody's correction, as `sf.json.gz:name`."
+    )
+    inputs: Annotated[list[str], OneOrMany] = Field(
+        [], description="For each input of that correction: an expression, or the text to pass."
+    )
     branch: BranchName | None = Field(None, description="In place of the model's own.")
     define: Defines = Field({}, description="For this model alone; they win over the sample's.")
     out_of_fold: bool | None = Field(
@@ -52,13 +58,21 @@ class ModelEntry(Record):
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if (self.file is None) == (self.histogram is None):
-            raise JobError("give either `file` or `histogram`")
+        if [self.file, self.histogram, self.correctionlib].count(None) != 2:
+            raise JobError("give either `file`, `histogram` or `correctionlib`")
+        if self.inputs and not self.correctionlib:
+            raise JobError("`inputs` are for `correctionlib`", key="inputs")
         if self.histogram and not self.features:
             raise JobError("a histogram needs `features`, one for each axis")
-        if self.file and (self.features or self.invalid is not None):
+        if not self.histogram and (self.features or self.invalid is not None):
             raise JobError("`features` and `invalid` are for a histogram; `define` renames")
         return self
+
+    @property
+    def source(self) -> tuple[str, str]:
+        """The key that says where the model is, and its value."""
+        key = "histogram" if self.histogram else "correctionlib" if self.correctionlib else "file"
+        return key, getattr(self, key)
 
 
 class ApplyEntry(ModelEntry):
@@ -86,7 +100,9 @@ class ApplyEntry(ModelEntry):
             raise JobError("give `each` for a list or `prefixes` for a flat tree, not both")
         if len(set(self.prefixes)) < len(self.prefixes):
             raise JobError("a prefix is listed twice", key="prefixes")
-        if self.replicas and not self.histogram:
+        if self.replicas and self.correctionlib:
+            raise JobError("correctionlib gives no errors to draw from", key="replicas")
+        if self.replicas and self.file:
             raise JobError("a saved model gets its replicas in training", key="replicas")
         return self
 

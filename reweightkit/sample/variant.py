@@ -29,12 +29,14 @@ def replaced(name: str | None, files: Mapping[str, str]) -> str | None:
 
 def replaced_entry(entry: ApplyEntry, branch: str, files: Mapping[str, str]) -> ApplyEntry | None:
     """The entry with the file that stands in for its own, under the same branch name."""
-    new = replaced(entry.histogram or entry.file, files)
-    changes = {"histogram" if entry.histogram else "file": new, "branch": branch, "replicas": 0}
+    key, old = entry.source
+    new = replaced(old, files)
+    changes = {key: new, "branch": branch, "replicas": 0}
     return entry.model_copy(update=changes) if new else None
 
 
 def entry_behind(model: ServedModel, new: str) -> ApplyEntry:
     """The entry that computes from the file `new` what a friend has from `model`."""
-    settings: dict[str, Any] = {"histogram" if model.kind == "histogram" else "file": new}
+    key = model.kind if model.kind in ("histogram", "correctionlib") else "file"
+    settings: dict[str, Any] = {key: new}
     return ApplyEntry(**settings, **model.settings)
