@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import uproot
 
+from reweight.test_dense import random_parts
 from reweightkit.models.splot import SplotModel
 from reweightkit.splot.density import Component, Curve, Factor, Mixture
 from reweightkit.splot.shapes import SHAPES, integral
@@ -85,6 +86,8 @@ def every_unit():
                 for units in ([], [0], [1, 2], [1, 2, 3])
             ],
         }
+        dense = [part.times(0.02).model_dump(mode="json") for part in random_parts()]
+        fold["predictor"] = {"kind": "sum", "n_features": 3, "parts": [fold["predictor"], *dense]}
         fold |= {"replicas": rng.normal(size=(2, 16)).tolist(), "cap": 2.0}
     parts[0]["replica_lean"] = 0.6
     edited("auto.json", "units.json", parts=parts, cut="hits > 90")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from reweightkit.export.correctionlib.algebra import (
 )
 from reweightkit.reweight.auto.predictor import NUDGE, Coordinate, Steps
 from reweightkit.reweight.auto.ramps import Ramps
+from reweightkit.reweight.dense.predictor import Experts, GatedNetworks
 from reweightkit.reweight.sum import Sum
 from reweightkit.trees.binning import LARGEST
 from reweightkit.trees.forest import LEAF, Forest
@@ -131,6 +133,25 @@ def _ramps(ramps: Ramps, coefficients: Floats) -> Value:
     return dot(numbers(coefficients), values)
 
 
+def _gated(gated: GatedNetworks, _: Floats) -> Value:
+    u, values = _coordinates(gated.coordinates), []
+    for network in gated.networks:
+        rows = [ONE, *u]
+        for matrix in network.layers:
+            a, b = ([dot(row, rows) for row in half] for half in np.split(matrix, 2))
+            rows += gated_units(a, b)
+        values.append(dot(network.output, rows))
+    return total(values)
+
+
+def _experts(mixture: Experts, _: Floats) -> Value:
+    pairs = combinations_with_replacement([ONE, *_coordinates(mixture.coordinates)], 2)
+    monomials = [u * v for u, v in pairs]
+    odds = [formula("exp(min(256,{0}))", dot(g, monomials)) for g in mixture.gates]
+    weighted = total(e * dot(q, monomials) for e, q in zip(odds, mixture.experts, strict=True))
+    return formula("{0}/{1}", weighted, 1.0 + total(odds))
+
+
 def _sum(predictor: Sum, coefficients: Floats) -> Value:
     return total(map(prediction, predictor.parts, predictor.split(coefficients)))
 
@@ -140,5 +161,7 @@ PREDICTORS: dict[str, Callable[[Any, Floats], Value]] = {
     "network": _network,
     "steps": _steps,
     "ramps": _ramps,
+    "gated": _gated,
+    "experts": _experts,
     "sum": _sum,
 }
