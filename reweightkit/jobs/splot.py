@@ -12,6 +12,7 @@ from reweightkit.arrays import Floats
 from reweightkit.config.splot import SplotJob
 from reweightkit.errors import InputError
 from reweightkit.jobs.workspace import RunOptions, Workspace
+from reweightkit.models.base import KnownBias
 from reweightkit.models.events import (
     Category,
     Events,
@@ -25,6 +26,7 @@ from reweightkit.report.splot import CategoryReport, FitReport, SplotReport, Val
 from reweightkit.sample.dataset import Dataset
 from reweightkit.sample.profile.values import stored_values
 from reweightkit.sample.reader import Query, Reader
+from reweightkit.sample.step import branches_of
 from reweightkit.sample.stream import SampleStream, settle_keys
 from reweightkit.serving.delivery import Delivery
 from reweightkit.splot.analysis import Result, analyse, resample
@@ -98,7 +100,7 @@ def run(job: SplotJob, options: RunOptions) -> Report:
         _add_replicas(job, zip(simulations.values(), fitted, strict=True), data, categories)
     with work:
         if not report.failure:
-            model = _model(job, branch, categories, data)
+            model = _model(job, branch, categories, data, _known_biases(job, data, report))
             summary = report.model_dump_json(include={"simulation", "categories"})
             report.branches = delivery.write_trained(model.with_summary(summary))
         if work.wants_plots:
@@ -256,8 +258,26 @@ def _fit_report(found: Fit) -> FitReport:
     )
 
 
+def _known_biases(job: SplotJob, data: SampleStream, report: SplotReport) -> list[KnownBias]:
+    """For later jobs: those beyond the tolerance, of species that this job does not use."""
+    defines = [data.query.defines(input) for input in data.dataset.inputs]
+    return [
+        KnownBias(
+            species=species, feature=feature, behind=list(behind), distance=round(distance, 4)
+        )
+        for category in report.categories
+        for species, wrong in category.biased(job.tolerance.bias).items()
+        for feature, distance in wrong.items()
+        for behind in sorted({tuple(sorted(branches_of(feature, own))) for own in defines})
+    ]
+
+
 def _model(
-    job: SplotJob, branch: str, fitted: dict[Category, _Fitted], data: SampleStream
+    job: SplotJob,
+    branch: str,
+    fitted: dict[Category, _Fitted],
+    data: SampleStream,
+    biases: list[KnownBias],
 ) -> SplotModel:
     cuts = {part.cut for part in job.data}
     cut = cuts.pop() if len(cuts) == 1 else None
@@ -272,6 +292,7 @@ def _model(
         settings=job.model_dump(mode="json", include={"method", "tolerance"}),
         samples={"data": record},
         parts=[one.result.weights for one in fitted.values() if one.result.weights],
+        biases=biases,
     )
 
 

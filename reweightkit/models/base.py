@@ -103,6 +103,16 @@ class TrainingSample(Record):
     key_sketch: list[Hash] = []  # of the `values_behind` of the rows that `found_by` served
 
 
+class KnownBias(Record):
+    """A feature whose distribution a species' weights were found to get wrong."""
+
+    species: str
+    feature: str
+    behind: list[str]  # the feature's branches
+    distance: float  # the KS distance
+    weights: list[str] = []  # the branches that hold those weights, alone or in a product
+
+
 class WeightRule(Record):
     """Where a model's branches are valid as event weights. Later jobs are held to it."""
 
@@ -111,6 +121,8 @@ class WeightRule(Record):
 
     only_for: list[str] | None = None
     """The only branches whose distributions come out right."""
+
+    biases: list[KnownBias] = []
 
 
 class Model(Record):
@@ -170,6 +182,10 @@ class Model(Record):
 
     def fitted_variables(self) -> list[str]:
         """Expressions that the model's branches, as event weights, must stay independent of."""
+        return []
+
+    def known_biases(self, branch: str) -> list[KnownBias]:
+        """Where its weights, written under the name `branch`, are known to be wrong."""
         return []
 
     def weighs_only_features(self) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from reweightkit.arrays import Floats
-from reweightkit.models.base import Evaluation, Model, Output, Status
+from reweightkit.models.base import Evaluation, KnownBias, Model, Output, Status
 from reweightkit.models.events import MAX_CATEGORIES, Events
 from reweightkit.splot.sidebands import SidebandWeights
 from reweightkit.splot.weights import FitWeights
@@ -20,6 +20,7 @@ class SplotModel(Model):
     parts: list[Annotated[FitWeights | SidebandWeights, Field(discriminator="kind")]] = Field(
         max_length=MAX_CATEGORIES
     )
+    biases: list[KnownBias] = []
 
     @model_validator(mode="after")
     def _alike_parts(self) -> Self:
@@ -50,6 +51,14 @@ class SplotModel(Model):
 
     def fitted_variables(self) -> list[str]:
         return self.features
+
+    def known_biases(self, branch: str) -> list[KnownBias]:
+        return [
+            bias.model_copy(
+                update={"weights": [f"{branch}_{bias.species}{end}" for end in ("", "_total")]}
+            )
+            for bias in self.biases
+        ]
 
     def _routed(self, events: Events) -> Events:
         """Rows without a weight may be of categories that the fit never saw: any part will do."""

@@ -1,6 +1,6 @@
 """Refusing sWeights and scores where they would give a wrong distribution.
 
-The provenance of the file that holds a weight branch says where that weight is valid.
+A model's rule says where its weights are valid; a file that holds them keeps it in its provenance.
 """
 
 from collections.abc import Sequence
@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from reweightkit.arrays import Floats, Mask
-from reweightkit.errors import JobError
+from reweightkit.errors import FailedError, JobError, ReweightkitError
 from reweightkit.expr.conditions import conditions
 from reweightkit.formats.provenance import ServedModel
+from reweightkit.models.base import KnownBias
 from reweightkit.sample.chain import models_in
 from reweightkit.sample.dataset import Input
 from reweightkit.sample.reader import SAMPLE_ALONE, Chunk, Query
@@ -22,6 +23,20 @@ from reweightkit.sample.step import branches_of
 def weights_in_use(input: Input, weight: str | None = None) -> list[ServedModel]:
     """The models whose branches enter the sample's weight, or the one given."""
     return models_in(input, weight or input.part.weight or "1")
+
+
+def biases_of(model: ServedModel, input: Input, weight: str) -> list[KnownBias]:
+    """The model's known biases in those species that this weight takes."""
+    taken = branches_of(weight, SAMPLE_ALONE.defines(input))
+    return [bias for bias in model.rule.biases if taken.intersection(bias.weights)]
+
+
+def _biased(bias: KnownBias, text: str) -> FailedError:
+    return FailedError(
+        f"the weights of {bias.species} give a wrong distribution of {bias.feature} (KS distance "
+        f"{bias.distance:.3f}), and this job looks at '{text}'; run `splot` with `in_use: "
+        f"{bias.species}` for what mends that, or accept it there in `tolerance.bias`"
+    )
 
 
 def _revealed(model: ServedModel, behind: set[str]) -> str | None:
@@ -72,16 +87,30 @@ class WeightGuard:
     ) -> None:
         """By default for the sample's weight, and the models that its provenance names."""
         self._weight = weight or input.part.weight or "1"
-        self._suspects: list[tuple[str, str]] = []
+        self._suspects: list[tuple[str, ReweightkitError]] = []  # conditions that may remove no row
         in_weight = [] if weight else weights_in_use(input)
         self._fits = [model for model in in_weight if model.kind == "splot"]
         own = SAMPLE_ALONE.defines(input)
         for model in models or weights_in_use(input, weight):
+            biases = biases_of(model, input, self._weight)
             for text in (*query.features, *query.categories):
-                self._check_feature(model, text, branches_of(text, query.defines(input)))
+                behind = branches_of(text, query.defines(input))
+                self._check_feature(model, text, behind)
+                for bias in (bias for bias in biases if behind >= set(bias.behind)):
+                    raise _biased(bias, text)
             for condition in conditions(input.part.cut or "1", own):
-                if variable := _revealed(model, branches_of(condition, own)):
-                    self._suspects.append((condition, variable))
+                behind = branches_of(condition, own)
+                if variable := _revealed(model, behind):
+                    self._suspects.append((condition, self._cut_error(variable, input)))
+                wrong = (bias for bias in biases if behind >= set(bias.behind))
+                self._suspects += [(condition, _biased(bias, condition)) for bias in wrong]
+
+    def _cut_error(self, variable: str, input: Input) -> JobError:
+        return JobError(
+            f"the cut removes weighted rows by '{variable}', which the weight '{self._weight}' was "
+            "fitted in, so the background would no longer cancel; narrow the fit's `range` instead",
+            text=input.part.cut,
+        )
 
     def _check_feature(self, model: ServedModel, text: str, behind: set[str]) -> None:
         if variable := _revealed(model, behind):
@@ -104,13 +133,9 @@ class WeightGuard:
         return np.asarray(np.nan_to_num(chunk.scope(SAMPLE_ALONE).numbers(self._weight)) != 0)
 
     def check(self, chunk: Chunk) -> None:
+        """Refuse a weight or a cut that spoils the weights of these rows."""
         for model in self._fits:
             _check_formula(chunk, self._weight, model)
-        for condition, variable in self._suspects:
+        for condition, error in self._suspects:
             if (self._weighted(chunk) & ~chunk.scope(SAMPLE_ALONE).mask(condition)).any():
-                raise JobError(
-                    f"the cut removes weighted rows by '{variable}', which the weight "
-                    f"'{self._weight}' was fitted in, so the background would no longer cancel; "
-                    "narrow the fit's `range` instead",
-                    text=chunk.input.part.cut,
-                )
+                raise error

@@ -190,7 +190,9 @@ class ModelStep:
             kind=model.kind,
             checksum=applied.checksum,
             branches=[*applied.outputs(), *applied.event_products()],
-            rule=WeightRule(not_for=not_for, only_for=only_for),
+            rule=WeightRule(
+                not_for=not_for, only_for=only_for, biases=model.known_biases(applied.branch)
+            ),
             factor=applied.factor,
             format_version=model.format_version,
             replicas=model.replica_count,

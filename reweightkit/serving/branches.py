@@ -18,6 +18,7 @@ from reweightkit.sample.chain import models_behind, models_behind_branches, mode
 from reweightkit.sample.chunk import SAMPLE_ALONE, Chunk
 from reweightkit.sample.dataset import Input
 from reweightkit.sample.extrapolation import RangeCheck
+from reweightkit.sample.guards import biases_of
 from reweightkit.sample.reader import Reader
 from reweightkit.sample.replicas import ChunkReplicas, common_count
 from reweightkit.sample.step import Columns, ModelStep, as_column, as_rows
@@ -176,7 +177,12 @@ class NewBranches:
         # A product with sWeights is bound by their rules.
         factors = models_in(input, input.part.weight or "1")
         for model in self._in_weight:
-            as_factor = model.model_copy(update={"branches": with_weight, "settings": {}})
+            biases = biases_of(model, input, input.part.weight or "1")
+            biases = [bias.model_copy(update={"weights": with_weight}) for bias in biases]
+            rule = model.rule.model_copy(update={"biases": biases})
+            as_factor = model.model_copy(
+                update={"branches": with_weight, "rule": rule, "settings": {}}
+            )
             behind.append(as_factor if model in factors else _indirect(model, with_weight))
         behind += [_indirect(model, []) for model in models_behind(input, [input.part.cut or "1"])]
         return [*own, *behind]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 
 from reweightkit.models import file as model_file
 from reweightkit.models.events import Events
@@ -149,9 +150,52 @@ def test_a_feature_that_the_signal_s_width_follows(here):
     done = run_job("splot", JOB | {"features": "x"}, "--json")
     assert done.code == 5
     assert done.report["categories"][0]["dependence"][0]["bias"] == pytest.approx(error(), rel=0.4)
-    method = {"name": "cows", "species": ["signal", "background"]}
+    method = yaml.safe_load(done.err.split("`")[1])["method"]  # the advice, as it stands
+    assert method == {"name": "cows", "order": 2, "species": ["background", "signal"]}
     assert run_job("splot", JOB | {"features": "x", "method": method}).code == 0
     assert error() < 0.015
+
+
+def test_only_the_species_in_use_is_judged_here_and_in_later_jobs(here):
+    """The signal's width follows p a little, and a small peak beside it takes the difference."""
+    rng = np.random.default_rng(1)
+    p = rng.gamma(3, 4e4, 61_000) * np.repeat([1, 0.7, 1], [40_000, 20_000, 1000])
+    peak = 5280 + (14 + p[:40_000] / 4e4) * rng.normal(size=40_000)
+    mass = np.r_[peak, rng.uniform(5150, 5700, 20_000), rng.normal(5340, 25, 1000)]
+    write_tree("data.root", {"mass": mass, "p": p, "x": rng.normal(size=len(p))})
+    fixed = {name: {"value": v, "fixed": True} for name, v in (("mean", 5340), ("sigma", 25))}
+    misid = {"shape": "gauss", "yield": "0.025 * signal.yield"} | fixed
+    species = {"signal": {"shape": "student_t", "mean": 5280}, "background": "exponential"}
+    job = JOB | {"range": [5150, 5700], "species": species | {"misid": misid}, "features": "p"}
+    done = run_job("splot", job | {"in_use": "misid"})
+    assert done.code == 5 and "the weights of misid would give" in done.err
+    lenient = {"in_use": "misid", "tolerance": {"bias": 1}}
+    assert run_job("splot", job | lenient).code == 0
+    assert run_job("splot", job | lenient | {"range": [5150, 6000]}).code == 5  # a bad fit still is
+
+    done = run_job("splot", job, "--json")
+    found = done.report["categories"][0]
+    assert done.code == 0 and found["dependence"][0]["bias"] < 0.01
+    assert any(note.startswith("the weights of misid") for note in found["notes"])
+    assert (
+        found["yields"]["misid"]["error"] > 10 * found["fit"]["parameters"]["misid.yield"]["error"]
+    )
+
+    def later(weight, feature="log(p)", **sample):
+        target = {"files": "data.root", "weight": weight} | (sample or {"friends": "sw.root"})
+        job = {"original": "data.root", "target": target, "features": feature, "folds": 1}
+        job |= {"method": {"name": "bins", "n_bins": 2}, "output": {"model": "rw.json"}}
+        return run_job("train-reweighter", job)
+
+    assert "wrong distribution of p" in later("sw_misid").err
+    assert later("2 * sw_misid", models=["fit.json"]).code == 5
+    assert later("sw_misid", "x", friends="sw.root", cut="p > 5e4").code == 5
+    assert later("sw_signal").code == later("sw_misid", "x").code == 0
+    for species, code in (("misid", 5), ("signal", 0)):
+        sample = {"files": "data.root", "friends": "sw.root", "weight": f"sw_{species}"}
+        job = {"model": "rw.json", "input": sample, "output": {"file": "product.root"}}
+        assert run_job("apply", job).code == 0
+        assert later("rw_total", friends="product.root").code == code
 
 
 def test_a_constant_feature_is_drawn(data):
