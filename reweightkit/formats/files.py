@@ -48,16 +48,19 @@ class _LocalFile:
         self._file.close()
 
 
-class _RemoteFile(remote.RemoteFile):
+class _RemoteFile:
     """Copies on several servers differ in their times, so each read also fetches the file's ends.
 
     They hold a ROOT file's UUID and length, and the footer of a Parquet file.
     """
 
-    _ends: list[bytes] | None = None
+    def __init__(self, url: str) -> None:
+        self._url, self._file = url, remote.RemoteFile(url)
+        self.size, self.close = self._file.size, self._file.close
+        self._ends: list[bytes] = []
 
     def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
-        *contents, head, tail = super().read_ranges(
+        *contents, head, tail = self._file.read_ranges(
             [*ranges, (0, 512), (max(0, self.size - 4096), self.size)]
         )
         self._ends = self._ends or [head, tail]

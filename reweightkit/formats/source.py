@@ -128,7 +128,7 @@ def chunk_ranges(
     while start < stop:
         end = min(start + max_entries, stop)
         if nbytes(end) > CHUNK_BYTES:
-            end = start + 1 + bisect_right(range(start + 2, end), CHUNK_BYTES, key=nbytes)
+            end = start + 1 + bisect_right(range(start + 2, end), float(CHUNK_BYTES), key=nbytes)
         border = borders[bisect_right(borders, end) - 1]
         if end < stop and border > start:  # so that no large basket is read twice
             end = border

@@ -277,11 +277,6 @@ class RemoteFile:
         return file
 
 
-def download(url: str, path: Path) -> None:
-    with closing(RemoteFile(url)) as file, path.open("wb") as local:
-        local.writelines(file.blocks(0, file.size))
-
-
 def upload(path: Path, url: str) -> None:
     """Store a local file under a hidden name, check it there, and rename it to `url`."""
     target = _Url.parse(url)

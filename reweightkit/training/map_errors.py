@@ -56,7 +56,7 @@ class _Sums:
         sides = np.full(kept.sum(), side, np.int8)
         self._matched.append((events.identity[kept], cell[kept], events.weight[kept], sides))
 
-    def _by_cell(self, cell: Array, values: Floats) -> Floats:
+    def _by_cell(self, cell: Array, values: Array) -> Floats:
         return np.bincount(cell, values, len(self._grid.values)).astype(np.float64)
 
     def _products(self) -> tuple[Floats, Floats, Floats]:

@@ -46,7 +46,7 @@ def test_the_fingerprint_follows_the_content_and_not_the_file(kind):
         with uproot.update("a.data") as file:
             file["note"] = "text"
         assert open_source("a.data").fingerprint == first.fingerprint
-    second = open_source(write(kind, [X[::-1]]))
+    second = open_source(write(kind, [999 - X]))
     assert second.entries == first.entries
     assert second.fingerprint != first.fingerprint
 

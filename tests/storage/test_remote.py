@@ -186,7 +186,7 @@ def test_a_replaced_output_leaves_no_old_copy_on_another_server(network, tmp_pat
     for server in servers:
         shutil.copy("local.root", server.data / "rw.root")
     write = ["apply", "model.json", "mc.root", "-o", url("rw.root")]
-    read = f"remote.download({url('rw.root')!r}, Path('read%d.root'))"
+    read = f"Path('read%d.root').write_bytes(remote.RemoteFile({url('rw.root')!r}).read(0, 2**30))"
     done = results(network.client(write, read % 0, write, read % 1, write, read % 2, read % 3))
     assert [code for code, _, _ in done] == [0] * 3, done
     assert [path.name for server in servers for path in server.data.iterdir()] == ["rw.root"]

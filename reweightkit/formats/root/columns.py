@@ -15,7 +15,7 @@ from isal import isal_zlib
 
 from reweightkit.arrays import Array
 from reweightkit.errors import ReweightkitError
-from reweightkit.formats.files import decoding
+from reweightkit.formats.files import File, decoding
 from reweightkit.formats.nested import simplest
 from reweightkit.formats.source import Column
 
@@ -74,7 +74,8 @@ class Baskets(Blocks):
 
     def __init__(self, label: str, branch: Any) -> None:
         super().__init__(label, branch.entry_offsets)
-        self._branch, self._file = branch, branch.file.source.file
+        self._branch = branch
+        self._file: File = branch.file.source.file
 
     def _stored_baskets(self, first: int, last: int) -> list[bytes]:
         """Each with its key, as it is in the file."""

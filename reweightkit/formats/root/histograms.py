@@ -72,6 +72,7 @@ def read_histogram(place: Place) -> tuple[str, Histogram]:
         kinds = directory.classnames(cycle=False)
         name = _choose(kinds, (place.tree or "").strip("/"), label)
         label, stored = f"{label}:{name}", directory[name]
+        errors = None
         if kinds[name] == "TEfficiency":
             binned = stored.member("fTotalHistogram")
             values, errors = _efficiency(stored, label)
@@ -80,8 +81,8 @@ def read_histogram(place: Place) -> tuple[str, Histogram]:
         else:
             binned, (values, variances) = stored, bin_sums(stored, label)
             # Without sums of squares, ROOT and uproot take the content for a count.
-            is_known = variances is not None and not np.array_equal(values, variances)
-            errors = np.sqrt(np.abs(variances)) if is_known else None  # type: ignore[arg-type]
+            if variances is not None and not np.array_equal(values, variances):
+                errors = np.sqrt(np.abs(variances))
         axes = _axes(binned)
         inner = (slice(1, -1),) * len(axes)
         return name, Histogram(

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from reweightkit.arrays import Ints
 from reweightkit.errors import InputError, JobError, suggest
 from reweightkit.formats.files import File, decoding, samples_of
 from reweightkit.formats.provenance import Provenance
@@ -18,7 +19,7 @@ from reweightkit.formats.source import Column, Source
 
 RNTUPLE = "ROOT::RNTuple"
 TREE_CLASSES = ("TTree", "TNtuple", "TNtupleD", RNTUPLE)
-_SAMPLED_BASKETS = 64
+_SAMPLED_BLOCKS = 64
 
 
 def trees_in(directory: Any) -> dict[str, str]:
@@ -62,18 +63,27 @@ class Tree(Source):
         """
         key = self.directory.key(self.name)
         parts = samples_of(key.fSeekKey, key.fSeekKey + key.fNbytes, 4)
-        if self.is_rntuple:
-            first, last = sorted(map(self.stored.member, ("fSeekHeader", "fSeekFooter")))
-            return parts + samples_of(first, last + self.stored.member("fNBytesFooter"))
+        blocks = self._pages() if self.is_rntuple else self._baskets()
+        for start, size in blocks[:: 1 + len(blocks) // _SAMPLED_BLOCKS].tolist():
+            parts += samples_of(start, start + size, 2, 8192)
+        return parts
+
+    def _baskets(self) -> Ints:
+        """The place and the size of each."""
         branches = [b for b in self.stored.itervalues() if not has_baskets_elsewhere(b)]
         seeks, sizes = (
             np.concatenate([[0], *(b.member(name)[: b.member("fWriteBasket")] for b in branches)])
             for name in ("fBasketSeek", "fBasketBytes")
         )
-        stored = np.flatnonzero(seeks)
-        for basket in stored[:: 1 + len(stored) // _SAMPLED_BASKETS]:
-            parts += samples_of(int(seeks[basket]), int(seeks[basket] + sizes[basket]), 2, 8192)
-        return parts
+        return np.array([seeks, sizes]).T.compress(seeks > 0, axis=0)
+
+    def _pages(self) -> Ints:
+        """The place and the size of each, with its checksum."""
+        columns = (column for cluster in self.stored.page_link_list for column in cluster)
+        pages = (page for column in columns for page in column.pages)
+        return np.array(
+            [(p.locator.offset, p.locator.num_bytes + 8 * p.has_checksum) for p in pages]
+        )
 
     def _holds_objects(self) -> bool:
         kinds = self.directory.classnames(cycle=False).values()

@@ -97,7 +97,7 @@ class TreeRecord:
             for name, branch in branches.items():
                 branch.write_basket(out, Values(lengths[name]) if name in lengths else block[name])
                 if name in lengths:
-                    branch.longest = int(lengths[name].max(initial=branch.longest))
+                    branch.longest = int(lengths[name].max(initial=branch.longest or 0))
         self.models = [branch.leaf_model for branch in branches.values()]
         if self._branch_version == 13:
             self.models.append(uproot.models.TBranch.Model_TBranch_v13)
