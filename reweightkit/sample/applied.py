@@ -96,6 +96,11 @@ class AppliedModel:
         is_map = self.model.kind == "histogram"
         return cast("HistogramModel", self.model).digest() if is_map else self.checksum
 
+    @cached_property
+    def nominal(self) -> "AppliedModel":
+        """Without its replicas."""
+        return replace(self, model=self.model.without_replicas())
+
     def outputs(self) -> dict[str, Output]:
         """The branches with a value for each event or object, other than the status."""
         return {

@@ -17,7 +17,7 @@ from reweightkit.models.base import KnownBias
 from reweightkit.sample.chain import models_in
 from reweightkit.sample.dataset import Input
 from reweightkit.sample.reader import SAMPLE_ALONE, Chunk, Query
-from reweightkit.sample.step import branches_of
+from reweightkit.sample.step import as_column, as_rows, branches_of
 
 
 def weights_in_use(input: Input, weight: str | None = None) -> list[ServedModel]:
@@ -66,13 +66,19 @@ def _check_formula(chunk: Chunk, text: str, model: ServedModel) -> None:
             )
     for variable, branches in model.rule.not_for.items():
         if behind >= set(branches):
-            elsewhere = weight(**{name: chunk.columns[name][::-1] for name in branches})
+            elsewhere = weight(**{name: _reversed(chunk.columns[name]) for name in branches})
             if elsewhere[actual == 0].any():
                 raise JobError(
                     f"the weight '{text}' removes rows by '{variable}', which it was fitted in, so "
                     "the background would no longer cancel; narrow the fit's `range` instead",
                     text=text,
                 )
+
+
+def _reversed(column: Any) -> Any:
+    """The same values in other rows; lists keep their lengths."""
+    values, objects = as_rows(column)
+    return as_column(values[::-1], objects)
 
 
 class WeightGuard:

@@ -17,16 +17,16 @@ from reweightkit.expr import (
     defines_behind,
     names_behind,
     quote,
-    substitute,
 )
 from reweightkit.expr.conditions import conditions
 from reweightkit.formats.provenance import ServedModel
-from reweightkit.models.base import Evaluation, KeyRule, Model, Status, WeightRule
+from reweightkit.models.base import Evaluation, Model, Status, WeightRule
 from reweightkit.models.events import Events
 from reweightkit.models.sketch import Overlap
 from reweightkit.sample.applied import AppliedModel
 from reweightkit.sample.chunk import SAMPLE_ALONE, Chunk, Query
 from reweightkit.sample.dataset import Input
+from reweightkit.sample.prefixes import by_prefix
 
 Columns = dict[str, Any]  # NumPy arrays, and Awkward arrays for lists; events first
 
@@ -48,6 +48,23 @@ def remembered_each(input: Input, query: Query) -> str | None:
     return query.each if is_list else None
 
 
+def _is_settled(condition: str, input: Input) -> bool:
+    """Whether a condition of the cut can drop rows before the sample's models have run.
+
+    One on a model's branch may not be known yet, or keep other rows in a replica. And the guards
+    must see the weights of the rows that a cut on a fitted variable removes.
+    """
+    own = SAMPLE_ALONE.defines(input)
+    open_names = set(input.computed)
+    for applied in input.models:
+        defines = Query.of(applied.model, override=applied.define).defines(input)
+        open_names.update(branches_needed(applied.model.fitted_variables(), defines))
+    for record in filter(None, (member.tree.provenance for member in input.members)):
+        for model in record.models:
+            open_names.update(*model.rule.not_for.values(), model.branches if model.varies else ())
+    return not branches_of(condition, own) & open_names
+
+
 class ModelStep:
     """`pending` names the branches of the sample's models that come with or after this one."""
 
@@ -64,9 +81,11 @@ class ModelStep:
         query = Query.of(model, applied.out_of_fold, cut=cut, override=before | applied.define)
         self.each = None if applied.prefixes else applied.each or remembered_each(input, query)
         self.query = replace(query, each=None, keys_by_object=bool(self.each and not model.each))
-        self.queries = self._by_prefix() if applied.prefixes else {"": self.query}
+        self.queries = (
+            by_prefix(applied, self.query, input) if applied.prefixes else {"": self.query}
+        )
         self._conditions = conditions(input.part.cut, own) if input.part.cut else []
-        self._early = [c for c in self._conditions if not pending or self._is_settled(c)]
+        self._early = [c for c in self._conditions if not pending or _is_settled(c, input)]
         self._overlaps = self._lose_event_numbers()
 
     def _lose_event_numbers(self) -> list[Overlap]:
@@ -92,58 +111,6 @@ class ModelStep:
                     f"not the {numbers} that decided their folds, so they would be scored by folds "
                     "that know them; keep those branches, or name them with `event_id`"
                 )
-
-    def _is_settled(self, condition: str) -> bool:
-        """Whether a condition of the cut can drop rows before the sample's models have run.
-
-        One on a model's branch may not be known yet, or keep other rows in a replica.
-        """
-        input = self.input
-        return not any(
-            name in input.computed or any(model.varies for model in input.stored_models(name))
-            for name in branches_of(condition, SAMPLE_ALONE.defines(input))
-        )
-
-    def _by_prefix(self) -> dict[str, Query]:
-        """A name takes each prefix if the sample has it so, in place of one that it has already."""
-        query, input, prefixes = self.query, self.input, self.applied.prefixes
-        if not input.tree.entries:
-            return dict.fromkeys(prefixes, query)
-        own = SAMPLE_ALONE.defines(input)
-        stems = {}
-        for name in branches_needed(query.texts(input), {**query.define, **query.override}):
-            stem = min((name.removeprefix(prefix) for prefix in prefixes), key=len)
-            if any(prefix + stem in input or prefix + stem in own for prefix in prefixes):
-                stems[name] = stem
-        if not stems:
-            raise JobError(
-                f"{input.label} has no input of {self.applied.file} with the prefix "
-                f"{prefixes[0]}; say what follows the prefix with `define`, as in {{probe_P: P}}",
-                text=prefixes[0],
-            )
-
-        def with_prefix(prefix: str) -> Query:
-            names = {name: quote(prefix + stem) for name, stem in stems.items()}
-            model, override = (
-                {name: substitute(text, names) for name, text in define.items()}
-                for define in (query.define, query.override)
-            )
-            plain = {name: new for name, new in names.items() if name not in model | override}
-
-            def renamed(text: str) -> str:
-                return substitute(text, plain)
-
-            return replace(
-                query,
-                features=[renamed(text) for text in query.features],
-                categories=[renamed(text) for text in query.categories],
-                cut=query.cut and renamed(query.cut),
-                key=query.key and _renamed(query.key, renamed),
-                define=model,
-                override=override,
-            )
-
-        return {prefix: with_prefix(prefix) for prefix in prefixes}
 
     def needs(self) -> list[Query]:
         """All that it evaluates."""
@@ -235,13 +202,9 @@ class ModelStep:
         """Whether its rows are those that a reader has given the chunk."""
         return self.each == self.input.part.each and (self.each is None) == (chunk.objects is None)
 
-    @cached_property
-    def _nominal(self) -> AppliedModel:
-        return replace(self.applied, model=self.applied.model.without_replicas())
-
     def columns(self, chunk: Chunk, *, with_replicas: bool = False) -> Columns:
         """The model's branches, with values also for the rows that fail a cut."""
-        applied = self.applied if with_replicas else self._nominal
+        applied = self.applied if with_replicas else self.applied.nominal
         return self._columns(chunk, applied, applied.model.evaluate)
 
     def columns_in_replica(self, chunk: Chunk, inputs: Columns, replica: int | None) -> Columns:
@@ -250,10 +213,10 @@ class ModelStep:
 
         def evaluate(events: Events, out_of_fold: bool | None) -> Evaluation:
             if replica is None:
-                return self._nominal.model.evaluate(events, out_of_fold)
+                return self.applied.nominal.model.evaluate(events, out_of_fold)
             return model.evaluate_replica(events, replica, out_of_fold)
 
-        return self._columns(chunk, self._nominal, evaluate, inputs)
+        return self._columns(chunk, self.applied.nominal, evaluate, inputs)
 
     def _columns(
         self,
@@ -284,10 +247,6 @@ class ModelStep:
             columns[f"{branch}_status"] = spread(result.status, Status.CUT.value)
         columns = {name: as_column(values, rows.objects) for name, values in columns.items()}
         return columns | {name: reduce(np.multiply, parts) for name, parts in factors.items()}
-
-
-def _renamed(key: KeyRule, renamed: Callable[[str], str]) -> KeyRule:
-    return key.model_copy(update={"values_behind": [renamed(text) for text in key.values_behind]})
 
 
 def _spread(kept: Ints | None, rows: int, values: Array, elsewhere: float) -> Array:

@@ -14,7 +14,7 @@ from reweightkit.formats.provenance import ServedModel
 from reweightkit.formats.sink import ListOf, Types, element_type
 from reweightkit.models.base import WeightRule
 from reweightkit.sample.applied import AppliedModel
-from reweightkit.sample.chain import models_behind, models_behind_branches, models_in
+from reweightkit.sample.chain import models_behind, models_behind_branches, models_in, weight_models
 from reweightkit.sample.chunk import SAMPLE_ALONE, Chunk
 from reweightkit.sample.dataset import Input
 from reweightkit.sample.extrapolation import RangeCheck
@@ -31,30 +31,28 @@ def totals_of(applied: AppliedModel) -> dict[str, str]:
 
 
 class NewBranches:
-    """Making one checks every name. `weighted` asks for the products with the sample's weight."""
+    """Making one checks every name."""
 
     def __init__(
-        self,
-        input: Input,
-        models: Sequence[AppliedModel],
-        *,
-        weighted: bool = False,
-        product: str | None = None,
+        self, input: Input, models: Sequence[AppliedModel], product: str | None = None
     ) -> None:
-        self.input, self._weighted, self._product = input, weighted, product
+        self.input, self._product = input, product
         self.steps = [ModelStep(applied.among(input.part.each), input) for applied in models]
-        self._in_weight = models_behind(input, [input.part.weight or "1"])
+        self._in_weight = weight_models(input)
         self._in_inputs = {step: models_behind_branches(input, step.inputs) for step in self.steps}
         self._replicas = self._count_replicas()
         count = max(self._replicas.values(), default=0)
         self.reader = Reader(input, [], replicas=count, steps=self.steps)
         if input.dry_run and input.tree.entries:
-            self._columns(self.types(), self.reader.empty())
+            self._columns(self.types(weighted=bool(input.weight)), self.reader.empty())
         input.close()
 
     def _count_replicas(self) -> dict[str, int]:
         """The branches whose replicas are not simply one model's, and how many each has."""
-        counts, factors = {}, []
+        counts: dict[str, int] = {}
+        if not (self._product or self._in_weight or any(self._in_inputs.values())):
+            return counts
+        factors = list(self._in_weight)
         for step, behind in self._in_inputs.items():
             applied, models = step.applied, [step.record(), *behind]
             if common_count(behind):
@@ -66,7 +64,6 @@ class NewBranches:
                     count = common_count([*models, *self._in_weight])
                     counts |= dict.fromkeys(totals_of(applied), count)
             factors += models if applied.event_factors() else []
-        factors += self._in_weight
         # Replicas of format version 1 cannot be multiplied, and a job of that time did not ask to.
         if self._product and any(m.varies and m.format_version > 1 for m in factors):
             counts[self._product] = common_count(factors)
@@ -76,13 +73,14 @@ class NewBranches:
             )
         return counts
 
-    def types(self) -> Types:
-        """The type of each branch."""
+    def types(self, *, weighted: bool = False) -> Types:
+        """The type of each branch; `weighted` adds the products with the sample's weight."""
         types: dict[str, np.dtype[Any] | ListOf] = {}
         for step in self.steps:
             applied = step.applied
+            rows: dict[str, np.dtype[Any]]
             rows = {name: np.dtype(("f8", out.shape)) for name, out in applied.outputs().items()}
-            rows |= dict.fromkeys(totals_of(applied) if self._weighted else (), np.dtype("f8"))
+            rows |= dict.fromkeys(totals_of(applied) if weighted else (), np.dtype("f8"))
             rows |= dict.fromkeys(applied.statuses(), np.dtype("i4"))
             types |= {name: ListOf(t, step.each) if step.each else t for name, t in rows.items()}
             types |= {n: np.dtype(("f8", out.shape)) for n, out in applied.event_products().items()}
@@ -123,7 +121,7 @@ class NewBranches:
             columns |= step.columns(chunk, with_replicas=not passed_on)
             if passed_on:
                 columns |= replicas.of_step(step)
-            if self._weighted:
+            if types.keys() & totals_of(step.applied):
                 columns |= self._totals(step, chunk, columns, replicas)
         if self._product:
             columns |= self._products(self._product, chunk, columns, replicas)
@@ -151,9 +149,17 @@ class NewBranches:
     ) -> Columns:
         """An event's weight times its corrections, among them the products over its objects."""
         events, cut = chunk.by(None), self.input.part.cut or "1"
+        if events.scope(SAMPLE_ALONE).value(self.input.weight or "1").offsets:
+            raise JobError(
+                f"`product` is an event's weight, but '{self.input.part.weight}' is a list; take "
+                "the product of its objects' factors with Prod$",
+                key="output.product",
+            )
         passed = events.passing(conditions(cut, SAMPLE_ALONE.defines(self.input)), on_lists=False)
         factors = [factor for step in self.steps for factor in step.applied.event_factors()]
-        found = {name: reduce(np.multiply, map(columns.get, factors), events.weight_where(passed))}
+        found = {
+            name: reduce(np.multiply, (columns[f] for f in factors), events.weight_where(passed))
+        }
         if name in self._replicas:
             varied = (_in_replicas(factor, columns) for factor in factors)
             weight = replicas.weight_where(passed, events).T

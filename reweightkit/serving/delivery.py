@@ -102,30 +102,22 @@ class Delivery:
         product = self._output.product
         if product and not any(applied.named("correction") for applied in models):
             raise JobError("there is no correction to multiply", key="output.product")
-        each = self._dataset.parts[0].each
-        self._models = [applied.among(each) for applied in models]
-        names = [name for applied in self._models for name in applied.branches()]
-        weighted = any(part.weight for part in self._dataset.parts) or self._has_tree_weights()
-        names += [name for applied in models if weighted for name in totals_of(applied)]
-        self._check_distinct(names)
         for target, pieces in self.targets.items():
             self._check_shard(target)
             for input in (piece.input for piece in pieces):
-                self._branches[input] = NewBranches(
-                    input, models, weighted=weighted, product=product
-                )
+                self._branches[input] = NewBranches(input, models, product)
                 input.check_defines()
         filled = [new for input, new in self._branches.items() if input.tree.entries]
         for step in filled[0].steps if filled else ():
             step.check_defines()
-        self._types = _common_types(filled or list(self._branches.values()))
+        weighted = any(part.weight for part in self._dataset.parts)
+        weighted |= any(input.tree.weight != 1 for input in self._branches)
+        self._models = [applied.among(self._dataset.parts[0].each) for applied in models]
+        names = [name for applied in self._models for name in applied.branches()]
+        names += [name for applied in models if weighted for name in totals_of(applied)]
+        self._check_distinct(names)
+        self._types = _common_types(filled or list(self._branches.values()), weighted)
         self._check_sinks(self._types)
-
-    def _has_tree_weights(self) -> bool:
-        inputs = [piece.input for pieces in self.targets.values() for piece in pieces]
-        for input in inputs:
-            self._dataset.release(input.tree)
-        return any(input.tree.weight != 1 for input in inputs)
 
     def _check_shard(self, target: str) -> None:
         options = self._work.options
@@ -227,11 +219,11 @@ class Delivery:
         )
 
 
-def _common_types(inputs: Sequence[NewBranches]) -> Types:
+def _common_types(inputs: Sequence[NewBranches], weighted: bool) -> Types:
     """The branches of all the inputs, which differ at most in which of them have replicas."""
     types: dict[str, Any] = {}
     for new in inputs:
-        own = new.types()
+        own = new.types(weighted=weighted)
         clashes = [name for name in own if types.get(name, own[name]) != own[name]]
         clashes += [n for n in types.keys() ^ own.keys() if types and not n.endswith("_replicas")]
         if clashes:

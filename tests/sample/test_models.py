@@ -238,3 +238,27 @@ def test_a_maps_replicas_are_drawn_from_its_errors():
     np.testing.assert_allclose(np.cov(pulls), np.eye(4), atol=0.16)
     assert (a[2] == 1).all()
     np.testing.assert_array_equal(out["again_replicas"][:2], a[[1, 0], :10])
+
+
+@pytest.mark.parametrize("way", ["models", "friends"])
+@pytest.mark.parametrize(
+    ("features", "cut", "message"),
+    [
+        ("m", "x < 9", "is the variable"),
+        ("y", "m > 3", "removes weighted rows"),
+        ("y", "x < 9", ""),
+    ],
+)
+def test_sweights_are_guarded_either_way(way, features, cut, message):
+    rng = np.random.default_rng(3)
+    mass = np.where(rng.random(N) < 0.5, rng.normal(5, 0.3, N), rng.uniform(0, 10, N))
+    write_tree("peak.root", sample(2) | {"m": mass})
+    write_tree("mc.root", sample(1) | {"m": mass})
+    windows = {"name": "sidebands", "signal": [4, 6], "sidebands": [[1, 3], [7, 9]]}
+    job = {"data": "peak.root", "variable": "m", "method": windows}
+    assert run_job("splot", job | {"output": {"model": "sw.json", "file": "sw.root"}}).code == 0
+    target = {"files": "peak.root", "cut": cut, "weight": "sw_signal * rw", "models": ["a.json"]}
+    target |= {"models": ["a.json", "sw.json"]} if way == "models" else {"friends": "sw.root"}
+    job = {"original": "mc.root", "target": target, "features": features, "method": "bins"}
+    done = run_job("train-reweighter", job)
+    assert (done.code, message in done.err) == (2 if message else 0, True), done.err
