@@ -7,7 +7,7 @@ import numpy as np
 from reweightkit.arrays import Array
 from reweightkit.reweight.auto.coordinates import Scale
 from reweightkit.reweight.auto.dictionary import OFFSETS, Dictionary, shaped, units_along
-from reweightkit.reweight.auto.likelihood import Likelihood
+from reweightkit.reweight.auto.likelihood import Likelihood, Pass
 from reweightkit.reweight.auto.model import (
     BIAS,
     CONSTANT,
@@ -23,10 +23,15 @@ from reweightkit.reweight.auto.model import (
 )
 from reweightkit.reweight.auto.oblique import Oblique
 from reweightkit.reweight.auto.predictor import LINE, MAX_FACTORS, STEP
+from reweightkit.reweight.auto.sides import BLOCK_ROWS
+from reweightkit.threads import blocks
 
-_PLACES = 20  # pairs of a stem and a feature that put their best unit forward
+_PLACES = 21  # pairs of a stem and a feature that put their best unit forward
 _THOROUGH = 6  # the best of them, which put forward one of every kind
 _TURNS = 16
+_SINGLES = 24  # further features that put their best unit forward on its own
+_LINES = 16  # features whose products with all others are tried
+_PRODUCT_ROWS = 100_000
 
 
 class Search:
@@ -40,6 +45,7 @@ class Search:
         self._dictionaries = {f: Dictionary(own, self._tables) for f, own in units.items()}
         self._lines = [Unit(LINE, c) for c, s in enumerate(scales) if s.kind in ("rank", "flag")]
         self._oblique = Oblique(scales)
+        self._paired: dict[int, list[Unit]] = {}  # lines, by the rows of a stage
 
     def candidates(self, likelihood: Likelihood, model: Model) -> list[Parameter]:
         terms, units = terms_of(model), units_of(model)
@@ -50,7 +56,7 @@ class Search:
             *terms,
             *parts,
             *alone,
-            *(CONSTANT.times(line) for line in self._lines),  # for pairs without single effects
+            *map(CONSTANT.times, self._paired_lines(likelihood, model)),
             *(CONSTANT.times(edge, offset) for edge in edges for offset in OFFSETS[1:]),
         ]
         stems = [stem for stem in dict.fromkeys(stems) if len(stem.factors) < MAX_FACTORS]
@@ -70,6 +76,26 @@ class Search:
             *(CONSTANT.times(unit) for unit in self._oblique.units(likelihood, model, ranked)),
         ]
         return [p for p in dict.fromkeys(found) if p not in model]
+
+    def _paired_lines(self, likelihood: Likelihood, model: Model) -> list[Unit]:
+        """Lines that may be half of a pair without single effects.
+
+        Of many, only those with the most significant products are taken, once in a stage: trying
+        each with every unit would cost as the square of the features.
+        """
+        stage = sum(side.rows for side in likelihood.sides.both)
+        if len(self._lines) > _LINES and stage not in self._paired:
+            fewer = likelihood.at_most(_PRODUCT_ROWS)
+            run = Pass(fewer, model, [CONSTANT.times(line) for line in self._lines])
+            gradient = np.zeros((len(self._lines), len(self._lines)))
+            for k, side in enumerate(fewer.sides.both):
+                for rows in blocks(side.rows, BLOCK_ROWS):
+                    lines, (residual, _) = run.evaluate(k, rows)
+                    gradient += (lines * residual) @ lines.T
+            np.fill_diagonal(gradient, 0)
+            best = np.argsort(-np.abs(gradient).max(axis=1), kind="stable")[:_LINES]
+            self._paired[stage] = [self._lines[k] for k in best]
+        return self._paired.get(stage, self._lines)
 
     def _redrawn(
         self, model: Model, features: dict[Unit, set[int]], stems: list[Term], histograms: Array
@@ -101,10 +127,9 @@ class Search:
         places = sorted(
             (-merit, p, f) for f in best for p, merit in enumerate(best[f].max(axis=1).tolist())
         )
-        for rank, (minus_merit, p, f) in enumerate(places):
+        singles = [one for one in places[_PLACES:] if one[0] < -2 and stems[one[1]] == CONSTANT]
+        for rank, (_, p, f) in enumerate(places[:_PLACES] + singles[:_SINGLES]):
             stem, dictionary = stems[p], self._dictionaries[f]
-            if rank > _PLACES and (stem != CONSTANT or minus_merit > -2):
-                continue
             k = best[f][p].argmax()
             offset = _offset(stem, merits[f][:, p, k])
             yield stem.times(dictionary.units[k], offset)

@@ -174,10 +174,10 @@ def accumulate(
                     work.by_event[i, np.uint64(2 * c)] = g
                     work.by_event[i, np.uint64(2 * c + 1)] = F(0.5) * (g * g + h * h)
         for j in range(len(sums.histograms)):
-            code = codes[j, start:]
             for i in range(n):
+                code = codes[j, np.uint64(start + i)]
                 for m in range(work.by_event.shape[1]):
-                    sums.histograms[j, code[i], m] += work.by_event[i, m]
+                    sums.histograms[j, code, m] += work.by_event[i, m]
     return loss
 
 

@@ -16,7 +16,7 @@ from reweightkit.threads import blocks
 from reweightkit.trees.binning import Binned
 
 BLOCK_ROWS = 2048  # whose columns stay in the cache
-_HESSIAN_ROWS = 30_000
+_HESSIAN_ROWS = 20_000
 _VARIANCE_ROWS = 16_000
 _FEW_TWINS = 1.05  # a mean number of rows in a row's event that makes no difference
 # Negative weights are trusted to push the ratio up to 8, and down to 1 / 50.
@@ -63,7 +63,7 @@ class Side:
     @property
     def thinning(self) -> int:
         """A Hessian, which costs most and needs least precision, takes one row in so many."""
-        return min(max(self.rows // _HESSIAN_ROWS, 1), 8)
+        return min(max(self.rows // _HESSIAN_ROWS, 1), 16)
 
     @property
     def hessian_rows(self) -> int:
