@@ -21,7 +21,7 @@ from reweightkit.reweight.auto.newton import Quadratic, penalty, refine
 from reweightkit.reweight.auto.predictor import BUMP, LINE, STEP
 from reweightkit.reweight.auto.selection import score
 
-_PAIRED, _SKEWED = 12, 6  # how many features take part in those families
+_SINGLE, _PAIRED, _SKEWED = 256, 12, 6  # how many features take part in those families
 _NEGLIGIBLE = 0.05  # a prior variance, in units of what the events can measure
 _WIDEST = 0.25  # a larger effect must be significant alone
 _EVIDENCE = 3.0  # twice the log of the Bayes factor that the background must reach
@@ -55,7 +55,7 @@ def with_background(
     features = features_of(model, likelihood.feature).values()
     mentions = Counter(feature for own in features for feature in own)
     ranks = [c for c, scale in enumerate(scales) if scale.kind == "rank"]
-    families = _families(sorted(ranks, key=lambda c: -mentions[likelihood.feature[c]]))
+    families = _families(sorted(ranks, key=lambda c: -mentions[likelihood.feature[c]])[:_SINGLE])
     if not ranks:
         return model, {}
     if len(model) == 1:
@@ -120,13 +120,13 @@ def _learn_prior(
             variance[variance * hessian.diagonal() < _NEGLIGIBLE] = 0
         live, deviation = np.flatnonzero(variance), np.sqrt(variance[variance > 0])
         scaled = hessian[np.ix_(live, live)] * deviation * deviation[:, None]
-        posterior = np.column_stack([scaled + np.eye(len(live)), gradient[live] * deviation])
-        log_determinant = sweep_first(posterior, len(live))
-        evidence = (posterior[:, -1] * gradient[live] * deviation).sum() - log_determinant
+        covariance = np.linalg.inv(scaled + np.eye(len(live)))
+        pulled = gradient[live] * deviation
+        mean = covariance @ pulled
         square, measured = np.zeros((2, len(family)))
-        square[live], measured[live] = posterior[:, -1] ** 2, 1 - posterior.diagonal()
+        square[live], measured[live] = mean**2, 1 - covariance.diagonal()
         # At first a family must beat chance by a margin, which starves those that are only noise.
         margin = np.sqrt(by_family(measured**2)) * (iteration < 10)
         variance *= by_family(square) / (by_family(measured) + margin + 1e-9)
         np.minimum(variance, _WIDEST, out=variance)
-    return variance, float(evidence)
+    return variance, float(mean @ pulled + np.linalg.slogdet(covariance)[1])

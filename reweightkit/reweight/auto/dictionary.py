@@ -68,7 +68,7 @@ class Dictionary:
         for kind in np.unique(shape):
             self._table[shape == kind] = shaped(kind, t[shape == kind])
         self._is_step = shape == STEP
-        self._price = np.array([shape_price(u.shape, u.slope) for u in units], F)
+        self._price = shape_price(shape, slope).astype(F)
         kinds = np.where((shape != WAVE) & (slope > SHARP), WAVE + shape, shape)
         self._is_spike, self._position, self._slope = kinds == WAVE + BUMP, position, slope
         self.kinds = [np.flatnonzero(kinds == kind) for kind in np.unique(kinds)]

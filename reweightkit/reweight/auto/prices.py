@@ -2,8 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 from math import log
 
+import numpy as np
+from numpy.typing import ArrayLike
+
+from reweightkit.arrays import Floats
 from reweightkit.reweight.auto.model import BIAS, Model, Parameter, Slope, Unit, terms_of, units_of
 
 _TERM = (0.0, 4.0, 10.0, 11.0)  # by the number of factors
@@ -14,14 +19,15 @@ _MENTION = 0.7  # below 1, since features are correlated and averaging the folds
 SLOPE = 4.0  # for a slope along another coordinate of one of the unit's features
 
 
-def shape_price(shape: int, slope: float) -> float:
-    """A sharper unit could sit in more places."""
-    return _SHAPE[shape] + log(max(abs(slope), 1))
+def shape_price(shape: ArrayLike, slope: ArrayLike) -> Floats:
+    """For one unit or many. A sharper one could sit in more places."""
+    return np.asarray(np.take(_SHAPE, shape) + np.log(np.maximum(np.abs(slope), 1)))
 
 
+@lru_cache(4096)
 def unit_price(unit: Unit) -> float:
     """Paid once, however many terms share the unit."""
-    return shape_price(unit.shape, unit.slope) + _TILT * len(unit.tilt)
+    return float(shape_price(unit.shape, unit.slope)) + _TILT * len(unit.tilt)
 
 
 class Prices:
@@ -30,6 +36,7 @@ class Prices:
     def __init__(self, model: Model, feature: Sequence[int]) -> None:
         self._model, self._feature, self._features = model, feature, len(set(feature))
         self._mentions = Counter(feature[u.coordinate] for t in terms_of(model) for u in t.units)
+        self._all_mentions = self._mentions.total()
         self._slopes = Counter(
             (p.unit, feature[p.coordinate])
             for p in model
@@ -54,5 +61,5 @@ class Prices:
     def _mention(self, coordinate: int, held: bool) -> float:
         """A feature is as likely as its share of the mentions so far, five being spread evenly."""
         own = max(self._mentions[self._feature[coordinate]] - held, 0)
-        everyone = max(self._mentions.total() - held, own)
+        everyone = max(self._all_mentions - held, own)
         return -2 * _MENTION * log((own + 5 / self._features) / (everyone + 5))
