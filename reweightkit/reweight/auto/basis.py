@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reweightkit.arrays import Bytes, Floats
+from reweightkit.arrays import Floats, Ints
 from reweightkit.reweight.auto.coordinates import Scale
 from reweightkit.reweight.auto.planes import MOST_FEATURES
 from reweightkit.reweight.auto.predictor import Coordinate
@@ -15,6 +15,7 @@ from reweightkit.reweight.auto.predictor import Coordinate
 _WIDTH = 0.55  # of a ramp in one feature, in standard deviations of its rank coordinate
 _TAIL_EVENTS = 15  # effective events that lie beyond the outermost ramp
 _DIAGONAL_KNOTS = (-2.0, -1.0, 0.0, 1.0, 2.0)
+_COARSE_KNOTS = [-2.3, -1.0, 0.0, 1.0, 2.3]
 _PRODUCT_REACH = 4.0
 _DIAGONAL_PAIRS = 15
 _MOST_SINGLE = 200  # ramps in one feature, over all features, unless that leaves fewer than 2 each
@@ -50,23 +51,24 @@ def single_ramps(scales: Sequence[Scale], events: float) -> list[Ramp]:
     count = max(int(min(2 * reach / _WIDTH + 0.5, room)), 2)
     places = min(reach, 0.5 + count / 2) * np.linspace(-1, 1, count + 1)
     for scale in ranks:
-        knots = np.unique(scale.seen[np.abs(scale.seen - places[:, None]).argmin(axis=1)])
-        u = scale.coordinate
-        ramps += [Ramp.between(low, high, u, u, (1, 0, 0)) for low, high in pairwise(knots)]
+        scores = scale.seen[np.abs(scale.seen - places[:, None]).argmin(axis=1)]
+        knots = np.unique(values_at(scale.coordinate, scores)).tolist()
+        steps = list(range(len(knots)))
+        u = Coordinate(feature=scale.coordinate.feature, knots=knots, values=steps, missing=0)
+        ramps += [Ramp.between(low, high, u, u, (1, 0, 0)) for low, high in pairwise(steps)]
     return ramps
 
 
-def pair_ramps(ranks: Sequence[Scale], codes: Bytes, events: float) -> list[Ramp]:
+def pair_ramps(ranks: Sequence[Scale], x: Floats, events: float) -> list[Ramp]:
     """Products of the first features' ranks, and staircases in their sums and differences.
 
     The sum and the difference tell most where two features are correlated, so those pairs come
-    first. The correlations are taken from `codes`, a part of the events.
+    first. The correlations are taken from `x`, a part of the events.
     """
-    ranks = ranks[:MOST_FEATURES]
-    values = [scale.table[codes[scale.coordinate.feature]] for scale in ranks]
+    coarse = [_coarse(scale.coordinate) for scale in ranks[:MOST_FEATURES]]
+    values = [np.nan_to_num(np.interp(x[u.feature], u.knots, u.values)) for u in coarse]
     pairs = [
-        (ranks[i].coordinate, ranks[j].coordinate, values[i], values[j])
-        for i, j in combinations(range(len(ranks)), 2)
+        (coarse[i], coarse[j], values[i], values[j]) for i, j in combinations(range(len(coarse)), 2)
     ]
     reach = _PRODUCT_REACH
     ramps = [Ramp.between(-reach, reach, u, v, (0, 0, 1)) for u, v, _, _ in pairs]
@@ -74,6 +76,28 @@ def pair_ramps(ranks: Sequence[Scale], codes: Bytes, events: float) -> list[Ramp
     for pair in pairs[:_DIAGONAL_PAIRS]:
         ramps += _diagonals(*pair)
     return ramps[: int(events / _EVENTS_A_RAMP)]
+
+
+def values_at(rank: Coordinate, scores: Floats) -> Floats:
+    """The values of a feature at which its rank coordinate has these scores."""
+    rising = _rising_knots(rank)
+    return np.interp(scores, np.take(rank.values, rising), np.take(rank.knots, rising))
+
+
+def _rising_knots(rank: Coordinate) -> Ints:
+    """All but those which take a sentinel to the middle of the coordinate."""
+    values = np.array(rank.values)
+    return np.arange(np.flatnonzero(values == values.min())[-1], values.argmax() + 1)
+
+
+def _coarse(rank: Coordinate) -> Coordinate:
+    """A rank coordinate with few knots, since applying a model pays for each."""
+    values, rising = np.array(rank.values), _rising_knots(rank)
+    chosen = rising[np.abs(values[rising] - np.c_[_COARSE_KNOTS]).argmin(axis=1)]
+    chosen = chosen if chosen[0] < chosen[-1] else rising
+    kept = np.union1d(chosen, np.setdiff1d(np.arange(len(values)), rising))
+    knots, values = np.take(rank.knots, kept), values[kept].clip(*values[chosen[[0, -1]]])
+    return Coordinate(feature=rank.feature, knots=knots.tolist(), values=values.tolist(), missing=0)
 
 
 def _diagonals(u: Coordinate, v: Coordinate, of_u: Floats, of_v: Floats) -> Iterator[Ramp]:

@@ -95,7 +95,8 @@ def _ordinary_curves(x: Floats, n: Array) -> list[tuple[Kind, Floats, Floats]]:
     inside = (cumulative >= _TAIL_EVENTS) & (cumulative - n <= n.sum() - _TAIL_EVENTS)
     if inside.sum() < 2:
         return []
-    rank = np.array(list(map(NormalDist().inv_cdf, ((cumulative - n / 2)[inside] / n.sum()).tolist())))
+    shares = (cumulative - n / 2)[inside] / n.sum()
+    rank = np.array(list(map(NormalDist().inv_cdf, shares.tolist())))
     x, n = x[inside], n[inside]
     grid = np.linspace(rank[0], rank[-1], _KNOTS)
     knots = np.unique(np.abs(rank - grid[:, None]).argmin(axis=1))

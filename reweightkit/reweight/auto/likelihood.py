@@ -1,6 +1,7 @@
 """The logistic likelihood of target against original, and its derivatives."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -128,14 +129,21 @@ class Pass:
         parameters: Sequence[Parameter],
         histograms: Array | None = None,
     ) -> None:
-        self.loss = 0.0
-        self.gradient, self.variance = np.zeros((2, len(parameters)))
         self._sides = likelihood.sides
         self._net, self._products = _compile(likelihood, model, parameters)
-        histograms = np.zeros((0, 0, 0), F) if histograms is None else histograms
-        unwanted = np.zeros((0, 0), F)
+        self._start(np.zeros((0, 0, 0), F) if histograms is None else histograms)
+
+    def anew(self) -> "Pass":
+        """Another pass of the same model, which may run on another thread."""
+        other = copy(self)
+        other._start(np.zeros_like(self._sums.histograms))
+        return other
+
+    def _start(self, histograms: Array) -> None:
+        self.loss = 0.0
+        self.gradient, self.variance = np.zeros((2, len(self._products.rows)))
+        unwanted, units = np.zeros((0, 0), F), len(self._net.shape)
         self._sums = Sums(self.gradient, self.variance, histograms, unwanted, unwanted)
-        units = len(self._net.shape)
         self._work = Workspace(
             rows=_aligned(len(self._net.feature) + 2 * units + 1, BLOCK),
             scratch=_aligned(units, BLOCK),

@@ -1,8 +1,8 @@
 """Training: grow the terms on ever larger parts of the samples, add the background, balance."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -16,13 +16,14 @@ from reweightkit.reweight.auto.drivers import drivers
 from reweightkit.reweight.auto.likelihood import Likelihood
 from reweightkit.reweight.auto.model import CONSTANT, Model, to_steps
 from reweightkit.reweight.auto.newton import refine
-from reweightkit.reweight.auto.replicas import replicas
+from reweightkit.reweight.auto.replicas import Refit
 from reweightkit.reweight.auto.selection import score, select
 from reweightkit.reweight.dense.blend import DenseFitter
 from reweightkit.reweight.method import Fit, Method, Pair
 from reweightkit.reweight.sum import Part, Sum
 from reweightkit.stats.resampling import Resampling
 from reweightkit.threads import one_blas_thread
+from reweightkit.trees.binning import Binning
 
 _FIRST_STAGE = 50_000  # events of each sample, at most; each further stage has four times as many
 _MAX_PARAMETERS = 400
@@ -34,7 +35,6 @@ class Auto(Method):
     """Soft steps: smooth where the truth is smooth, sharp at edges, and nothing to tune."""
 
     name: Literal["auto"] = "auto"
-    selects_terms: ClassVar[bool] = True
 
     def fit(self, pair: Pair, seed: int) -> Fit:
         with one_blas_thread():
@@ -44,7 +44,19 @@ class Auto(Method):
         if not isinstance(predictor, Sum):  # the features are constant
             return np.tile(predictor.coefficients(), (len(resampling), 1))
         with one_blas_thread():
-            return replicas(predictor, pair, resampling)
+            return Refit(predictor).replicas(pair, resampling)
+
+    def refit_to_parts(
+        self, predictor: LinearPredictor, parts: Iterable[tuple[Pair, Resampling]]
+    ) -> Floats:
+        if not isinstance(predictor, Sum):
+            return super().refit_to_parts(predictor, parts)
+        with one_blas_thread():
+            return Refit(predictor).to_parts(parts)
+
+    def saved_numbers(self, binning: Binning, rows: int, replicas: int) -> float:
+        """Two ramps for each feature that varies."""
+        return 2 * (1 + replicas) * sum(len(edges) > 1 for edges in binning.edges)
 
 
 def _fit(pair: Pair, seed: int) -> Fit:

@@ -17,6 +17,7 @@ _TILT = 7.0  # for a unit that starts with two features
 _NEW_FEATURE = 9.0  # for a slope along a feature that the unit does not have yet
 _MENTION = 0.7  # below 1, since features are correlated and averaging the folds forgives errors
 SLOPE = 4.0  # for a slope along another coordinate of one of the unit's features
+FIRST = 9.0  # on top, to leave the empty model: samples that agree should name no drivers
 
 
 def shape_price(shape: ArrayLike, slope: ArrayLike) -> Floats:

@@ -3,6 +3,7 @@
 ramp = clip(a + b u + c v + d u v, 0, 1), for two coordinates u and v
 """
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Literal, NamedTuple, Self
 
@@ -29,6 +30,7 @@ class _Subset(NamedTuple):
     coordinates: CoordinateArrays
     inputs: Ints
     arguments: Floats
+    addends: int  # how many of the last coordinates are added as they are
 
 
 class Ramps(LinearPredictor):
@@ -59,8 +61,7 @@ class Ramps(LinearPredictor):
         return self.model_validate(self.model_dump() | {"amplitudes": coefficients})
 
     def predict(self, x: Floats) -> Floats:
-        amplitudes = self.amplitudes[self.amplitudes != 0]
-        return np.asarray(self._evaluate(x, self._nonzero, amplitudes[None])[0])
+        return np.asarray(self._evaluate(x, *self._nominal)[0])
 
     def predict_with(self, x: Floats, coefficients: Floats) -> Floats:
         if coefficients.shape[1:] != self.amplitudes.shape:
@@ -80,19 +81,44 @@ class Ramps(LinearPredictor):
         _evaluate(np.ascontiguousarray(x, np.float64), *ramps, padded, u, values, totals, out)
         return out
 
-    def _subset(self, ramps: Ints) -> _Subset:
+    def _subset(self, ramps: Ints, addends: Sequence[Coordinate] = ()) -> _Subset:
         ramps = np.resize(ramps, -(-len(ramps) // _GROUP) * _GROUP)
         used, inputs = np.unique(self.inputs[ramps], return_inverse=True)
-        coordinates = CoordinateArrays.of([self.coordinates[c] for c in used])
-        return _Subset(coordinates, inputs.reshape(-1, 2), self.arguments[ramps])
+        coordinates = CoordinateArrays.of([*(self.coordinates[c] for c in used), *addends])
+        return _Subset(coordinates, inputs.reshape(-1, 2), self.arguments[ramps], len(addends))
 
     @cached_property
-    def _nonzero(self) -> _Subset:
-        return self._subset(np.flatnonzero(self.amplitudes))
+    def _nominal(self) -> tuple[_Subset, Floats]:
+        """The ramps that count, and their amplitudes.
+
+        Those that bend only at the knots of one coordinate add up to a single broken line, which
+        is far quicker to evaluate.
+        """
+        lines: dict[int, Floats] = {}  # at a coordinate's knots, and then for NaN
+        others = []
+        for k in np.flatnonzero(self.amplitudes):
+            (a, b, c, d), first = self.arguments[k], self.inputs[k, 0]
+            t = a + b * np.append(self.coordinates[first].values, self.coordinates[first].missing)
+            if c or d or any((np.abs(np.diff(np.sign(t[:-1] - end))) == 2).any() for end in (0, 1)):
+                others.append(k)
+            else:
+                lines[first] = lines.get(first, 0) + self.amplitudes[k] * t.clip(0, 1)
+        addends = [_broken_line(self.coordinates[c], values) for c, values in lines.items()]
+        return self._subset(np.array(others, int), addends), self.amplitudes[others][None]
 
     @cached_property
     def _all(self) -> _Subset:
         return self._subset(np.arange(len(self.amplitudes)))
+
+
+def _broken_line(along: Coordinate, values: Floats) -> Coordinate:
+    """With these values at the knots of `along` and for NaN, less the knots where it stays flat."""
+    rises = np.diff(values[:-1]) != 0
+    kept = np.flatnonzero(np.r_[True, rises] | np.r_[rises, False])
+    knots = np.take(along.knots, kept).tolist()
+    return along.model_copy(
+        update={"knots": knots, "values": values[kept].tolist(), "missing": values[-1]}
+    )
 
 
 @jit()
@@ -101,6 +127,7 @@ def _evaluate(
     coordinates: CoordinateArrays,
     inputs: Ints,
     arguments: Floats,
+    addends: int,
     amplitudes: Floats,
     u: Floats,
     values: Floats,
@@ -114,6 +141,9 @@ def _evaluate(
         for row in range(len(out)):
             for i in range(BLOCK):
                 totals[row, i] = 0.0
+            for k in range(len(u) - 1 - addends, len(u) - 1):
+                for i in range(BLOCK):
+                    totals[row, i] += u[k, i]
         for first in range(0, len(inputs), _GROUP):
             for j in range(_GROUP):
                 k = first + j

@@ -4,70 +4,114 @@ The step moves the selected terms and every ramp, also those that the lasso left
 nothing shrinks it. So a cut varies over the replicas about as much as counting it would.
 """
 
-from itertools import compress
+from collections.abc import Iterable
+from itertools import compress, starmap
+from typing import NamedTuple
 
 import numpy as np
 
 from reweightkit.arrays import Array, Floats
-from reweightkit.reweight.auto.balance import RampColumns, ramp_precision
+from reweightkit.reweight.auto.balance import RampColumns, ramp_precision, tolerances
+from reweightkit.reweight.auto.kernels import F
+from reweightkit.reweight.auto.lasso import lasso_step
 from reweightkit.reweight.auto.likelihood import Likelihood, Moments, Pass
 from reweightkit.reweight.auto.model import CONSTANT, Term, from_steps
 from reweightkit.reweight.auto.newton import JITTER, Quadratic
 from reweightkit.reweight.auto.predictor import Steps
 from reweightkit.reweight.auto.ramps import Ramps
-from reweightkit.reweight.auto.sides import BLOCK_ROWS, Residuals
+from reweightkit.reweight.auto.sides import Residuals
 from reweightkit.reweight.method import Pair
 from reweightkit.reweight.sum import Sum
 from reweightkit.stats.resampling import Resampling
-from reweightkit.threads import blocks
 
-_DIGITS = 4  # that are saved of the typical change of a coefficient
+_DIGITS = 4  # that are saved of a coefficient's typical change
 
 
-def replicas(fitted: Sum, pair: Pair, resampling: Resampling) -> Floats:
-    """The coefficients of each replica: (replicas, coefficients)."""
-    steps, ramps = fitted.parts[0], fitted.parts[-1]
-    assert isinstance(steps, Steps) and isinstance(ramps, Ramps)
-    model, pooled = from_steps(steps)
-    # The ramps stand in for the constant and for the smooth background.
-    is_free = [
-        p != CONSTANT and p not in pooled if isinstance(p, Term) else p.unit.fitted for p in model
-    ]
-    free = list(compress(model, is_free))
-    likelihood = Likelihood.of(pair.evened(), steps.coordinates)
-    sides, ramp_columns = likelihood.sides, RampColumns(ramps, pair.binning)
-    log_ratios = [pair.binning.evaluate(fitted.predict, side.sample.codes) for side in sides.both]
+class _Expansion(NamedTuple):
+    """The loss around the fit, in the parameters that move. Those of several parts add up."""
 
-    def evaluate(k: int, rows: slice) -> tuple[Array, Residuals]:
-        of_steps = Pass(likelihood, model, free).evaluate(k, rows)[0]
-        columns = np.vstack([of_steps, ramp_columns(sides.both[k].sample.codes, rows)])
-        return columns, sides.residuals(k, rows, log_ratios[k][rows])[1]
+    hessian: Floats  # with the priors
+    variance: Floats  # of the gradient
+    gradients: Floats  # the gradient, then each replica's change of it: (parameters, 1 + replicas)
+    events: float  # effective ones
+    noise: Floats  # as in `Resampling`, and the same in all parts
 
-    hessian = gradients = np.zeros(())
-    for k, side in enumerate(sides.both):
-        for rows in blocks(side.hessian_rows, BLOCK_ROWS):
-            columns, (_, root) = evaluate(k, rows)
-            columns *= root
-            hessian = hessian + side.thinning * (columns @ columns.T).astype(float)
 
-        def of_block(rows: slice, factors: Array, k: int = k) -> Floats:
-            # Adding the same noise to all factors adds that multiple of the difference which the
-            # lasso has left. That is the best estimate of its bias.
-            columns, (residual, _) = evaluate(k, rows)
-            change = (factors + (resampling.noise[:, None] - 1).astype(np.float32)) * residual
-            return np.asarray(columns @ change.T, np.float64)
+class Refit:
+    """What moves in a replica: the ramps, and then the parameters of the selected terms.
 
-        gradients = gradients + resampling.sum(k, of_block)
+    The ramps stand in for the constant, for the smooth background and for a dense part.
+    """
 
-    n = len(free)
-    own = Moments(0.0, np.zeros(n), np.zeros(n), hessian[:n, :n])
-    hessian[:n, :n] = Quadratic(model, free, own, {}).system()[:, :-1]
-    prior = ramp_precision(sides, len(ramps.amplitudes)) + JITTER * hessian.diagonal()[n:]
-    hessian[n:, n:] += np.diag(prior)
-    changes = np.linalg.solve(hessian, gradients).T
+    def __init__(self, fitted: Sum) -> None:
+        steps, ramps = fitted.parts[0], fitted.parts[-1]
+        if not (isinstance(steps, Steps) and isinstance(ramps, Ramps)):
+            raise TypeError("only terms that were balanced with ramps can be refitted")
+        self._fitted, self._steps, self._ramps = fitted, steps, ramps
+        self._model, pooled = from_steps(steps)
+        is_free = [
+            p != CONSTANT and p not in pooled if isinstance(p, Term) else p.unit.fitted
+            for p in self._model
+        ]
+        self._free = list(compress(self._model, is_free))
+        self._places = np.r_[np.arange(-len(ramps.amplitudes), 0), np.flatnonzero(is_free)]
 
-    rows = np.tile(fitted.coefficients(), (len(resampling), 1))
-    moved = np.r_[np.flatnonzero(is_free), np.arange(-len(ramps.amplitudes), 0)]
-    decimals = _DIGITS - int(np.log10(np.median(np.abs(changes)) + 1e-12))
-    rows[:, moved] = np.round(rows[:, moved] + changes, decimals)
-    return rows
+    def replicas(self, pair: Pair, resampling: Resampling) -> Floats:
+        """The coefficients in each replica: (replicas, coefficients)."""
+        hessian, _, gradients, _, noise = self._expand(pair, resampling)
+        return self._moved(self._fitted.coefficients(), hessian, gradients, noise)
+
+    def to_parts(self, parts: Iterable[tuple[Pair, Resampling]]) -> Floats:
+        """The coefficients after one more step of the lasso on all parts, then each replica's."""
+        expansions = list(starmap(self._expand, parts))
+        hessian, variance, gradients, events = (
+            np.sum([expansion[field] for expansion in expansions], axis=0) for field in range(4)
+        )
+        count, own = len(self._ramps.amplitudes), self._fitted.coefficients().copy()
+        penalty = np.zeros(len(variance))
+        penalty[:count] = tolerances(self._ramps, count, np.zeros(count), float(events))
+        dispersion = float(np.median(variance / hessian.diagonal()))
+        start = own[self._places]
+        best = lasso_step(hessian, gradients[:, 0], penalty * variance**0.5, start, dispersion)
+        own[self._places] = best
+        gradients[:, 0] -= hessian @ (best - start)
+        return np.vstack([own, self._moved(own, hessian, gradients, expansions[0].noise)])
+
+    def _moved(self, own: Floats, hessian: Floats, gradients: Floats, noise: Floats) -> Floats:
+        # A step along the gradient itself would remove the differences that the lasso has left.
+        # They are the best estimate of its bias, so each replica takes a random multiple of it.
+        steps = np.linalg.solve(hessian, gradients)
+        changes = (steps[:, 1:] + steps[:, :1] * noise).T
+        rows = np.tile(own, (len(noise), 1))
+        decimals = _DIGITS - 1 - int(np.log10(np.abs(steps[:, :2]).mean() + 1e-12))
+        rows[:, self._places] = np.round(own[self._places] + changes, decimals)
+        return rows
+
+    def _expand(self, pair: Pair, resampling: Resampling) -> _Expansion:
+        likelihood = Likelihood.of(pair.evened(), self._steps.coordinates)
+        sides, ramp_columns = likelihood.sides, RampColumns(self._ramps, pair.binning)
+        run = Pass(likelihood, self._model, self._free)
+
+        def evaluate(k: int, rows: slice) -> tuple[Array, Residuals]:
+            codes = sides.both[k].sample.codes
+            of_terms, _ = run.anew().evaluate(k, rows)
+            columns = np.vstack([ramp_columns(codes, rows), of_terms])
+            log_ratio = self._fitted.predict(pair.binning.decode(codes[:, rows]))
+            return columns, sides.residuals(k, rows, log_ratio)[1]
+
+        def gradients(k: int) -> Floats:
+            def of_block(rows: slice, factors: Array) -> Floats:
+                columns, (residual, _) = evaluate(k, rows)
+                changes = np.c_[residual, (factors.T - F(1)) * residual[:, None]]
+                return np.asarray(columns @ changes, np.float64)
+
+            return resampling.sum(k, of_block)
+
+        hessian, variance = sides.hessian_and_variance(evaluate, 1.0)
+        count, unused = len(self._ramps.amplitudes), np.zeros(len(self._free))
+        prior = ramp_precision(sides, self._ramps) + JITTER * hessian.diagonal()[:count]
+        hessian[:count, :count] += np.diag(prior)
+        moments = Moments(0.0, unused, unused, hessian[count:, count:])
+        hessian[count:, count:] = Quadratic(self._model, self._free, moments, {}).system()[:, :-1]
+        both = gradients(0) + gradients(1)
+        return _Expansion(hessian, variance, both, sides.information, resampling.noise)

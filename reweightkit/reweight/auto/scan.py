@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reweightkit.arrays import Array, Floats
-from reweightkit.reweight.auto.basis import Ramp
+from reweightkit.reweight.auto.basis import Ramp, values_at
 from reweightkit.reweight.auto.coordinates import Scale
 from reweightkit.reweight.auto.planes import (
     MOST_FEATURES,
@@ -156,10 +156,8 @@ def _soft_edge(shares: Array, last: int) -> tuple[float, float]:
 
 def _switch(rank: Coordinate, last: int, sign: int) -> Coordinate:
     """1 up to the cell `last` and 0 beyond. With a sign of -1, cells count from the other end."""
-    border, values = sign * rank_at(last + 1), np.array(rank.values)
-    rising = slice(values.argmin(), values.argmax() + 1)  # without the sentinels
-    scores = border + np.array([-0.5, 0.5]) * _SOFTNESS
-    low, high = np.interp(scores, values[rising], rank.knots[rising]).tolist()
+    border = sign * rank_at(last + 1)
+    low, high = values_at(rank, border + np.array([-0.5, 0.5]) * _SOFTNESS).tolist()
     if not low < high:  # beyond all events
         return Coordinate(feature=rank.feature, knots=[0], values=[1], missing=1)
     missing = float(sign * border > 0)  # NaN lies in the middle cell

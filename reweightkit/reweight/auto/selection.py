@@ -82,6 +82,7 @@ class _Stepwise:
                 self._optional[i] = p != CONSTANT
 
         self._price = np.array(list(map(prices.Prices(model, feature).of, parameters)))
+        self._price += prices.FIRST * (len(model) == 1)
         added = self._shapes[self._active].sum(axis=0) - [2 + len(u.tilt) for u in units]
         self._unit_price = list(map(prices.unit_price, units)) + prices.SLOPE * added.clip(0)
 

@@ -18,6 +18,7 @@ from reweightkit.trees.binning import Binned
 BLOCK_ROWS = 2048  # whose columns stay in the cache
 _HESSIAN_ROWS = 20_000
 _VARIANCE_ROWS = 16_000
+_ONE_ROW = 0.25  # the variance that a typical row adds
 _FEW_TWINS = 1.05  # a mean number of rows in a row's event that makes no difference
 # Negative weights are trusted to push the ratio up to 8, and down to 1 / 50.
 _HIGH_WALL, _LOW_WALL = log(8), log(50)
@@ -28,6 +29,10 @@ class Residuals(NamedTuple):
 
     residual: Array
     root: Array
+
+
+Evaluate = Callable[[int, slice], tuple[Array, Residuals]]
+"""For some rows of a side: the log ratio's derivatives, (parameters, rows), and the residuals."""
 
 
 @dataclass(frozen=True)
@@ -118,13 +123,29 @@ class Sides:
         f = log_ratio.astype(F, copy=False)
         return logistic(f, weight, self.label(k), len(f), out[0], out[1]), Residuals(*out)
 
-    def variance_ratios(
-        self, evaluate: Callable[[int, slice], tuple[Array, Residuals]], usual: float
-    ) -> Floats | float:
-        """The variance of some gradients when summed by event, over that when summed by row.
+    def hessian_and_variance(self, evaluate: Evaluate, dispersion: float) -> tuple[Floats, Floats]:
+        """The loss's Hessian, and each gradient's variance once the constant is fitted.
 
-        `evaluate(side, rows)` gives their columns, (gradients, rows), and the residuals. A column
-        that hardly any row reaches gets the `usual` ratio.
+        The first parameter must be that constant.
+        """
+        hessian = first = second = np.zeros(())
+        for k, side in enumerate(self.both):
+            for rows in blocks(side.hessian_rows, BLOCK_ROWS):
+                columns, (residual, root) = evaluate(k, rows)
+                squares = side.thinning * residual**2
+                first = first + (columns @ squares).astype(float)
+                second = second + (columns**2 @ squares).astype(float)
+                columns *= root
+                hessian = hessian + side.thinning * (columns @ columns.T).astype(float)
+        hessian[0, 0] += 1e-9
+        mean = hessian[0] / hessian[0, 0]
+        by_row = np.maximum(second - 2 * mean * first + mean**2 * first[0], 0) + _ONE_ROW
+        return hessian, by_row * self.variance_ratios(evaluate, dispersion)
+
+    def variance_ratios(self, evaluate: Evaluate, usual: float) -> Floats | float:
+        """The variance of each gradient when summed by event, over that when summed by row.
+
+        A parameter that hardly any row depends on gets the `usual` ratio.
         """
         if self.events is None:
             return 1.0
@@ -138,7 +159,7 @@ class Sides:
         ]
         events = [event[:rows] for event, rows in zip(self.events, taken, strict=True)]
         by_event, by_row = (variance_by_event(influences, e) for e in (events, None))
-        return (by_event + 0.1 * usual) / (by_row + 0.1)
+        return (by_event + _ONE_ROW * usual) / (by_row + _ONE_ROW)
 
     def _rows_of_first_events(self, most: int) -> list[int]:
         """On each side, the rows of as many events as leave neither with more than `most`."""
