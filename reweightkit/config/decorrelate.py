@@ -59,6 +59,7 @@ class DecorrelateJob(SelectionJob):
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
+        self.assume.check_names([self.score] if self.score else self.features)
         if bool(self.features) == bool(self.score):
             raise JobError("give either `features` to train on, or a `score` to flatten")
         if self.score and not isinstance(self.method, Quantile):

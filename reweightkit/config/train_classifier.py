@@ -1,8 +1,8 @@
 """The job of `train-classifier`."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from reweightkit.classify.selection import Scheme
 from reweightkit.config.common import Formulas, Output
@@ -30,3 +30,8 @@ class TrainClassifierJob(SelectionJob):
         description="How far a score from a subtraction may follow the mass, as a correlation.",
     )
     output: Output = Field(Output(), description="What to write.")
+
+    @model_validator(mode="after")
+    def _known_features(self) -> Self:
+        self.assume.check_names(self.features)
+        return self

@@ -76,6 +76,11 @@ class TrainReweighterJob(ReweighterOptions):
         return self
 
     @model_validator(mode="after")
+    def _known_features(self) -> Self:
+        self.assume.check_names(self.features)
+        return self
+
+    @model_validator(mode="after")
     def _drawable_map(self) -> Self:
         if self.output.histogram and (not isinstance(self.method, Bins) or len(self.features) > 3):
             problem = "a histogram needs `method: bins` and at most three features"

@@ -107,7 +107,8 @@ class Reweighter:
         """Learn the weights that turn `original` into `target`."""
         self._columns = list(original.columns) if hasattr(original, "columns") else None
         width = _table(original, "original").shape[1]
-        features = [f"`{name}`" for name in self._columns or (f"x{j}" for j in range(width))]
+        names = [*map(str, self._columns or (f"x{j}" for j in range(width)))]
+        features = [f"`{name}`" for name in names]
 
         def prepare(side: tuple[str, ArrayLike, ArrayLike | None]) -> tuple[Floats, Floats]:
             name, data, weight = side
@@ -117,7 +118,7 @@ class Reweighter:
         sides = [("original", original, original_weight), ("target", target, target_weight)]
         arrays = dict(zip(("original", "target"), parallel_map(prepare, sides), strict=True))
         first, second = identified(features, arrays)
-        trained = train(replace(self._plan, features=features), first, second)
+        trained = train(replace(self._plan, features=names), first, second)
         self._model = ReweighterModel(
             branch="rw",
             features=features,

@@ -16,7 +16,7 @@ Table = Mapping[str, Array]
 
 MOST_CANDIDATES = 30  # in an average event
 _CONTINUOUS_BITS = 11
-_WINDOW = 8192  # entries at the start, in the middle and at the end of a tree
+_WINDOW = 10_000  # entries at the start and at the end of a tree
 _CROWD = 20  # unrelated rows with one value
 
 
@@ -34,11 +34,11 @@ def plain_names(source: Source, most: int) -> list[str]:
 
 
 def read_excerpt(source: Source, names: Iterable[str], first: int = 0) -> dict[str, Any]:
-    """The same entries of each branch: from all over the tree, or just the `first` so many."""
+    """The same entries of each branch: from both ends of the tree, or just the `first` so many."""
     n = source.entries
     windows = [(0, min(first or n, n))]
-    if not first and n > 3 * _WINDOW:
-        windows = [(start, start + _WINDOW) for start in (0, (n - _WINDOW) // 2, n - _WINDOW)]
+    if not first and n > 2 * _WINDOW:
+        windows = [(0, _WINDOW), (n - _WINDOW, n)]
     excerpt = {}
     for name in dict.fromkeys(names):
         with suppress(InputError, JobError):  # a branch need only be readable if a job uses it
@@ -66,7 +66,7 @@ def run_lengths(values: Array) -> Ints:
 
 
 def is_whole(values: Array) -> bool:
-    return values.dtype.kind in "iub" or bool((values == np.trunc(values)).all())
+    return values.dtype.kind in "iub" or not (values > np.floor(values)).any()
 
 
 def information(values: Array) -> float:

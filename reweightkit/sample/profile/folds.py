@@ -120,6 +120,10 @@ def _has_few_values(dataset: Dataset, query: Query, identities: Identities) -> b
     query = replace(query, features=(), categories=(), replicas=0, identity=True)
     trees = {input: identities.of[input] for input in dataset.inputs if input.tree.entries}
     order = sorted(trees, key=lambda i: (-i.tree.entries, trees[i].content, str(i.part.cut)))
+    for input in order[:1]:  # a continuous branch spares the reading
+        behind = branches_needed(query.key.values_behind if query.key else [], query.defines(input))
+        if any(2 ** trees[input].measured.bits.get(name, 0) > dataset.entries for name in behind):
+            return False
     keys, identity = [np.empty(0, np.uint64)], [np.empty(0, np.uint64)]
     for chunk in (c for input in order for c in Reader(input, [query]).chunks(step=LOOKED_AT)):
         events = chunk.events(query)[1]

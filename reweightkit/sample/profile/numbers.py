@@ -45,7 +45,8 @@ def as_people_write(numbers: list[str]) -> list[str]:
 
 def _counts(values: Array) -> bool:
     """Whether these are whole numbers that a float, as in a TNtuple, has not rounded."""
-    return is_whole(values) and (values.dtype != np.float32 or bool(values.max() < 2**24))
+    is_exact = is_whole(values) and bool(np.isfinite(values).all())
+    return is_exact and (values.dtype != np.float32 or bool(values.max() < 2**24))
 
 
 def event_starts(chunks: Chunks) -> Iterator[tuple[Ints, list[Array]]]:

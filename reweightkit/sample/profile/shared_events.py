@@ -8,8 +8,8 @@ import numpy as np
 from reweightkit.errors import JobError
 from reweightkit.expr import quote
 from reweightkit.models.identity import IdentityRule
-from reweightkit.sample.profile.excerpt import are_related, independent, rows_of
-from reweightkit.sample.profile.tree import HASHED, TreeProfile
+from reweightkit.sample.profile.excerpt import are_related, independent
+from reweightkit.sample.profile.tree import COMPARED_ROWS, HASHED, TreeProfile
 
 Trees = Sequence[TreeProfile]
 Link = tuple[TreeProfile, TreeProfile]
@@ -49,9 +49,10 @@ def are_same_events(a: TreeProfile, b: TreeProfile) -> bool:
         return a.rule.origin == b.rule.origin
     if a.content == b.content:
         return True
-    mine, theirs = (rows[:2000] for rows in a.numbering.matches(b.numbering))
-    first, second = a.numbered_values, b.numbered_values
-    if are_related(rows_of(first, mine), rows_of(second, theirs)):
+    mine, theirs = a.numbering.matches(b.numbering)
+    early = np.sort(np.argsort(np.maximum(mine, theirs), kind="stable")[:COMPARED_ROWS])
+    first, second = a.values_of(mine[early]), b.values_of(theirs[early])
+    if are_related(first, second):
         return True
     if first.keys() & second.keys():  # they have a quantity in common, and disagree on it
         return False

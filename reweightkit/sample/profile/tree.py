@@ -2,8 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
-from itertools import islice
+from itertools import filterfalse, islice
 from typing import NamedTuple
 
 import awkward as ak
@@ -19,6 +18,8 @@ from reweightkit.sample.profile.excerpt import Table, rows_of
 from reweightkit.sample.profile.numbers import Numbering, event_starts, usual_numbers
 
 KEPT_ROWS = 30_000
+COMPARED_ROWS = 2000
+_HASHED_CONTENT = 16  # columns
 _SEARCHED = 48  # columns among which candidates may share one
 _COMPARED = 8  # columns that are compared with another tree's, besides the job's own
 HASHED = 3  # columns in an identity
@@ -58,19 +59,24 @@ class TreeProfile:
         """
         self.source, self.is_stated, self._kept_rows = source, bool(event_id), kept_rows
         self._column = column or (lambda name: (source.column(name), 0))
-        own = {*used}.intersection(excerpt.own_names(source))
-        self._used = sorted(filter(source.holds_numbers, own))[:_SEARCHED]
-        self.content = self._hash_content()
         self.numbering: Numbering | None = None
         self.has_candidates = False  # whether some event has several rows
         self.breaks: Ints = np.empty(0, np.int64)
-        self.usual = usual_numbers(source)
         self.known_by: set[str] = set()  # the models whose replicas were drawn by its rule
+        self.origin, self.usual = origin, usual_numbers(source)
+        own = {*used}.intersection(excerpt.own_names(source))
+        used = sorted(filter(source.holds_numbers, own))[:_SEARCHED]
+        table = self._read(_HASHED_CONTENT if self.usual else _SEARCHED, used)
+        self.content, self.measured = self._hash_content(table), self._measure(table)
+        varied = [name for name, values in table.items() if not excerpt.is_whole(values)]
+        self._compared = [n for k, n in enumerate(varied) if k < _COMPARED or n in used]
+        self._values: tuple[int, Table] = 0, {}
+
         # Stating the usual numbers, in any order, must give the identities of not stating them.
         is_usual = not event_id or {*self.usual[-1:]} <= {*event_id} <= {*self.usual}
         numbers = self.usual if is_usual else self._finest_last(event_id)
-        self.rule = (self._by_numbers(numbers) if numbers else None) or self._by_values()
-        self.origin = origin
+        rule = self._by_numbers(numbers) if numbers else None
+        self.rule = rule or self._by_values(self._read(_SEARCHED, used) if self.usual else table)
         if origin is not None:
             self.rule = self.rule.model_copy(update={"origin": hash_of(origin)})
 
@@ -93,21 +99,34 @@ class TreeProfile:
             ranges=self.numbering.ranges if self.numbering else [],
         )
 
-    def _hash_content(self) -> int:
+    def _read(self, most: int, used: Sequence[str]) -> Table:
+        """An excerpt of so many of the first plain branches, and of those in use."""
+        table = excerpt.read_excerpt(self.source, [*excerpt.plain_names(self.source, most), *used])
+        return {name: values for name, values in table.items() if isinstance(values, np.ndarray)}
+
+    def _hash_content(self, table: Table) -> int:
         """Unlike a file's UUID, it is the same whenever the same entries are written."""
         source, digest = self.source, hashlib.sha256()
-        names = [*islice(excerpt.own_names(source), _COMPARED), *excerpt.plain_names(source, 16)]
-        for values in excerpt.read_excerpt(source, names, first=1000).values():
-            values = ak.flatten(values, axis=None) if isinstance(values, ak.Array) else values
-            if (values := np.asarray(values)).dtype.kind in "biuf":
-                digest.update(values.astype("<f8").tobytes())
+        plain = [table[n] for n in excerpt.plain_names(source, _HASHED_CONTENT) if n in table]
+        others = filterfalse(source.holds_numbers, islice(excerpt.own_names(source), _COMPARED))
+        for values in [*plain, *excerpt.read_excerpt(source, others, first=1000).values()]:
+            flat = ak.flatten(values, axis=None) if isinstance(values, ak.Array) else values
+            if (flat := np.asarray(flat)).dtype.kind in "biuf":
+                digest.update(flat.astype("<f8").tobytes())
         return hash_of(source.entries, digest.digest())
 
-    def _scan(self, texts: Sequence[str]) -> Iterator[tuple[int, list[Array]]]:
-        """Expressions of stored branches for all entries, in chunks."""
+    def _measure(self, table: Table) -> Measured:
+        names = (name for name, values in table.items() if not excerpt.is_whole(values))
+        rated = ((name, excerpt.information(table[name])) for name in names)
+        bits = dict(islice((pair for pair in rated if pair[1] >= _FEWEST_BITS), _COMPARED))
+        return Measured({name: table[name][: self._kept_rows].copy() for name in bits}, bits)
+
+    def _scan(self, texts: Sequence[str], end: int = 0) -> Iterator[tuple[int, list[Array]]]:
+        """Expressions of stored branches, in chunks: for all entries, or up to an `end`."""
         columns = {name: self._column(name) for name in branches_needed(texts, {})}
-        for start in range(0, self.source.entries, _STEP):
-            stop = min(start + _STEP, self.source.entries)
+        end = min(end or self.source.entries, self.source.entries)
+        for start in range(0, end, _STEP):
+            stop = min(start + _STEP, end)
             read = {name: c.read(start + at, stop + at) for name, (c, at) in columns.items()}
             scope = Scope(read, {}, stop - start, start)
             yield start, [scope.exact(text) for text in texts]
@@ -126,8 +145,8 @@ class TreeProfile:
         again, first = numbering.recurring()
         # Numbers recur in shuffled candidates, and where productions were merged into one file.
         if not self.is_stated and len(again) > 0.01 * len(numbering.entry):
-            values = self.numbered_values
-            if not excerpt.are_related(rows_of(values, again), rows_of(values, first)):
+            later, earlier = (self.values_of(rows[:COMPARED_ROWS]) for rows in (again, first))
+            if not excerpt.are_related(later, earlier):
                 self.breaks = numbering.falls
         self.has_candidates = numbering.events < entries or (len(again) > 0 and not self.restarts)
         return IdentityRule(kind="numbers", by=texts, origin=self.content)
@@ -137,10 +156,9 @@ class TreeProfile:
         """Whether its event numbers start again, for other events."""
         return bool(self.numbering and len(self.breaks))
 
-    def _by_values(self) -> IdentityRule:
+    def _by_values(self, table: Table) -> IdentityRule:
         """A row's values go with it into skims and merged files, which its entry does not."""
-        table = self._read_excerpt()
-        self.measured = self._measured(table)
+        self.measured = self._measure(table) if self.usual else self.measured
         shared = excerpt.shared_by_candidates(table)
         repeated = shared or excerpt.repeated_together(table, list(self.measured.bits))
         bits = repeated or self.measured.bits
@@ -156,31 +174,16 @@ class TreeProfile:
         self.breaks = np.concatenate([entry[::every] for entry, _ in event_starts(self._scan(by))])
         return IdentityRule(kind="shared", by=by, origin=self.content)
 
-    def _read_excerpt(self) -> Table:
-        names = [*excerpt.plain_names(self.source, _SEARCHED), *self._used]
-        table = excerpt.read_excerpt(self.source, names)
-        return {name: values for name, values in table.items() if isinstance(values, np.ndarray)}
-
-    @cached_property
-    def measured(self) -> Measured:
-        return self._measured(self._read_excerpt())
-
-    def _measured(self, table: Table) -> Measured:
-        names = (name for name, values in table.items() if not excerpt.is_whole(values))
-        rated = ((name, excerpt.information(table[name])) for name in names)
-        bits = dict(islice((pair for pair in rated if pair[1] >= _FEWEST_BITS), _COMPARED))
-        return Measured({name: table[name][: self._kept_rows].copy() for name in bits}, bits)
-
-    @cached_property
-    def numbered_values(self) -> Table:
-        """Some measured quantities of the events that the `numbering` kept."""
+    def values_of(self, kept: Ints) -> Table:
+        """Some measured quantities of these among the events that the `numbering` kept."""
         assert self.numbering
-        entry, source = self.numbering.entry, self.source
-        first = excerpt.read_excerpt(source, excerpt.plain_names(source, _SEARCHED), first=1000)
-        names = [name for name in first if not excerpt.is_whole(np.nan_to_num(first[name]))]
-        names = list(dict.fromkeys([*names[:_COMPARED], *(n for n in self._used if n in names)]))
-        pieces = []
-        for start, columns in self._scan([*map(quote, names)]) if names else ():
-            rows = entry[slice(*entry.searchsorted([start, start + _STEP]))] - start
-            pieces.append([column[rows] for column in columns])
-        return dict(zip(names, map(np.concatenate, zip(*pieces, strict=True)), strict=True))
+        entry, names = self.numbering.entry, self._compared
+        if names and (last := int(entry[kept].max())) >= self._values[0]:
+            pieces, end = [], 1 << last.bit_length()  # few readings serve many comparisons
+            for start, columns in self._scan([*map(quote, names)], end):
+                rows = entry[slice(*entry.searchsorted([start, start + len(columns[0])]))] - start
+                pieces.append([column[rows] for column in columns])
+            joined = map(np.concatenate, zip(*pieces, strict=True))
+            self._values = end, dict(zip(names, joined, strict=True))
+            self.source.close()
+        return rows_of(self._values[1], kept)
