@@ -28,7 +28,7 @@ class WeightTally:
 
     def add(self, start: int, entries: int, passed: Mask, weight: Floats | None) -> None:
         """`weight` is 0 in the rows that have not `passed`; None stands for 1 in the others."""
-        rows = np.count_nonzero(passed)
+        rows = int(np.count_nonzero(passed))
         sums = WeightSums(rows, rows)
         if weight is not None:
             negative = weight[weight < 0]

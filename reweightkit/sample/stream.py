@@ -146,7 +146,7 @@ def settle_keys(*streams: SampleStream, apart: bool = False) -> KeyRule:
     identities = Identities([stream.dataset for stream in streams])
     keyed = [stream for stream in streams if stream.query.key]
     groups = [[stream] for stream in keyed] if apart and not identities.sharing else [keyed]
-    rules = {}
+    rules: dict[SampleStream, KeyRule] = {}
     for group in filter(None, groups):
         datasets = [stream.dataset for stream in group]
         queries = [stream.query for stream in group]

@@ -52,7 +52,7 @@ class Binning:
 
     def sentinel_codes(self, feature: int) -> Ints:
         """The rising codes of a feature's sentinels."""
-        values = self.sentinels[feature] if self.sentinels else []
+        values = self.sentinels[feature] if self.sentinels else np.empty(0)
         return np.unique(self.edges[feature].searchsorted(values, "right"))
 
     def decode(self, codes: Bytes) -> Floats:

@@ -115,8 +115,8 @@ class Numbering:
     def matches(self, other: "Numbering") -> tuple[Ints, Ints]:
         """The kept events that both have, in this one's order."""
         common = min(len(self.numbers), len(other.numbers))
-        keys = (hash_numbers(one.numbers[-common:]) for one in (self, other))
-        _, mine, theirs = np.intersect1d(*keys, return_indices=True)
+        first, second = (hash_numbers(one.numbers[-common:]) for one in (self, other))
+        _, mine, theirs = np.intersect1d(first, second, return_indices=True)
         order = np.argsort(mine)
         return mine[order], theirs[order]
 

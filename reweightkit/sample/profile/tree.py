@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import filterfalse, islice
 from typing import NamedTuple
 
-import awkward as ak
 import numpy as np
 
 from reweightkit.arrays import Array, Ints
@@ -106,14 +105,13 @@ class TreeProfile:
 
     def _hash_content(self, table: Table) -> int:
         """Unlike a file's UUID, it is the same whenever the same entries are written."""
-        source, digest = self.source, hashlib.sha256()
+        source, others = self.source, {}
         plain = [table[n] for n in excerpt.plain_names(source, _HASHED_CONTENT) if n in table]
-        others = filterfalse(source.holds_numbers, islice(excerpt.own_names(source), _COMPARED))
-        for values in [*plain, *excerpt.read_excerpt(source, others, first=1000).values()]:
-            flat = ak.flatten(values, axis=None) if isinstance(values, ak.Array) else values
-            if (flat := np.asarray(flat)).dtype.kind in "biuf":
-                digest.update(flat.astype("<f8").tobytes())
-        return hash_of(source.entries, digest.digest())
+        if all(map(excerpt.is_whole, plain)):  # unrelated trees may agree in all of these
+            names = filterfalse(source.holds_numbers, excerpt.own_names(source))
+            others = excerpt.read_excerpt(source, islice(names, _COMPARED), first=200)
+        digest = hashlib.sha256(b"".join(values.astype("<f8").tobytes() for values in plain))
+        return hash_of(source.entries, digest.digest(), *(one.tolist() for one in others.values()))
 
     def _measure(self, table: Table) -> Measured:
         names = (name for name, values in table.items() if not excerpt.is_whole(values))

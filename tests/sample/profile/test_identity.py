@@ -95,6 +95,14 @@ def test_unrelated_samples_differ_though_their_numbers_and_trends_coincide():
     assert distinct(*read({"files": files[:2]}, files[2])) == 3 * N
 
 
+def test_trees_of_lists_alone_are_told_apart():
+    jets = [ak.unflatten(events(seed)["x"], 2) for seed in (0, 1)]
+    numbers = {"event": np.arange(N // 2), "row": np.arange(N // 2)}
+    assert (
+        distinct(*read(*(write_tree(f"{k}.root", numbers | {"pt": jets[k]}) for k in (0, 1)))) == N
+    )
+
+
 def test_generated_and_reconstructed_events_are_one_and_other_samples_stay_apart():
     files = []
     for seed in (0, 1):
