@@ -128,6 +128,9 @@ def _fit_simulation(
     events = FitEvents(job.ranges, _gaps(job, stream))
     for chunk in stream:
         events.add(chunk.x, chunk.weight)
+        stream.account.drop(
+            "they lie outside the range", chunk.weight[~within(chunk.x, job.ranges)]
+        )
     fixed = taken(layout, name, job.species[name])
     found = learn(layout, name, job.species[name], events)
     report.simulation[name] = _fit_report(found)

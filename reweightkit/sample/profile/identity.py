@@ -1,26 +1,21 @@
 """The identities of all the events that a job reads, in accord with the models that it uses."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from itertools import combinations, takewhile
 
-import numpy as np
-
-from reweightkit.errors import InputError, JobError, StorageError
+from reweightkit.errors import InputError, JobError
 from reweightkit.expr import defines_behind, substitute
 from reweightkit.formats import open_source
 from reweightkit.formats.source import Column
-from reweightkit.models.identity import IdentifiedTree
 from reweightkit.sample.chunk import SAMPLE_ALONE
 from reweightkit.sample.dataset import Dataset, Input
 from reweightkit.sample.profile import shared_events
 from reweightkit.sample.profile.numbers import as_people_write, usual_numbers
 from reweightkit.sample.profile.shared_events import Trees, are_same_events, coinciding
+from reweightkit.sample.profile.trainings import follow_models, link_trainings, trained_on
 from reweightkit.sample.profile.tree import KEPT_ROWS, TreeProfile
-
-Trained = Mapping[str, Sequence[IdentifiedTree]]  # by the model's checksum
-Profiles = dict[Input, TreeProfile]
 
 
 class Identities:
@@ -30,8 +25,8 @@ class Identities:
         inputs = [input for dataset in datasets for input in dataset.inputs if input.tree.entries]
         self.of = _profile(inputs)
         self.sharing: list[tuple[Dataset, Dataset]] = []  # the samples with events in common
-        trained = _trained_on(inputs)
-        records = _follow_models(self.of, trained)
+        trained = trained_on(inputs)
+        records = follow_models(self.of, trained, _tree_profile)
         samples = {dataset: self.trees(dataset) for dataset in datasets}
         for dataset, trees in samples.items():
             _check_origins(dataset, trees)
@@ -42,7 +37,7 @@ class Identities:
             )
         conclude({dataset: _describe(trees) for dataset, trees in samples.items()})
         links = self._link(samples)
-        links += _link_trainings(datasets[0], list(self.of.values()), records, trained)
+        links += link_trainings(datasets[0].account, list(self.of.values()), records, trained)
         for group in shared_events.groups(links):
             shared_events.unite_by_numbers(group)
         for input, tree in self.of.items():
@@ -105,7 +100,7 @@ def _tree_profile(input: Input, event_id: Sequence[str], kept_rows: int = KEPT_R
     return tree
 
 
-def _profile(inputs: Sequence[Input]) -> Profiles:
+def _profile(inputs: Sequence[Input]) -> dict[Input, TreeProfile]:
     """A tree that several samples read is looked at once, with the event_id that any states."""
     stated = {input.place: _stated(input) for input in inputs if input.part.event_id}
     kept_rows = min(KEPT_ROWS, max(1000, 10 * KEPT_ROWS // max(len(inputs), 1)))
@@ -128,102 +123,6 @@ def _follow_first_tree(tree: TreeProfile) -> None:
                 if any(are_same_events(*pair) for pair in coinciding([tree], [first])):
                     tree.rule = tree.rule.model_copy(update={"origin": first.rule.origin})
                 return
-
-
-def _trained_on(inputs: Iterable[Input]) -> Trained:
-    """The trees behind the replicas of the samples' models, and of those in our friends."""
-    trained: dict[str, Sequence[IdentifiedTree]] = {}
-    for input in inputs:
-        trained |= {m.checksum: m.model.trained_on for m in input.models if m.model.replica_count}
-        for made in filter(None, (member.tree.provenance for member in input.members)):
-            trained |= {
-                model.checksum: model.trained_on
-                for model in made.models
-                if model.varies and not {*model.branches} & {*input.part.exact}
-                if input.used.intersection(model.branches)
-            }
-    return trained
-
-
-def _follow_models(profiles: Profiles, trained: Trained) -> dict[int, IdentifiedTree]:
-    """Give each tree the rule that its models' replicas were drawn by; return those by content."""
-    records: dict[int, IdentifiedTree] = {}
-    known_by = defaultdict(set)
-    for checksum, trees in trained.items():
-        for record in trees:
-            known_by[record.content].add(checksum)
-            earlier = records.setdefault(record.content, record)
-            if earlier.rule != record.rule and len(known_by[record.content]) > 1:
-                raise shared_events.mismatch(f"{record.file}:{record.tree}")
-    for input, tree in profiles.items():
-        if (found := records.get(tree.content)) is None:
-            continue
-        is_same = tree.rule.by[-len(found.rule.by) :] == found.rule.by
-        if tree.is_stated and (not is_same or (found.restarts and not found.is_stated)):
-            raise shared_events.mismatch(tree.name)
-        if found.is_stated and not tree.is_stated:
-            tree = profiles[input] = _tree_profile(input, found.rule.by)
-        if found.rule.kind != tree.rule.kind:
-            tree.breaks = tree.breaks[:0]
-        tree.rule, tree.known_by = found.rule, known_by[tree.content]
-    return records
-
-
-def _link_trainings(
-    dataset: Dataset, trees: Trees, records: Mapping[int, IdentifiedTree], trained: Trained
-) -> list[shared_events.Link]:
-    """Compare the models' training files with the trees that those models never met."""
-    links, present = [], {tree.content: tree for tree in trees}
-    for checksum, known in trained.items():
-        contents = {record.content for record in known}
-        strangers = [tree.record() for tree in trees if checksum not in tree.known_by]
-        strangers += [record for record in records.values() if record.content not in contents]
-        for record in _overlapping(known, strangers):
-            if record.content not in present and (tree := _reopen(record, dataset)):
-                tree.known_by = {c for c, theirs in trained.items() if record in theirs}
-                present[record.content] = tree
-    everything = list(dict.fromkeys([*trees, *present.values()]))
-    for checksum in trained:
-        met = [tree for tree in everything if checksum in tree.known_by]
-        others = [tree for tree in everything if checksum not in tree.known_by]
-        links += [pair for pair in coinciding(met, others) if are_same_events(*pair)]
-    for name in sorted({a.name for a, _ in links if a not in trees}):
-        dataset.account.assumptions.append(
-            f"A model was trained on {name}, whose events this job meets again (`origin`)."
-        )
-    return links
-
-
-def _overlapping(
-    records: Iterable[IdentifiedTree], others: Sequence[IdentifiedTree]
-) -> Iterator[IdentifiedTree]:
-    """The records whose run and event numbers lie in the range of some other tree's."""
-
-    def last_two(record: IdentifiedTree) -> list[tuple[float, float]]:
-        return [(-np.inf, np.inf), *record.ranges][-2:]
-
-    ranges = np.reshape([last_two(other) for other in others if other.ranges], (-1, 2, 2))
-    for record in (record for record in records if record.ranges):
-        low, high = np.transpose(last_two(record))
-        if ((ranges[..., 0] <= high) & (low <= ranges[..., 1])).all(axis=1).any():
-            yield record
-
-
-def _reopen(record: IdentifiedTree, dataset: Dataset) -> TreeProfile | None:
-    with (
-        suppress(InputError, JobError, StorageError),
-        closing(open_source(record.file, record.tree)) as source,
-    ):
-        if source.entries:
-            tree = TreeProfile(source, record.rule.by if record.is_stated else ())
-            if tree.content == record.content:
-                tree.rule = record.rule
-                return tree
-    dataset.account.assumptions.append(
-        f"A model's training file {record.file} is not to be had, so its events count as "
-        "different from those of other files with the same numbers (`origin`)."
-    )
-    return None
 
 
 def _check_origins(dataset: Dataset, trees: Trees) -> None:

@@ -212,7 +212,7 @@ def train(name, original, feature, **sample):
     return {"file": name, "branch": Path(name).stem, "define": {"v": "0"}}
 
 
-def test_a_sample_follows_the_trees_that_its_models_were_trained_on():
+def test_a_sample_follows_the_trees_that_its_models_were_trained_on(caplog):
     write_tree("gen.root", events(0))
     write_tree("reco.root", reconstructed(events(0)))
     model = train("m.json", "reco.root", "x_reco")
@@ -223,6 +223,10 @@ def test_a_sample_follows_the_trees_that_its_models_were_trained_on():
     run_job("apply", {"model": model, "input": "gen.root", "output": {"file": "friend.root"}})
     assert are_one(reco, *read({"files": "gen.root", "friends": "friend.root", "weight": "m"}))
     assert "run, event" in json.loads(Path("m.json").read_text())["assumptions"][0]
+
+    Path("reco.root").unlink()
+    read({"files": "gen.root", "models": model})
+    assert "reco.root, now gone or changed" in caplog.text
 
 
 def test_models_that_resampled_the_same_events_differently_are_refused_with_the_remedy():
