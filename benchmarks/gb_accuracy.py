@@ -1,4 +1,4 @@
-"""Accuracy of the methods gb and classifier: known weights, real tails, and replicas."""
+"""Accuracy of the methods gb and classifier: known weights, and real tails."""
 
 import numpy as np
 import uproot
@@ -70,40 +70,15 @@ def opal_rows():
             yield [name, folds, *(f"{a:.3g} ({b:.3g})" for a, b in zip(even, odd, strict=True))]
 
 
-def replica_rows(toys, count, events):
-    """Toys are drawn from one large pool; the first twenty also get replicas."""
-    original, target, holdout, _, truth = matrices("smooth", 20 * events)
-    holdout, truth = holdout[:30_000], truth[:30_000]
-    ip, _, pt, _, tau, muon_pt, *_, hits = holdout.T
-    cuts = np.array([pt > 5000, hits < 250, (ip < 3) & (muon_pt > 1000), tau > 1.5], float)
-
-    def efficiencies(weight):
-        return cuts @ weight / weight.sum(axis=0)
-
-    for name, make in METHODS.items():
-        random, nominal, variances = np.random.default_rng(0), [], []
-        for toy in range(count):
-            fit = make(replicas=30 if toy < 20 else 0, seed=toy)
-            fit.fit(random.choice(original, events), random.choice(target, events))
-            nominal.append(efficiencies(fit.predict_weights(holdout)))
-            if toy < 20:
-                variances.append(efficiencies(fit.predict_replicas(holdout)).var(axis=1, ddof=1))
-        ratios = np.sqrt(np.mean(variances, axis=0)) / np.std(nominal, axis=0, ddof=1)
-        biases = np.mean(nominal, axis=0) - efficiencies(truth)
-        yield [name, *(f"{r:.2f} ({b:+.4f})" for r, b in zip(ratios, biases, strict=True))]
-
-
 def main():
     options = arguments(__doc__).parse_args()
     set_threads(options.threads)
     from hep_ml.reweight import GBReweighter as Peer
 
     methods = {"hep_ml": Peer} | METHODS
-    events, count = (5000, 10) if options.quick else (100_000, 200)
+    events = 5000 if options.quick else 100_000
     table(["Weight error", *methods], weight_errors(events, methods))
     table(["OPAL", "Folds", "Largest KS", "Effective share", "Largest weight"], opal_rows())
-    cuts = ["B_PT > 5000", "nSPDHits < 250", "B_IPCHI2 < 3 && mu_min_PT > 1000", "B_TAU > 1.5"]
-    table(["Replicas / toys (bias)", *cuts], replica_rows(toys, count, min(events, 20_000)))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Is the mean weight on fresh events 1, and do the replicas cover, for every method and size?"""
 
+from functools import partial
+
 import numpy as np
 
 import toys
@@ -11,6 +13,8 @@ METHODS = {
     "auto": AutoReweighter,
     "gb": GBReweighter,
     "classifier": ClassifierReweighter,
+    "mlp": partial(ClassifierReweighter, learner="mlp"),
+    "logistic": partial(ClassifierReweighter, learner="logistic"),
     "bins": BinsReweighter,
 }
 FOR_BINS = [2, 10]  # B_PT and nSPDHits

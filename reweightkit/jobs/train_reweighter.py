@@ -67,8 +67,9 @@ def run(job: TrainReweighterJob, options: RunOptions) -> Report:
 
     closure = Closure(model, trained, original, target, job.assume)
     categories = closure.reports()
-    for category, figures in zip(trained, categories, strict=True) if flat else ():
-        figures.uncovered, figures.not_flat = [], flat.sparse_share(category)
+    if flat:
+        for category, figures in zip(trained, categories, strict=True):
+            figures.uncovered, figures.not_flat = [], flat.sparse_share(category)
     report = ReweighterReport(
         method=job.method.name,
         folds=job.folds,

@@ -16,6 +16,7 @@ from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.report.samples import add_findings
 from reweightkit.sample.account import assumptions
 from reweightkit.sample.applied import AppliedModel, location_of, read_model
+from reweightkit.sample.chain import omitted
 from reweightkit.sample.dataset import Dataset
 from reweightkit.sample.part import ModelEntry, Part
 from reweightkit.storage import paths, remote
@@ -133,6 +134,8 @@ class Workspace:
             "assumptions": assumptions(accounts),
             "trained_on": [*map(trees.get, sorted(trees))],
         }
+        if model.replica_count:
+            found["omitted"] = omitted([i for dataset in self._datasets for i in dataset.inputs])
         content = model_file.dumps(model.model_copy(update=found))
         if self._model:
             self.staging.write(self._model, content)

@@ -142,6 +142,7 @@ class Model(Record):
     summary: dict[str, JsonValue] = {}
     assumptions: list[str] = []  # what its training inferred about the samples
     trained_on: list[IdentifiedTree] = []  # whose events its replicas, and its samples', resample
+    omitted: list[str] = []  # models behind its training whose uncertainty its replicas lack
 
     @model_validator(mode="after")
     def _one_value_a_category(self) -> Self:

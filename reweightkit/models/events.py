@@ -151,6 +151,13 @@ class Subsample:
         if sum(map(len, self._pieces)) > 1.5 * self._size:
             self._shrink()
 
+    def limit_to(self, size: int) -> None:
+        """Keep at most so many rows from now on, as if it had never kept more."""
+        if size < self._size:
+            self._size, self._is_ordered = size, False
+            if self._pieces:
+                self._shrink()
+
     def events(self) -> Events:
         if not self._is_ordered:
             self._shrink()

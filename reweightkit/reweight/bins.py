@@ -166,7 +166,9 @@ def _contents(grid: Grid, sample: Binned) -> Floats:
     """The sample's weight in each cell."""
     cells = len(grid.values)
     return block_sum(
-        lambda rows: np.bincount(_cells(grid, sample, rows), sample.weight[rows], cells),
+        lambda rows: np.bincount(_cells(grid, sample, rows), sample.weight[rows], cells).astype(
+            np.float64, copy=False
+        ),
         blocks(len(sample), max(BLOCK, cells)),
     )
 

@@ -15,7 +15,7 @@ from reweightkit.trees.tree import Tree, from_forest
 ORIGINAL_SHARE = 0.1  # of `min_samples_leaf` must be the original's: no weight can fill a void
 NUMBERS_A_LEAF = 8  # in a saved forest
 
-_STEPS = 5  # matches the spread between toys: see benchmarks/gb_accuracy.py
+_STEPS = 5  # matches the spread between toys: see benchmarks/normalisation.py
 _CHANCE = 2.0  # standard errors, by which a leaf that was chosen for its difference may be off
 _EXTRA = 5.0  # events added to each leaf, so that a replica which empties it stays tame
 _OVERLAP_ROWS, _ROWS_A_LEAF = 10_000, 50  # enough to tell how the leaves of different trees overlap
@@ -85,7 +85,7 @@ def _chances(trees: Sequence[Tree], codes: Bytes) -> Floats:
         if needed[tree.is_leaf].max() > _OVERLAP_ROWS / len(ones):
             for rows in blocks(len(ones)):
                 np.maximum(chance[rows], needed[tree.leaves(codes, rows)], out=chance[rows])
-    return np.minimum(chance, 1)
+    return np.asarray(np.minimum(chance, 1))
 
 
 def _take_up(

@@ -1,5 +1,6 @@
 """The models behind a sample's branches: its own `models`, and those that wrote its friends."""
 
+import logging
 from collections.abc import Iterable, Sequence
 
 from reweightkit.expr import branches_needed
@@ -30,6 +31,21 @@ def models_behind(input: Input, texts: Sequence[str]) -> list[ServedModel]:
 def weight_models(input: Input) -> list[ServedModel]:
     """The models that the sample's weight depends on."""
     return models_behind(input, [input.part.weight or "1"])
+
+
+def omitted(inputs: Iterable[Input]) -> list[str]:
+    """The models behind these inputs' weights whose uncertainty no replica holds. It warns."""
+    models = [model for input in inputs for model in weight_models(input) if not model.exact]
+    lacking = (
+        m.omitted if m.replicas else [m.file or f"the model behind {m.branches[0]}"] for m in models
+    )
+    if names := sorted({name for own in lacking for name in own}):
+        logging.getLogger(__name__).warning(
+            "The replicas lack the uncertainty of %s, so `measure` will refuse them. Give that "
+            "step `replicas` too, or mark it as `exact`.",
+            " and ".join(names),
+        )
+    return names
 
 
 def models_behind_branches(input: Input, branches: Iterable[str]) -> list[ServedModel]:

@@ -165,6 +165,7 @@ class ModelStep:
             replicas=model.replica_count,
             exact=applied.exact,
             source=applied.source,
+            omitted=model.omitted,
             trained_on=model.trained_on if model.replica_count else [],
             settings=self._settings(),
         )

@@ -59,7 +59,11 @@ def load(
     binning = profile.marked(Binning.from_sample(profile.for_edges(subsample.x)))
 
     def columns(category: Category, side: int, events: Events) -> Columns:
-        known = {"features": events.x[:count], "controls": events.x[count:], **events.columns}
+        known: Columns = {
+            "features": events.x[:count],
+            "controls": events.x[count:],
+            **events.columns,
+        }
         own = {
             "codes": binning.encode(known["features"]),
             "draw": draw_of(events.key, options.seed),

@@ -13,7 +13,7 @@ from typing import TypeVar
 import numpy as np
 from pydantic import Field
 
-from reweightkit.arrays import Floats, Ints
+from reweightkit.arrays import Array, Ints
 from reweightkit.errors import InputError, JobError
 from reweightkit.models.events import Category, Events, Stream, describe_category
 from reweightkit.models.file import MAX_BYTES
@@ -119,7 +119,7 @@ class Training:
         category, surveys = next(iter(self.surveys.items()))
         example = self._columns(columns, category, 0, surveys[0].subsample.events()[:1])
         stored = sum(column.nbytes for column in example.values())
-        copied = stored * (self.options.folds - 1) // self.options.folds
+        copied = round(stored * max(1 - 1 / self.options.folds, 2 / 3))  # by a fold, for its fit
         most = MEMORY // (stored + copied + bytes_a_row)
 
         rows = {c: np.array([s.events for s in surveys]) for c, surveys in self.surveys.items()}
@@ -163,7 +163,7 @@ class Training:
 
     def _columns(
         self, columns: Encoder, category: Category, side: int, events: Events
-    ) -> dict[str, np.ndarray]:
+    ) -> dict[str, Array]:
         fold = fold_of(events.key, self.options.folds, self.options.seed)
         own = columns(category, side, events)
         return {"weight": events.weight, "identity": events.identity, "fold": fold, **own}
@@ -228,13 +228,13 @@ def _with_replicas(stream: Stream, replicas: int) -> Stream | None:
     return varied
 
 
-def _inherited(events: Events, replicas: int) -> Floats:
+def _inherited(events: Events, replicas: int) -> Array:
     """Each row's weight in the replicas of the sample's models, over its nominal weight."""
     factors = np.ones((replicas, len(events)), np.float32)
     if events.replica_weight is not None:
         weight = events.weight.astype(np.float32)
         np.divide(events.replica_weight, weight, out=factors, where=weight != 0)
-    return factors  # type: ignore[return-value]
+    return factors
 
 
 def _split(rows: Ints, most: int) -> list[Ints]:

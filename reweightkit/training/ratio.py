@@ -20,9 +20,7 @@ class Ratio:
     """One fold's ln(second sample's density / first sample's density), up to a constant."""
 
     fit: Fit
-    replicas: (
-        Floats | None
-    )  # the predictor's coefficients in each; they have constants of their own
+    replicas: Floats | None  # the predictor's coefficients in each, up to a constant of its own
 
 
 class RatioFitter:

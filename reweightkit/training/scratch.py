@@ -39,7 +39,7 @@ class Scratch:
             with self._lock:
                 if self._file is None:
                     self._file = tempfile.TemporaryFile()  # noqa: SIM115
-                    weakref.finalize(self, self._file.raw.close)  # type: ignore[attr-defined]
+                    weakref.finalize(self, self._file.raw.close)
                 yield self._file
         except OSError as error:
             raise StorageError(

@@ -9,6 +9,7 @@ from reweightkit.models.domain import Domain
 from reweightkit.models.events import Category, Events, Stream, Subsample, check_category_count
 
 SUBSAMPLE = 50_000  # rows, from which the edges of bins are taken
+_MOST_VALUES, _FEWEST_ROWS = 16_000_000, 2000  # fewer for very many features or categories
 BUCKETS = 1024
 
 
@@ -45,4 +46,7 @@ def survey(stream: Stream) -> dict[Category, Survey]:
                 surveys[category] = Survey(Domain.of(events.x[:, :1]), Subsample(SUBSAMPLE))
             surveys[category].add(events)
         check_category_count(len(surveys))
+        room = _MOST_VALUES // ((len(chunk.x) + 4) * max(len(surveys), 1))
+        for found in surveys.values():
+            found.subsample.limit_to(max(room, _FEWEST_ROWS))
     return dict(sorted(surveys.items()))

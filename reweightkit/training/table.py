@@ -62,7 +62,7 @@ class Table:
 
         def inherited(block: slice) -> Array:
             own = rows[block]
-            return whole(slice(own[0], own[-1] + 1))[own - own[0]]
+            return whole(slice(own[0], own[-1] + 1)).take(own - own[0], axis=0)
 
         return Table(columns, inherited)
 
@@ -159,7 +159,7 @@ def _order(stored: Mapping[str, Array | DiskArray]) -> Ints:
     bits = np.uint64(len(identity).bit_length())
     packed = identity >> bits << bits | np.arange(len(identity), dtype=np.uint64)
     packed.sort()
-    order = (packed & ~(~np.uint64(0) << bits)).view(np.int64)
+    order: Ints = (packed & ~(~np.uint64(0) << bits)).view(np.int64)
     packed >>= bits
     if (packed[1:] != packed[:-1]).all():
         return order

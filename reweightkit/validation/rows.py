@@ -70,13 +70,6 @@ def default_size(numbers_a_row: int, categories: int) -> int:
     return min(MOST_EVENTS, max(MOST_VALUES // numbers_a_row // categories, 1000))
 
 
-def _resized(subsample: Subsample | None, size: int) -> Subsample:
-    resized = Subsample(size)
-    if subsample:
-        resized.add(subsample.events())
-    return resized
-
-
 class RowCollector:
     """Keeps a row with a chance in proportion to its weight, and so all the heavy ones."""
 
@@ -98,8 +91,8 @@ class RowCollector:
             check_category_count(len(known := parts.keys() | self._kept.keys()))
             most = self._size(len(known))
             for category in known:
-                self._kept[category] = _resized(self._kept.get(category), most)
-                self._plain[category] = _resized(self._plain.get(category), max(most // 6, 1000))
+                for held, size in ((self._kept, most), (self._plain, max(most // 6, 1000))):
+                    held.setdefault(category, Subsample(size)).limit_to(size)
         for category, mine in parts.items():
             # A subsample keeps the lowest identities, and positive doubles sort as their bits do.
             priority = uniform(mine.identity) / np.maximum(np.abs(mine.weight), 1e-300)

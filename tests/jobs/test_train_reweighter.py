@@ -1,5 +1,6 @@
 """`train-reweighter`, against samples whose true weight is known."""
 
+import json
 import os
 from pathlib import Path
 
@@ -252,3 +253,17 @@ def test_the_report_says_when_reweighting_did_not_help(correlation, shift):
 def test_a_loss_of_most_events_points_to_morphing():
     write_tree("data.root", sample(2) | {"x": sample(3, 1.3)["x"]})
     assert "train-morph" in run_job("train-reweighter", JOB | {"method": "bins"}).out
+
+
+@pytest.mark.parametrize(("replicas", "exact"), [(0, False), (0, True), (4, False)])
+def test_replicas_that_lack_an_earlier_steps_uncertainty_say_so(replicas, exact):
+    train(method="bins", replicas=replicas, output={"model": "first.json", "branch": "first"})
+    original = {
+        "files": "mc.root",
+        "models": {"file": "first.json", "exact": exact},
+        "weight": "first",
+    }
+    done = train(method="bins", replicas=4, original=original, output={"model": "m.json"})
+    lacks = not replicas and not exact
+    assert ("lack the uncertainty of first.json" in done.err) == lacks
+    assert json.loads(Path("m.json").read_text())["omitted"] == ["first.json"] * lacks

@@ -128,6 +128,16 @@ def test_the_fluctuations_of_shared_events_cancel(method):
     assert (np.divide(*spreads) < 0.35).all()
 
 
+@pytest.mark.parametrize("method", ["gb", "trees"])
+def test_a_tail_of_light_events_is_corrected_too(method):
+    """As in p_T slices, the events beyond x = 1 carry a thousandth of the weight."""
+    original, target = sample(0, 20_000), sample(1, 20_000)
+    target.x[1] += 0.6 * (target.x[0] > 1)
+    sliced = [[replace(s, weight=np.where(s.x[0] > 1, 0.005, 1))] for s in (original, target)]
+    (weight,), tail = weights(method, *sliced), FRESH[0] > 1
+    assert np.average(FRESH[1, tail], weights=weight[tail]) == pytest.approx(0.6, abs=0.15)
+
+
 @pytest.mark.parametrize("on_disk", [False, True])
 @pytest.mark.parametrize("method", METHODS)
 def test_each_replica_follows_that_of_the_samples_models(method, on_disk, monkeypatch):
