@@ -62,7 +62,10 @@ def rows(events, replicas):
             lambda c=corrections, g=grid: c["rw_replicas"].evaluate(*g), 20 * replicas
         )
         expected = result.values[0][:n], model.evaluate(sample[:20]).values[1]
-        errors = [np.abs(a / b - 1).max() for a, b in zip((found, varied), expected, strict=True)]
+        errors = [
+            np.max(abs(a - b) / (b + 1e-300))
+            for a, b in zip((found, varied), expected, strict=True)
+        ]
         megabytes = Path("sf.json.gz").stat().st_size / 1e6
         yield method, problem, megabytes, ours, theirs, slow, *errors
 

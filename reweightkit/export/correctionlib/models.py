@@ -17,6 +17,7 @@ from reweightkit.reweight.grid import Grid
 def _reweighter(part: Correction, encoder: Encoder) -> Node:
     grids = [fold.predictor for fold in part.folds if isinstance(fold.predictor, Grid)]
     if len(grids) < len(part.folds):
+        encoder.foresee(sum(len(fold.predictor.coefficients()) for fold in part.folds))
         return encoder.function(weight(part, with_replicas=encoder.replicas > 0))
 
     def values(x: Floats) -> Floats:

@@ -4,7 +4,7 @@ Its inputs are not the features but their positions among their knots, 0, 1, 2, 
 for NaN. Any broken line is then a sum of the hinges max(position - k, 0), which stay small.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,14 +23,17 @@ _SHUT = -40.0  # lwtnn's sigmoid is exactly 0 below -30
 
 
 class HingeNetwork:
-    """`layers` give the `outputs`, from the position of each input among its `knots`."""
+    """`layers` give the `outputs`, from the position of each input among its `knots`.
 
-    def __init__(self, outputs: Sequence[Value]) -> None:
+    `count` is told the size of each matrix as it is made.
+    """
+
+    def __init__(self, outputs: Sequence[Value], count: Callable[[int], None]) -> None:
         gate_layers = _gate_layers(outputs)
         gate_inputs = [value for layer in gate_layers for value in (*layer.a, *layer.b)]
         self.knots = _knots(atom for value in (*outputs, *gate_inputs) for atom in value.factors)
         self.layers: list[dict[str, Any]] = []
-        self.weights = 0  # how many all layers hold
+        self._count = count
 
         # Each of these is rows of weights on the last layer so far. `_sums` are the outputs'
         # terms in gates, which are added up as the gates come.
@@ -105,7 +108,7 @@ class HingeNetwork:
         self.layers.append({"architecture": "dense", "activation": activation, **matrix})
 
     def _matrix(self, weights: Floats, bias: Floats) -> dict[str, Floats]:
-        self.weights += weights.size
+        self._count(weights.size)
         return {"weights": weights.ravel(), "bias": bias}
 
 

@@ -30,6 +30,7 @@ from reweightkit.export.correctionlib.network import HingeNetwork
 Node = dict[str, Any] | float
 
 MAX_MICROSECONDS = 2000  # for one value
+MAX_REPLICA_MICROSECONDS = 5000
 MAX_NUMBERS = 20_000_000  # in one correction
 # Rough microseconds for each operation of a formula, and each output and weight of a network.
 _OPERATION, _OUTPUT, _WEIGHT = 0.008, 0.15, 0.0002
@@ -48,6 +49,10 @@ class Encoder:
     microseconds: float = 0.0  # of the slowest category, roughly
     numbers: int = 0
     version: str = "2.6"  # of correctionlib, at the least
+
+    def foresee(self, coefficients: int) -> None:
+        """Refuse a function of so many coefficients, if need be, before its formula is made."""
+        self._count(2 * _OPERATION * coefficients, 0)
 
     def function(self, value: Value) -> Node:
         """A node that gives this value."""
@@ -117,8 +122,13 @@ class Encoder:
         output(value_of(Feature(0, is_missing=True)).factors)  # lwtnn needs an input and an output
         microseconds = _OPERATION * _operations(text) + _OUTPUT * len(outputs)
         self._count(microseconds, len(text) // 10)
-        network = HingeNetwork([Value(dict(factors)) for factors in outputs])
-        self._count(microseconds + _WEIGHT * network.weights, network.weights)
+
+        def count(weights: int) -> None:
+            nonlocal microseconds
+            microseconds += _WEIGHT * weights
+            self._count(microseconds, weights)
+
+        network = HingeNetwork([Value(dict(factors)) for factors in outputs], count)
         self.version = "2.9"
 
         inputs, names = [*self.features, self.replica], [str(k) for k in range(len(outputs))]
@@ -140,8 +150,8 @@ class Encoder:
     def _count(self, microseconds: float, numbers: int) -> None:
         self.microseconds = max(self.microseconds, microseconds)
         self.numbers += numbers
-        if microseconds > MAX_MICROSECONDS:
-            problem = f"would take about {microseconds / 1000:.0f} ms for each value"
+        if microseconds > (MAX_REPLICA_MICROSECONDS if self.replicas else MAX_MICROSECONDS):
+            problem = f"would take {microseconds / 1000:.0f} ms or more for each value"
         elif self.numbers > MAX_NUMBERS:
             problem = f"would need more than {MAX_NUMBERS:,} numbers"
         else:
