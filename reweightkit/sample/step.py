@@ -183,6 +183,7 @@ class ModelStep:
             "prefixes": list(applied.prefixes),
             "normalize": applied.factor if applied.factor != 1 else None,
             "features": applied.model.features if applied.model.kind == "histogram" else [],
+            "inputs": getattr(applied.model, "inputs", []),
             "invalid": applied.invalid,
         }
         return {key: value for key, value in settings.items() if value not in (None, [], {})}
