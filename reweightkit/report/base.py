@@ -80,7 +80,7 @@ class Report(Figures):
         header = "sample", "rows", "sum of weights", "negative", "their sum"
         blocks: list[Block] = [Table("Samples", header, rows)] if rows else []
         for one in self.dropped_rows:
-            count = f"{one.rows:,} of the {one.sample}'s rows, of weight {one.weight:.4g},"
+            count = f"{one.rows:,} of the {one.sample}'s rows, of weight {one.weight:,.7g},"
             blocks.append(Note(f"{count} are left out: {one.reason}."))
         return blocks + [Note(line) for line in self.assumptions]
 

@@ -151,6 +151,9 @@ class Training:
                         own[INHERITED] = _inherited(events, self.options.replicas)
                     if category not in self.samples or not self.samples[category][side].add(own):
                         raise changed
+                    if (sample := self.samples[category][side]).share < 1:
+                        excess = events.weight[sample.leaves_out(events.identity)]
+                        self.accounts[side].drop("a random share fills the memory", excess)
         if not all(parallel_map(Encoded.finish, [s for c in self.samples.values() for s in c])):
             raise changed
         for category, samples in self.samples.items():

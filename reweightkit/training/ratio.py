@@ -45,6 +45,8 @@ class RatioFitter:
             if side and within_first:
                 domain = training.surveys[category][0].domain.widened(SINGLE_PRECISION)
                 own["usable"] = ~np.logical_or(*domain.judge(events.x))
+                reason = f"no fit uses what lies beyond the {next(iter(training.streams))}'s range"
+                training.accounts[side].drop(reason, events.weight[~own["usable"]])
             return own
 
         training.check_size(numbers)

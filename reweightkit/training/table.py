@@ -105,6 +105,10 @@ class Encoded:
     def parts(self) -> int:
         return len(self._sizes)
 
+    def leaves_out(self, identity: Keys) -> Mask:
+        """Which of these events are in none of its parts."""
+        return np.asarray(self._part_of[bucket_of(identity)] < 0)
+
     def table(self, part: int = 0) -> Table:
         """One of the parts; the numbers go round, so that a small sample repeats itself."""
         stored = self._stored[part % self.parts]

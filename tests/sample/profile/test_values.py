@@ -97,3 +97,12 @@ def test_a_report_accounts_for_weights_and_for_rows_that_are_left_out():
     dropped = {one["reason"]: (one["rows"], one["weight"]) for one in report["dropped_rows"]}
     assert dropped == {"their weight is 0": (10, 0), "m is NaN": (90, pytest.approx(w[:100].sum()))}
     assert report["versions"]["numpy"] == np.__version__
+
+
+def test_target_rows_beyond_the_original_are_counted():
+    write_tree("a.root", {"x": NORMAL.clip(-1, 1)})
+    write_tree("b.root", {"x": (x := np.random.default_rng(1).normal(size=N))})
+    job = {"original": "a.root", "target": "b.root", "features": "x", "folds": 2}
+    job["method"] = {"name": "gb", "n_estimators": 1}
+    (dropped,) = run_job("train-reweighter", job, "--json").report["dropped_rows"]
+    assert (dropped["sample"], dropped["rows"]) == ("target", (np.abs(x) > 1).sum())
