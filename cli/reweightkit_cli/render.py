@@ -19,7 +19,7 @@ _STYLES = {"plain": "", "good": "green", "warning": "yellow", "bad": "bold red"}
 
 def show(report: Report, *, as_json: bool = False, quiet: bool = False) -> None:
     """Print the report. Where its text is not shown, its warnings go to stderr."""
-    for block in report.blocks() if as_json or quiet else ():
+    for block in [*report.sample_blocks(), *report.blocks()] if as_json or quiet else ():
         if isinstance(block, Note) and block.tone in ("warning", "bad"):
             click.echo(f"warning: {block.text}", err=True)
     try:

@@ -18,7 +18,8 @@ def delta_phi(phi1: Floats, phi2: Floats) -> Floats:
 
 def delta_r(eta1: Floats, phi1: Floats, eta2: Floats, phi2: Floats) -> Floats:
     """The distance of two objects in the plane of eta and phi."""
-    return np.sqrt(np.square(eta1 - eta2) + np.square(delta_phi(phi1, phi2)))
+    distance: Floats = np.sqrt(np.square(eta1 - eta2) + np.square(delta_phi(phi1, phi2)))
+    return distance
 
 
 def invariant_mass(*objects: Floats) -> Floats:

@@ -38,7 +38,7 @@ class ExternalCorrection(Model):
         for row in np.flatnonzero(~np.isfinite(weights))[:1]:
             at = ", ".join(map("{} = {:g}".format, self.features, events.x[:, row]))
             raise InputError(f"the correction {name} is {weights[row]} at {at}")
-        return Evaluation([weights], missing * np.int32(Status.MISSING))
+        return Evaluation([weights], np.int32(Status.MISSING) * np.asarray(missing))
 
     def _arguments(self, x: Floats) -> list[Any]:
         arguments, columns = [], iter(x)

@@ -15,9 +15,9 @@ URL, TOKEN = "root://127.0.0.1:1094/", "?authz=zteos64:s3cret"
 CLIENT = """
 import json, os, sys
 from pathlib import Path
-from reweightkit.storage import remote
+from reweightkit.storage import remote, requests
 from support import command
-remote.PAUSES = (0, 0)
+requests.PAUSES = (0, 0)
 results = []
 for step in json.loads(sys.argv[1]):
     if isinstance(step, str):

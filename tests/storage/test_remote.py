@@ -155,7 +155,7 @@ def test_a_server_that_dies_or_hangs_in_mid_read_gives_exit_4_and_no_output(serv
 
 def test_a_read_survives_a_restart_of_the_server(server):
     server.start(SLOW)
-    steps = "remote.PAUSES = (1, 4)", ["apply", "model.json", url("big.root"), "-o", "o.root"]
+    steps = "requests.PAUSES = (1, 4)", ["apply", "model.json", url("big.root"), "-o", "o.root"]
     client = server.client(*steps)
     server.await_reading(client, 1_000_000)
     server.kill()

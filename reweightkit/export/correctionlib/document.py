@@ -37,7 +37,7 @@ class Document:
 
     def _correction(self, output: Output) -> dict[str, Any]:
         model: Any = self._model
-        encoder = Encoder(self._features, self._replica, *output.shape)
+        encoder = Encoder(self._features, self._replica, sum(output.shape))
         self._encoders.append(encoder)
         nodes = [MODELS[model.kind](part, encoder) for part in model.parts]
         inputs = [{"name": name, "type": "real"} for name in self._features]

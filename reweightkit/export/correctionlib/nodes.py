@@ -23,7 +23,6 @@ from reweightkit.export.correctionlib.algebra import (
     Operation,
     Value,
     atoms,
-    value_of,
 )
 from reweightkit.export.correctionlib.network import HingeNetwork
 
@@ -119,7 +118,7 @@ class Encoder:
             return [(factor, output({atom: 1.0})) for atom, factor in factors.items()]
 
         text = _Printer(by_replica, linear).text(value)
-        output(value_of(Feature(0, is_missing=True)).factors)  # lwtnn needs an input and an output
+        output({Feature(0, is_missing=True): 1.0})  # lwtnn needs an input and an output
         microseconds = _OPERATION * _operations(text) + _OUTPUT * len(outputs)
         self._count(microseconds, len(text) // 10)
 
