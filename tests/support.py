@@ -12,6 +12,9 @@ import pytest
 import uproot
 import yaml
 
+from reweightkit.sample.dataset import Dataset
+from reweightkit.sample.part import Part
+from reweightkit.sample.reader import Reader
 from reweightkit.threads import set_threads
 from reweightkit_cli import main
 
@@ -40,6 +43,14 @@ def write_tree(path, columns, tree="events"):
 def read_tree(path, tree="events"):
     with uproot.open({str(path): None}) as file:
         return file[tree].arrays(library="np")
+
+
+def read_chunk(queries=(), replicas=0, **part):
+    """A small sample, by default mc.root, as one chunk and in its replicas."""
+    (input,) = Dataset([Part(**{"files": "mc.root"} | part)], "sample").inputs
+    reader = Reader(input, queries, replicas=replicas)
+    (chunk,) = reader.chunks()
+    return chunk, reader.replicas(chunk)
 
 
 class Outcome(NamedTuple):

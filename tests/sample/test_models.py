@@ -19,7 +19,7 @@ from reweightkit.sample.part import Part
 from reweightkit.sample.reader import Query, Reader
 from reweightkit.sample.replicas import common_count
 from reweightkit.sample.step import ModelStep
-from support import read_tree, run_job, write_tree
+from support import read_chunk, read_tree, run_job, write_tree
 
 N, R = 2000, 4
 BOTH = [{"file": "a.json", "branch": "a"}, {"file": "b.json", "branch": "b"}]
@@ -58,13 +58,6 @@ def applied(model, output="o.root", product=None, **part):
     return read_tree(output)
 
 
-def read(queries=(), replicas=0, **part):
-    (input,) = Dataset([Part(**{"files": "mc.root"} | part)], "sample").inputs
-    reader = Reader(input, queries, replicas=replicas)
-    (chunk,) = reader.chunks()
-    return chunk, reader.replicas(chunk)
-
-
 def test_a_training_takes_a_model_as_it_takes_its_friend():
     applied("a.json", "friend.root")
     found = []
@@ -82,7 +75,7 @@ def test_expressions_follow_every_replica(way):
     out, w = applied(BOTH), sample(1)["w"]
     a, b = out["a_replicas"].T, out["b_replicas"].T
     part = {"weight": "both * sqrt(w)", "cut": "a > 0.9", "define": {"both": "a * b"}} | way
-    chunk, replicas = read([Query(["a + Entry$", "x"])], R, **part)
+    chunk, replicas = read_chunk([Query(["a + Entry$", "x"])], R, **part)
     np.testing.assert_array_equal(replicas.weight, a * b * np.sqrt(w) * (a > 0.9))
     np.testing.assert_array_equal(replicas.numbers("a + Entry$"), a + np.arange(N))
     assert replicas.numbers("x").shape == (1, N)
@@ -92,7 +85,7 @@ def test_expressions_follow_every_replica(way):
     np.testing.assert_array_equal(replicas.only(second.source).weight, expected)
 
     query = Query(["x"], replicas=R)
-    passed, events = read([query], **part)[0].events(query)
+    passed, events = read_chunk([query], **part)[0].events(query)
     np.testing.assert_allclose(events.replica_weight, (a * b * np.sqrt(w))[:, passed], rtol=1e-6)
 
 
@@ -102,7 +95,7 @@ def test_replicas_pass_through_a_later_model():
     model = read_model("b.json")[0]
     each = [model.evaluate(Events.of(3 * np.log(a[None, :, r]))).values for r in range(R)]
     expected = np.array([values[1][:, r] for r, values in enumerate(each)])
-    chunk, replicas = read(replicas=R, models=[BOTH[0], later], weight="b")
+    chunk, replicas = read_chunk(replicas=R, models=[BOTH[0], later], weight="b")
     np.testing.assert_array_equal(replicas.weight, expected)
     _, first = models_behind(chunk.input, ["b"])
     np.testing.assert_array_equal(replicas.only(first.source).weight, [v[0] for v in each])
@@ -113,10 +106,10 @@ def test_products_have_replicas_and_carry_them_into_later_jobs():
     out, w = applied(BOTH, product="p", weight="w"), sample(1)["w"][:, None]
     np.testing.assert_array_equal(out["p_replicas"], w * out["a_replicas"] * out["b_replicas"])
     for weight, expected in (("p", out["p_replicas"]), ("a_total", w * out["a_replicas"])):
-        found = read(replicas=R, friends="o.root", weight=weight)[1].weight
+        found = read_chunk(replicas=R, friends="o.root", weight=weight)[1].weight
         np.testing.assert_allclose(found.T, expected, rtol=1e-14)
     applied(BOTH[1], "chained.root", models=BOTH[0], weight="a * w")
-    chunk, replicas = read(replicas=R, friends="chained.root", weight="b_total")
+    chunk, replicas = read_chunk(replicas=R, friends="chained.root", weight="b_total")
     np.testing.assert_allclose(replicas.weight.T, out["p_replicas"], rtol=1e-14)
     assert {model.file for model in models_behind(chunk.input, ["b_total"])} == {"a.json", "b.json"}
 
@@ -130,11 +123,11 @@ def test_replicas_that_do_not_match_are_refused():
         done = run_job("apply", job)
         assert (done.code, message in done.err) == (2, True)
         with pytest.raises(JobError, match=message):
-            read([Query((), replicas=R)], models=models, weight="a * b")
+            read_chunk([Query((), replicas=R)], models=models, weight="a * b")
         applied(models, "friend.root")
         with pytest.raises(JobError, match=message):
-            read([Query((), replicas=R)], friends="friend.root", weight="a * b")
-        read([Query((), replicas=R)], friends="friend.root", weight="a * b", exact="b")
+            read_chunk([Query((), replicas=R)], friends="friend.root", weight="a * b")
+        read_chunk([Query((), replicas=R)], friends="friend.root", weight="a * b", exact="b")
         models[1]["exact"] = True
         out = applied(models, product="p")
         np.testing.assert_array_equal(out["p_replicas"], out["a_replicas"] * out["b"][:, None])
@@ -144,9 +137,9 @@ def test_a_model_sees_neither_rows_that_are_cut_nor_defines_of_its_own_branch():
     with uproot.recreate("map.root") as file:
         file["h"] = np.array([-1.0, 2.0]), np.array([-9.0, 0, 9])
     entry = {"histogram": "map.root:h", "features": "x"}
-    chunk, _ = read(models=entry, cut="x > 0 && rw > 1", weight="rw")
+    chunk, _ = read_chunk(models=entry, cut="x > 0 && rw > 1", weight="rw")
     np.testing.assert_array_equal(chunk.weight, 2.0 * (sample(1)["x"] > 0))
-    chunk, _ = read(models="a.json", define={"x": "rw"}, weight="x")
+    chunk, _ = read_chunk(models="a.json", define={"x": "rw"}, weight="x")
     np.testing.assert_array_equal(chunk.weight, applied("a.json")["rw"])
 
 
@@ -161,7 +154,7 @@ def test_a_model_sees_neither_rows_that_are_cut_nor_defines_of_its_own_branch():
 )
 def test_a_wrong_chain_is_named(models, message):
     with pytest.raises(JobError, match=message):
-        read(models=models, weight="w * rw")
+        read_chunk(models=models, weight="w * rw")
 
 
 def test_totals_are_summed_over_all_files_also_in_a_shard():

@@ -9,10 +9,8 @@ import uproot
 
 from reweightkit.models.base import KeyRule
 from reweightkit.sample import reader
-from reweightkit.sample.dataset import Dataset
-from reweightkit.sample.part import Part
-from reweightkit.sample.reader import Query, Reader
-from support import run_job, write_tree
+from reweightkit.sample.reader import Query
+from support import read_chunk, run_job, write_tree
 
 N, R = 1500, 3
 FEATURES = ["log(Jet_pt)", "Jet_eta", "nPV"]
@@ -68,19 +66,12 @@ def applied(model, part, **output):
         return file["events"].arrays()
 
 
-def chunk_of(queries=(), replicas=0, **part):
-    (input,) = Dataset([Part(**{"files": "mc.root"} | part)], "sample").inputs
-    found = Reader(input, queries, replicas=replicas)
-    (chunk,) = found.chunks()
-    return chunk, found.replicas(chunk)
-
-
 def test_objects_are_rows_with_their_events_values_and_key():
     query = Query([*FEATURES, "Jet_pt / Sum$(Jet_pt)", "Entry$"], key=KeyRule(event_id=["event"]))
     part = {"cut": "nPV > 15 && Jet_pt > 30", "weight": "w * abs(Jet_eta)"}
-    objects = chunk_of([query], each="Jet_pt", **part)[0].events(query)[1]
+    objects = read_chunk([query], each="Jet_pt", **part)[0].events(query)[1]
     plain = Query(FEATURES, key=query.key)
-    rows = chunk_of([plain], files="flat.root", **part)[0].events(plain)[1]
+    rows = read_chunk([plain], files="flat.root", **part)[0].events(plain)[1]
     np.testing.assert_array_equal(objects.x[:3], rows.x)
     np.testing.assert_array_equal(objects.weight, rows.weight)
     np.testing.assert_array_equal(objects.key, rows.key)
@@ -124,11 +115,11 @@ def test_events_jets_and_muons_in_one_pass_and_in_a_sample():
     np.testing.assert_array_equal(out["p"], out["rw_event"] * out["mu_event"] * out["pu"])
 
     for way in ({"models": models}, {"friends": "o.root"}):
-        chunk, replicas = chunk_of(replicas=R, weight="rw_event * mu_event * pu", **way)
+        chunk, replicas = read_chunk(replicas=R, weight="rw_event * mu_event * pu", **way)
         np.testing.assert_array_equal(chunk.weight, out["p"])
         np.testing.assert_array_equal(replicas.weight.T, out["p_replicas"])
         part = {"each": "Jet_pt", "cut": "Jet_pt > 40", "weight": "rw * mu_event"} | way
-        chunk, replicas = chunk_of([Query(["Sum$(rw * (Jet_pt > 40))"])], R, **part)
+        chunk, replicas = read_chunk([Query(["Sum$(rw * (Jet_pt > 40))"])], R, **part)
         hard = sample(1)["Jet_pt"] > 40
         expected = out["rw_replicas"] * hard * out["mu_event"]
         np.testing.assert_array_equal(replicas.weight.T, ak.flatten(expected))

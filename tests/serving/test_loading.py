@@ -61,6 +61,12 @@ def test_every_kind_of_model_on_every_kind_of_table(entry, applied, events):
     assert_same(model.evaluate(needed[:0]), {name: applied[name][:0] for name in found})
 
 
+def test_replicas_can_be_left_out(applied, events):
+    found = reweightkit.load(FIXTURES / "auto.json", branch="auto", exact=True).evaluate(events)
+    assert ("auto_replicas" in applied, list(found)) == (True, ["auto", "auto_status"])
+    assert_same(found, applied)
+
+
 def test_in_a_dask_cluster(applied, events):
     from distributed import Client, LocalCluster
 
