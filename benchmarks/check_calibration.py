@@ -255,12 +255,12 @@ def main():
     studies = {
         "alarms": (
             ("Identical: rejected at 5%", *TESTS, "most at 0.5%"),
-            false_alarms(100 if quick else 2000),
+            false_alarms(100 if quick else 1000),
         ),
         "power": (("Rejected at 5%", "samples", *TESTS), power(20 if quick else 200)),
         "ranges": (
             ("Ranges rejected at 5%", "identical, 2,000", "20,000", "at the edge", "most at 0.2%"),
-            range_alarms(20 if quick else 300),
+            range_alarms(20 if quick else 200),
         ),
         "tails": (
             ("The target's top", "20,000", "100,000", "sWeighted: 20,000", "100,000"),

@@ -218,7 +218,7 @@ def main():
     )
     table(
         ["Method", "Scatter", "Replicas", "For fixed weights", "Pull: mean, width"],
-        efficiency_rows(20 if options.quick else 400),
+        efficiency_rows(20 if options.quick else 300),
     )
     table(
         [

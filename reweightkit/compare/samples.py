@@ -38,9 +38,9 @@ def labels_by_value(original: Side, target: Side) -> list[Keys]:
     """
     sides, events = (original, target), event_numbers(original, target)
     label = np.concatenate([hash_columns([*side.x, side.weight], len(side)) for side in sides])
-    event = np.concatenate(events) if events else slice(None)
-    if events:
-        rows, label = label, np.full(np.max(event) + 1, np.iinfo(np.uint64).max)
+    event = np.concatenate(events) if events else np.arange(len(label))
+    if events:  # an event takes the lowest of its rows'
+        rows, label = label, np.full(event.max() + 1, np.iinfo(np.uint64).max, np.uint64)
         np.minimum.at(label, event, rows)
     if not all_distinct(label):  # events that are alike are numbered
         order = np.argsort(label, kind="stable")

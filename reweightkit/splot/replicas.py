@@ -143,7 +143,7 @@ class SimulationResampling(Resampling):
                 self.events.bin_of(x, leaf.axis, TEMPLATE_BINS)[:, None] * self.replicas + columns
             )
             filled = np.bincount(cell.ravel(), change.ravel(), TEMPLATE_BINS * self.replicas)
-            sums.append(filled.reshape(TEMPLATE_BINS, self.replicas))
+            sums.append(np.asarray(filled, np.float64).reshape(TEMPLATE_BINS, self.replicas))
         return sums
 
     def hand_on(self, shifts: Shifts) -> None:

@@ -46,7 +46,7 @@ class TemplateSmoother:
         pilot = np.maximum(_blur(content, self._width), 0) / self._seen
         ratio = np.divide(content, pilot, out=np.zeros_like(pilot), where=pilot > 1e-12)
         heights = np.pad(np.maximum(pilot * _blur(ratio, self._width) / self._seen, 0), 1, "edge")
-        return (heights[:-1] + heights[1:]) * (TEMPLATE_BINS / 2)
+        return np.asarray((heights[:-1] + heights[1:]) * (TEMPLATE_BINS / 2))
 
 
 def _alone(form: Form, name: str) -> Form:
