@@ -37,13 +37,16 @@ def labels_by_value(original: Side, target: Side) -> list[Keys]:
     A sample's own identities may depend on its files, and so on rows that its cut has removed.
     """
     sides, events = (original, target), event_numbers(original, target)
-    label = np.concatenate([hash_columns([*side.x, side.weight], len(side)) for side in sides])
+    label = np.concatenate([hash_columns(side.x, len(side)) for side in sides])
     event = np.concatenate(events) if events else np.arange(len(label))
     if events:  # an event takes the lowest of its rows'
         rows, label = label, np.full(event.max() + 1, np.iinfo(np.uint64).max, np.uint64)
         np.minimum.at(label, event, rows)
-    if not all_distinct(label):  # events that are alike are numbered
-        order = np.argsort(label, kind="stable")
+    if not all_distinct(
+        label
+    ):  # events that are alike are numbered, in the order of their identities
+        known = [side.identity for side in sides if side.identity is not None]
+        order = np.lexsort([label] if events or len(known) < 2 else [np.concatenate(known), label])
         ranked = label[order]
         label[order] = hash_columns(
             [ranked, np.arange(len(label)) - ranked.searchsorted(ranked)], len(label)

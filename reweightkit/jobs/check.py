@@ -78,7 +78,7 @@ def run(job: CheckJob, options: RunOptions) -> Report:
             targets.pop(category),
             job.assume,
             datasets[0].account,
-        ).by_values()
+        )
         tests, even = _tests(job, samples, chains, yields), samples.evened()
         evened = _tests(job, even, chains, [False] * len(chains)) if even else []
         titles = describe_category(categories, category), where(categories, category)

@@ -158,10 +158,15 @@ class Subsample:
             if self._pieces:
                 self._shrink()
 
+    def unordered(self) -> Events:
+        """The same rows as `events`, for a caller that gives them an order of its own."""
+        self._shrink()
+        self._pieces = [Events.join(self._pieces)]
+        return self._pieces[0]
+
     def events(self) -> Events:
         if not self._is_ordered:
-            self._shrink()
-            self._pieces, self._is_ordered = [Events.join(self._pieces).in_order()], True
+            self._pieces, self._is_ordered = [self.unordered().in_order()], True
         return self._pieces[0]
 
     def _shrink(self) -> None:

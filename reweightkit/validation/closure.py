@@ -82,10 +82,10 @@ class Closure:
                 self._sums[category].add(events.weight[rows], correction[rows], status[rows])
         for events in target:
             targets.add(events, [folds.assign(events)])
-        of_target = targets.finish()
+        first, second = originals.finish(), targets.finish()
         self._comparisons = {
-            category: HeldOutComparison.of(model.features, rows, of_target[category], assume)
-            for category, rows in originals.finish().items()
+            c: HeldOutComparison.of(model.features, first.pop(c), second.pop(c), assume)
+            for c in trained
         }
 
     def reports(self) -> list[CategoryReport]:

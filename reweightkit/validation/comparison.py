@@ -32,9 +32,11 @@ class HeldOutComparison:
         target: ComparedRows,
         profile: Profile,
     ) -> None:
-        self.features, self.original, self.target = features, original, target
-        self._profile = profile
-        profile.coarsen(original.side.x, target.side.x)
+        self.features, self._profile = features, profile
+        # The order and the random splits owe nothing to the files, or to rows beyond the cuts.
+        labels = labels_by_value(original.side, target.side)
+        self.original, self.target = original.in_order(labels[0]), target.in_order(labels[1])
+        profile.coarsen(self.original.side.x, self.target.side.x)
 
     @classmethod
     def of(
@@ -51,12 +53,6 @@ class HeldOutComparison:
             side = (rows.plain or rows).side
             glances[name] = one_row_an_event(Events.of(side.x, key=side.identity)[:_GLANCE])
         return cls(features, original, target, Profile(features, glances, assume, account))
-
-    def by_values(self) -> "HeldOutComparison":
-        """The same, with an order and random splits that owe nothing to rows beyond the cuts."""
-        labels = labels_by_value(self.original.side, self.target.side)
-        original, target = map(ComparedRows.in_order, (self.original, self.target), labels)
-        return HeldOutComparison(self.features, original, target, self._profile)
 
     def corrected(self, chain: Chain) -> tuple[Side, Reweighting]:
         """The original with the values that these models give it, and their factors."""
@@ -109,7 +105,7 @@ class HeldOutComparison:
             replace(rows, side=replace(rows.side, weight=binned.weight))
             for rows, binned in zip(samples, even, strict=True)
         )
-        return HeldOutComparison(self.features, original, target, self._profile).by_values()
+        return HeldOutComparison(self.features, original, target, self._profile)
 
     def uncovered(self, chain: Chain) -> tuple[list[Uncovered], float]:
         """The target's ranges that the original lacks, and its share in any of them.

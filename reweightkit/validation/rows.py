@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from reweightkit.arrays import Bytes, Floats, Keys
+from reweightkit.arrays import Bytes, Floats, Ints, Keys
 from reweightkit.compare.samples import Side
 from reweightkit.errors import InputError
 from reweightkit.models.events import (
@@ -30,6 +30,10 @@ class HeldOut:
     factors: Floats  # for the weight, from every fold: (folds, rows)
     values: Mapping[int, Floats] = field(default_factory=dict)  # new ones, by feature, held out
 
+    def __getitem__(self, rows: Ints) -> "HeldOut":
+        values = {feature: x[rows] for feature, x in self.values.items()}
+        return HeldOut(self.fold[rows], self.factors.take(rows, axis=1), values)
+
     def as_rows(self) -> list[Floats]:
         return [self.fold.astype(np.float64), *self.factors, *self.values.values()]
 
@@ -52,9 +56,11 @@ class ComparedRows:
 
     def in_order(self, identity: Keys) -> "ComparedRows":
         """With these identities, and sorted by them."""
-        rows = [*self.side.x, *(row for model in self.models for row in model.as_rows())]
-        events = Events.of(np.array(rows), self.side.weight, identity).in_order()
-        return replace(_unpack(events, self.models, self.count), plain=self.plain)
+        place = np.arange(len(identity), dtype=np.uint64)
+        events = Events.of(self.side.x, self.side.weight, place, identity).in_order()
+        side = Side(events.x, events.weight, self.side.fold, events.identity)
+        order = events.key.view(np.int64)
+        return replace(self, side=side, models=[model[order] for model in self.models])
 
 
 def _unpack(events: Events, like: Sequence[HeldOut], count: int) -> ComparedRows:
@@ -90,8 +96,9 @@ class RowCollector:
         if parts.keys() - self._kept.keys():  # the room is shared anew
             check_category_count(len(known := parts.keys() | self._kept.keys()))
             most = self._size(len(known))
+            plain = max(most // 6, min(most, 10_000))  # a sixth, unless that would show nothing
             for category in known:
-                for held, size in ((self._kept, most), (self._plain, max(most // 6, 1000))):
+                for held, size in ((self._kept, most), (self._plain, plain)):
                     held.setdefault(category, Subsample(size)).limit_to(size)
         for category, mine in parts.items():
             # A subsample keeps the lowest identities, and positive doubles sort as their bits do.
@@ -108,7 +115,7 @@ class RowCollector:
         return {category: self._finish(category) for category in sorted(self._kept)}
 
     def _finish(self, category: Category) -> ComparedRows:
-        events, total = self._kept.pop(category).events(), float(self._totals[category])
+        events, total = self._kept.pop(category).unordered(), float(self._totals[category])
         count, weight = self._counts[category], events.weight
         if is_thinned := len(events) < count:  # a light row stands for those that were left out
             least = 1 / events.identity.view(np.float64).max()

@@ -25,7 +25,7 @@ def test_each_stage_is_compared_with_its_own_values_and_weights():
     fold, ones = np.zeros(3000, np.uint8), np.ones((1, 3000))
     models = [HeldOut(fold, ones, {1: x[1] + 0.5}), HeldOut(fold, np.exp(0.5 * x[1:]))]
     samples = collected(x, models), collected(y, [HeldOut(fold, ones[:0])] * 2)
-    comparison = HeldOutComparison.of(["a", "b"], *samples, Assume()).by_values()
+    comparison = HeldOutComparison.of(["a", "b"], *samples, Assume())
     plain, shifted, weighted = (
         tests.features[1].ks.statistic
         for tests in comparison.tests(
