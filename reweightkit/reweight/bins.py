@@ -56,8 +56,7 @@ class Bins(Method):
         0, ge=0, le=100, description="The width, in bins, of a Gaussian blur of both histograms."
     )
 
-    piles_up_at_edges = True  # a histogram's bin holds all that falls into it
-    is_quick = True
+    is_histogram = True
 
     def binning(self, original: Floats, target: Floats) -> Binning:
         width = len(original)

@@ -70,7 +70,8 @@ class Trees(Boosting):
         return Fit(boosted.forest.rescaled(slope, offset), by_feature(boosted.gains))
 
     def refit(self, predictor: LinearPredictor, pair: Pair, resampling: Resampling) -> Floats:
-        return refit_leaves(cast(Forest, predictor), pair, resampling, self.learning_rate)
+        # Early stopping leaves a bias in many leaves, each of which could pass for chance.
+        return refit_leaves(cast(Forest, predictor), pair, resampling, self.learning_rate, sigmas=1)
 
 
 class Logistic(Record):

@@ -80,7 +80,8 @@ class GB(Method):
         return Fit(to_forest(pair.binning, trees, values), by_feature(gains))
 
     def refit(self, predictor: LinearPredictor, pair: Pair, resampling: Resampling) -> Floats:
-        return refit_leaves(cast(Forest, predictor), pair.evened(), resampling, self.learning_rate)
+        forest = cast(Forest, predictor)
+        return refit_leaves(forest, pair.evened(), resampling, self.learning_rate, sigmas=2)
 
     def _log_ratio(self, want: Floats, have: Floats) -> Floats:
         """ln(W_target / W_original) in each leaf.

@@ -16,7 +16,6 @@ ORIGINAL_SHARE = 0.1  # of `min_samples_leaf` must be the original's: no weight 
 NUMBERS_A_LEAF = 8  # in a saved forest
 
 _STEPS = 5  # matches the spread between toys: see benchmarks/normalisation.py
-_CHANCE = 2.0  # standard errors, by which a leaf that was chosen for its difference may be off
 _EXTRA = 5.0  # events added to each leaf, so that a replica which empties it stays tame
 _OVERLAP_ROWS, _ROWS_A_LEAF = 10_000, 50  # enough to tell how the leaves of different trees overlap
 
@@ -27,7 +26,7 @@ def by_feature(gains: Floats) -> dict[tuple[int, ...], float]:
 
 
 def refit_leaves(
-    forest: Forest, pair: Pair, resampling: Resampling, learning_rate: float
+    forest: Forest, pair: Pair, resampling: Resampling, learning_rate: float, sigmas: float
 ) -> Floats:
     """`Method.refit` for a forest that predicts the log ratio, to first order.
 
@@ -35,8 +34,8 @@ def refit_leaves(
     ln(W_target / W_reweighted) in it, less what the earlier trees have taken up. A new fit would
     place its splits on the fluctuations, which the old splits catch only in part; so that share
     is what several boosting steps would take. Boosting also stops short of closing its leaves,
-    which is a bias of about known size; each replica closes a random share of what
-    chance leaves unexplained.
+    which is a bias of about known size. Each replica closes a random share of what is left beyond
+    so many `sigmas`.
     """
     trees, nodes = from_forest(pair.binning, forest)[0], len(forest.feature)
     if not trees:
@@ -62,7 +61,7 @@ def refit_leaves(
     size = np.copysign((np.abs(have) + np.abs(want)) / 2 + _EXTRA, have)
     shift = changes(1) - changes(0)
     if resampling.noise.any():
-        beyond_chance = (want - have) ** 2 - _CHANCE**2 * (contents(0, 2) + contents(1, 2))
+        beyond_chance = (want - have) ** 2 - sigmas**2 * (contents(0, 2) + contents(1, 2))
         bias = np.copysign(np.sqrt(beyond_chance.clip(0)), want - have)
         shift += np.outer(bias, resampling.noise)
     shift /= size[:, None]

@@ -80,11 +80,11 @@ class Fit:
 class Method(Record):
     """A method's settings, as the job gives them. Subclasses add `name: Literal[...]`."""
 
-    piles_up_at_edges: ClassVar[bool] = False
-    """Whether it is also given the target's events beyond the original's range."""
+    is_histogram: ClassVar[bool] = False
+    """Whether a fit is a plain ratio of counts: quick to repeat, and expected to close exactly.
 
-    is_quick: ClassVar[bool] = False
-    """Whether a fit costs little beside reading the events, so that it may well be repeated."""
+    It is also given the target's events beyond the original's range, as a bin holds all of them.
+    """
 
     def binning(self, original: Floats, target: Floats) -> Binning:
         """Choose the edges from a hash-selected part of each sample, (features, events)."""

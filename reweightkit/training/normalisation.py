@@ -76,12 +76,11 @@ def optimism(method: Method, pair: Pair, whole: Fold, correction: Floats, seed: 
     `whole` fit, has no optimism for one share over another, and so takes out most of the noise.
     """
     weight = pair.original.weight
-    # Where it is lost in the statistical error, the original may as well keep its total exactly.
     error = math.sqrt(np.square(weight / weight.sum() * (correction - 1)).sum())
-    if 2 * len(whole.predictor.coefficients()) / effective_size(weight) < error:  # the most it is
-        return 1.0
+    if 2 * len(whole.predictor.coefficients()) / effective_size(weight) < error:
+        return 1.0  # it is at most about two events for each coefficient
     groups, rows = pair.deal(_GROUPS, ~seed), len(pair.original)
-    if rows <= _FEW_ROWS or method.is_quick:
+    if rows <= _FEW_ROWS or method.is_histogram:
         held_out = _GROUPS // (16 if rows <= _VERY_FEW else 4)
         count, starts = _GROUPS - held_out, range(0, _GROUPS, held_out)
     else:
@@ -107,7 +106,8 @@ def optimism(method: Method, pair: Pair, whole: Fold, correction: Floats, seed: 
     if not min(of_trials, of_whole) > 0:
         return 1.0
     found = float((of_trials / of_whole) ** ((count / _GROUPS) ** _FALL))
-    return found if abs(found - 1) > error else 1.0
+    # A histogram may as well close exactly, where the difference is lost in the statistical error.
+    return 1.0 if method.is_histogram and abs(found - 1) < error else found
 
 
 def replica_scales(
@@ -122,31 +122,30 @@ def replica_scales(
         return np.ones(0)
     replicas = len(folds[0].replicas)
     due, reached, nominal = np.zeros(replicas), np.zeros(replicas), 0.0
+    refitted = np.zeros(1 + replicas)
     for table in samples[side].tables():
         due += bootstrap(replicas, [table]).totals(0, table.weight / samples[side].weight)
     for table in samples[0].tables():
-        weight = table.weight * np.concatenate(
-            parallel_map(partial(_weigh_codes, folds, binning, table), blocks(len(table)))
-        )
+        weigh = partial(_weigh_codes, folds, binning, table)
+        weight = table.weight * np.concatenate(parallel_map(weigh, blocks(len(table))))
         reached += bootstrap(replicas, [table]).totals(0, weight)
         nominal += weight.sum()
+        rows = blocks(min(len(table), _REPLICA_ROWS // samples[0].parts), 2048)
+        refitted += block_sum(partial(_refitted_totals, folds, binning, table), rows)
+    with np.errstate(all="ignore"):  # a replica may be all but empty
+        scales = due * (nominal / reached) * (refitted[0] / refitted[1:])
+    return np.where(np.isfinite(scales) & (scales > 0), scales, 1.0)
 
-    table = samples[0].table()
 
-    def refitted(rows: slice) -> Floats:
-        def weigh(k: int, x: Floats) -> list[Array]:
-            return [folds[k].weigh(x)[0], folds[k].weigh_replicas(x)]
+def _refitted_totals(folds: Sequence[Fold], binning: Binning, table: Table, rows: slice) -> Floats:
+    """The rows' held-out total with the nominal coefficients, and then with each replica's."""
 
-        x = binning.decode(table["codes"][:, rows])
-        weights = np.vstack(over_folds(weigh, len(folds), [x], table.fold[rows]))
-        return np.asarray(np.einsum("ri,i->r", weights, table.weight[rows]))
+    def weigh(k: int, x: Floats) -> list[Array]:
+        return [folds[k].weigh(x)[0], folds[k].weigh_replicas(x)]
 
-    sums = block_sum(refitted, blocks(min(len(table), _REPLICA_ROWS), 2048))
-    with np.errstate(all="ignore"):
-        scales = due * (nominal / reached) * (sums[0] / sums[1:])
-    return np.where(
-        np.isfinite(scales) & (scales > 0), scales, 1.0
-    )  # a replica may be all but empty
+    x = binning.decode(table["codes"][:, rows])
+    weights = np.vstack(over_folds(weigh, len(folds), [x], table.fold[rows]))
+    return np.asarray(np.einsum("ri,i->r", weights, table.weight[rows]))
 
 
 def _weigh_codes(folds: Sequence[Fold], binning: Binning, table: Table, rows: slice) -> Floats:

@@ -22,7 +22,7 @@ def train(plan: Plan, original: Stream, target: Stream) -> dict[Category, Traine
     streams = {"original": original, "target": target}
     training = Training(streams, options, plan.features, plan.categories)
     # Target events beyond the original's range would pile their weight onto its last few events.
-    fitter = RatioFitter(training, method, within_first=not method.piles_up_at_edges)
+    fitter = RatioFitter(training, method, within_first=not method.is_histogram)
 
     def fit(data: FoldData) -> tuple[Ratio, Fold, float]:
         ratio, pair = fitter.fit(data)

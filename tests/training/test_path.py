@@ -90,7 +90,7 @@ def test_histograms_of_parts_add_up_exactly(monkeypatch):
     monkeypatch.setattr(path, "MEMORY", 400_000)
     ratio = weights("bins", *samples, folds=1, replicas=3) / whole
     assert np.ptp(ratio[0]) < 1e-9
-    np.testing.assert_allclose(ratio, 1, atol=0.002)
+    np.testing.assert_allclose(ratio, 1, atol=1e-5)  # replicas add up in single precision
 
 
 def test_a_selection_beyond_the_memory_keeps_the_rare_class_and_both_totals(monkeypatch):
