@@ -12,7 +12,6 @@ from math import tanh
 
 import numpy as np
 
-from reweightkit.arrays import Floats, Ints
 from reweightkit.reweight.auto.coordinates import Scale
 from reweightkit.reweight.auto.kernels import sweep_first
 from reweightkit.reweight.auto.likelihood import Likelihood
@@ -20,9 +19,9 @@ from reweightkit.reweight.auto.model import CONSTANT, Model, Precisions, Term, U
 from reweightkit.reweight.auto.newton import Quadratic, penalty, refine
 from reweightkit.reweight.auto.predictor import BUMP, LINE, STEP
 from reweightkit.reweight.auto.selection import score
+from reweightkit.stats.evidence import learn_prior
 
 _SINGLE, _PAIRED, _SKEWED = 256, 12, 6  # how many features take part in those families
-_NEGLIGIBLE = 0.05  # a prior variance, in units of what the events can measure
 _WIDEST = 0.25  # a larger effect must be significant alone
 _EVIDENCE = 3.0  # twice the log of the Bayes factor that the background must reach
 _FIRST_EVIDENCE = 9.0  # the same, if it is all that the model has
@@ -86,7 +85,8 @@ def _beside(
     dispersion = np.maximum(moments.variance[held:] / curvature, 1.0)  # from uneven weights
     hessian = system[held:, held:-1] / np.sqrt(dispersion * dispersion[:, None])
     family = np.repeat(np.arange(len(families)), [len(members) for members in families])
-    variance, evidence = _learn_prior(hessian, system[held:, -1] / dispersion, family, curvature)
+    gradient = system[held:, -1] / dispersion
+    variance, evidence = learn_prior(hessian, gradient, family, curvature, _WIDEST)
     if evidence < needed:
         return _Background(model, {}, without)
     precision = {pool[i]: float(dispersion[i] / variance[i]) for i in np.flatnonzero(variance)}
@@ -104,29 +104,3 @@ def _families(ranks: Sequence[int]) -> list[list[Term]]:
         [CONSTANT.times(line[a]).times(line[b]) for a, b in combinations(ranks[:_PAIRED], 2)],
         [width[a].times(step[b]) for a, b in permutations(ranks[:_SKEWED], 2)],
     ]
-
-
-def _learn_prior(
-    hessian: Floats, gradient: Floats, family: Ints, curvature: Floats
-) -> tuple[Floats, float]:
-    """Each term's prior variance, and twice the log of the evidence against having none."""
-
-    def by_family(values: Floats) -> Floats:
-        return np.asarray(np.bincount(family, values)[family], np.float64)
-
-    variance = by_family(np.full(len(family), 0.5)) / by_family(curvature)
-    for iteration in range(14):
-        if iteration > 3:
-            variance[variance * hessian.diagonal() < _NEGLIGIBLE] = 0
-        live, deviation = np.flatnonzero(variance), np.sqrt(variance[variance > 0])
-        scaled = hessian[np.ix_(live, live)] * deviation * deviation[:, None]
-        covariance = np.linalg.inv(scaled + np.eye(len(live)))
-        pulled = gradient[live] * deviation
-        mean = covariance @ pulled
-        square, measured = np.zeros((2, len(family)))
-        square[live], measured[live] = mean**2, 1 - covariance.diagonal()
-        # At first a family must beat chance by a margin, which starves those that are only noise.
-        margin = np.sqrt(by_family(measured**2)) * (iteration < 10)
-        variance *= by_family(square) / (by_family(measured) + margin + 1e-9)
-        np.minimum(variance, _WIDEST, out=variance)
-    return variance, float(mean @ pulled + np.linalg.slogdet(covariance)[1])

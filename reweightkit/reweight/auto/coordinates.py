@@ -46,7 +46,7 @@ def scales_of(pair: Pair) -> list[Scale]:
             for codes in (pair.original.codes, pair.target.codes)
         )
         counts = np.asarray(counts)
-        for kind, knots, values, missing in _curves(
+        for kind, knots, values, missing in curves_of(
             centres, counts, pair.binning.sentinel_codes(feature)
         ):
             coordinate = Coordinate(
@@ -57,10 +57,13 @@ def scales_of(pair: Pair) -> list[Scale]:
     return scales
 
 
-def _curves(
+def curves_of(
     centres: Floats, counts: Array, sentinels: Ints
 ) -> list[tuple[Kind, Floats, Floats, float]]:
-    """The kind, knots, values and value for NaN of each coordinate of one feature."""
+    """The kind, knots, values and value for NaN of each coordinate of one feature.
+
+    `counts` has the events at each code, whose values are the `centres`; `sentinels` are codes.
+    """
     occupied = np.flatnonzero(counts[: len(centres)])
     x = np.clip(centres[occupied], -_LARGEST, _LARGEST)
     distinct = np.flatnonzero(np.diff(x, prepend=-np.inf) > 1 / _LARGEST)
