@@ -100,7 +100,7 @@ def count(settings: BestCut, source: Source, scored: Scored, columns: dict[str, 
         return Counted(scored, unknown=_NO_WINDOW)
 
     if not (total := found.scored.signal.sum()) > 0:
-        raise InputError(f"there is no signal {found.where}")
+        raise InputError("the signal has no weight in `best_cut.window`")
     if settings.signal:
         signal = found.scored.signal * (settings.signal / total)
         return found._replace(scored=replace(found.scored, signal=signal))
