@@ -320,9 +320,9 @@ def test_so_must_one_that_a_training_stood_on(events, models):
 
 
 def test_the_pulls_of_a_whole_chain(here):
-    """benchmarks/chain.py in small: the limits are three standard errors of 12 toys."""
-    pulls = chain.pulls(1500, 12, 40)
+    """benchmarks/chain.py in small, with limits that allow for the scatter of 24 toys."""
+    pulls = chain.pulls(1500, 24, 40)
     for name, values in pulls.items():
         assert abs(values.mean()) < 0.9, name
-        assert 0.4 < values.std(ddof=1) < 1.65, name
+        assert 0.5 < values.std(ddof=1) < 1.5, name
     assert 0.75 < np.concatenate(list(pulls.values())).std() < 1.25
