@@ -41,11 +41,11 @@ class Pool:
         return reweighter, features
 
 
-def mean_rows(pool, names, sizes, budget):
+def mean_rows(pool, names, sizes, budget, fold_counts):
     """The statistical error is that of the mean weight of as many events as were trained on."""
     for name in names:
         for events in sizes:
-            for folds in (1, 3):
+            for folds in fold_counts:
                 means, errors = [], []
                 for _ in range(int(np.clip(budget / events, 3, 40))):
                     reweighter, features = pool.fit(name, events, folds=folds)
@@ -87,6 +87,7 @@ def main():
     parser.add_argument("--methods", nargs="+", default=list(METHODS))
     parser.add_argument("--sizes", nargs="*", type=int, default=[500, 3000, 30_000, 100_000])
     parser.add_argument("--budget", type=int, default=400_000, help="events in the toys of a row")
+    parser.add_argument("--folds", nargs="+", type=int, default=[1, 3])
     parser.add_argument("--toys", type=int, default=100, help="for the replicas; 0 for none")
     parser.add_argument("--events", type=int, default=10_000, help="in each sample of those")
     options = parser.parse_args()
@@ -94,9 +95,8 @@ def main():
     sizes, count = ([3000], 5) if options.quick else (options.sizes, options.toys)
     pool = Pool(max(600_000, 15 * max(sizes, default=0)))
     header = ["Method", "Events", "Folds", "Mean weight", "Spread of toys", "Statistical error"]
-    table(
-        header, mean_rows(pool, options.methods, sizes, 15_000 if options.quick else options.budget)
-    )
+    budget = 15_000 if options.quick else options.budget
+    table(header, mean_rows(pool, options.methods, sizes, budget, options.folds))
     if count:
         header = ["Method", "Figure", "Toys", "Replicas", "Bias", "Covered at 68%, 95%"]
         table(header, coverage_rows(pool, options.methods, options.events, count))

@@ -29,7 +29,7 @@ from reweightkit.trees.binning import Binning
 _GROUPS = 256
 _FEW_ROWS, _VERY_FEW = 25_000, 2000  # up to here, 4 or 16 trial fits each hold out a share
 _TRIAL_ROWS, _LEAST_SHARE = 6000, 1 / 16  # beyond, one trial fit takes the more of these
-_FALL = 0.85  # the optimism falls as this power of the events: see benchmarks/normalisation.py
+_FALL = 0.75  # the optimism falls as this power of the events: see benchmarks/normalisation.py
 _REPLICA_ROWS = 200_000  # enough to tell how a replica's coefficients change the mean weight
 
 
