@@ -42,6 +42,7 @@ class ServedModel(Record):
     source: str = ""  # what a budget by source varies: this model, or several that move together
     omitted: list[str] = []  # models behind its training whose uncertainty its replicas lack
     settings: dict[str, JsonValue] = {}  # of an entry that would compute these branches again
+    uses: list[str] = []  # the defines and branches that its values follow from
     trained_on: list[IdentifiedTree] = []  # whose events its replicas resample
 
     @property

@@ -104,7 +104,9 @@ def run(job: MeasureJob, options: RunOptions) -> Report:
 def _models_behind(input: Input, query: Query) -> list[ServedModel]:
     Reader(input, [query])  # names a missing branch, and notes in `input.used` what is read
     own = filter(None, [input.part.cut, input.part.weight])
-    return models_behind(input, [*query.features, *query.categories, *own])
+    models = models_behind(input, [*query.features, *query.categories, *own])
+    input.used.update(name for model in models for name in model.uses)  # also behind a friend
+    return models
 
 
 def _source_names(models: Sequence[ServedModel]) -> dict[str, str]:

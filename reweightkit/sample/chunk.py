@@ -10,6 +10,7 @@ import numpy as np
 from reweightkit.arrays import Array, Floats, Ints, Keys, Mask
 from reweightkit.errors import InputError, JobError
 from reweightkit.expr import Scope, branches_behind, branches_needed, defines_behind, quote
+from reweightkit.expr.names import uses
 from reweightkit.models.base import KeyRule, Model
 from reweightkit.models.events import Events
 from reweightkit.sample.dataset import Input
@@ -69,6 +70,10 @@ class Query:
         """Every expression that it evaluates on this input."""
         behind_key = self.event_id(input) or (self.key.values_behind if self.key else ())
         return [*self.features, *self.categories, *behind_key, *filter(None, [self.cut])]
+
+    def names(self, input: Input) -> set[str]:
+        """The defines and branches behind its expressions."""
+        return {use.name for use in uses(self.texts(input), self.defines(input))}
 
     def origin(self, text: str | None, input: Input) -> str:
         """A line for an error about `text`, if that comes from a model and not from the job."""

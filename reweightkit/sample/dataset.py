@@ -19,7 +19,7 @@ from reweightkit.sample.friends import RowCheck, is_made_for
 from reweightkit.sample.hashing import Identifier
 from reweightkit.sample.part import ApplyEntry, Part
 from reweightkit.sample.totals import Totals
-from reweightkit.sample.variant import entry_behind, replaced, replaced_entry
+from reweightkit.sample.variant import changed_by, entry_behind, replaced, replaced_entry
 from reweightkit.storage import paths, remote
 
 # Trees stay parsed between the look-up and the reading, up to about 150 MB of their branches.
@@ -48,7 +48,7 @@ class Input:
     ) -> None:
         self._dataset, self.models, self.totals = dataset, models, totals
         self.computed = by_branch(models)
-        self.outdated: dict[str, str] = {}  # in a variant: stored branches of a replaced model
+        self.outdated: dict[str, str] = {}  # in a variant: stored branches that it changes
         self.part, self.dry_run = part, dataset.dry_run
         self.location, self.label = place.location, remote.redact(place.location)
         self.place = paths.Place(paths.identity(place.location), place.tree or part.tree)
@@ -94,23 +94,28 @@ class Input:
         )
         return f"{bracketed(text or '1')} * {self.tree.weight!r}"
 
-    def variant(
-        self, define: Mapping[str, str] | None = None, models: Mapping[str, str] | None = None
-    ) -> "Input":
-        """The same rows with other `define`s, and other files for `models`, as in `replaced`.
+    def variant(self, define: Mapping[str, str], files: Mapping[str, str]) -> "Input":
+        """The same rows with other `define`s, and other `files` for models, as in `replaced`.
 
-        A model behind one of our friends is then computed on the way.
+        A model behind one of our friends is computed on the way, if the variation changes it and
+        a `Reader` has `used` its branches.
         """
-        files, written = models or {}, [m.tree.provenance for m in self.members]
         other = copy.copy(self)
-        other.part = self.part.model_copy(update={"define": {**self.part.define, **(define or {})}})
+        other.part = self.part.model_copy(update={"define": {**self.part.define, **define}})
         vars(other).pop("weight", None)
-        entries, other.outdated = [], {}
-        for model in (model for record in written if record for model in record.models):
-            if new := replaced(model.file, files):
-                other.outdated |= dict.fromkeys(model.branches, str(model.file))
-                entries += [entry_behind(model, new)] if model.settings else []
-        loaded = list(dict.fromkeys(map(self._dataset.load, entries)))
+        written = filter(None, (member.tree.provenance for member in self.members))
+        stored = [model for record in written for model in record.models]
+        loaded, other.outdated = [], {}
+        for model in changed_by(stored, define, files, self.used):
+            other.outdated |= dict.fromkeys(model.branches, str(model.file))
+            if model.settings:
+                applied = self._dataset.load(entry_behind(model, define, files))
+                if applied.checksum != model.checksum and not replaced(model.file, files):
+                    raise InputError(
+                        f"a variation needs the model behind '{model.branches[0]}', but "
+                        f"{model.file} has changed since that branch was written; write it again"
+                    )
+                loaded += [applied] if applied not in loaded else []
         for entry, applied in zip(self.part.models, self.models, strict=True):
             changed = replaced_entry(entry, applied.branch, files)
             loaded.append(self._dataset.load(changed).among(self.part.each) if changed else applied)

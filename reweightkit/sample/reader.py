@@ -9,7 +9,6 @@ import numpy as np
 
 from reweightkit.errors import JobError
 from reweightkit.expr import branches_behind, branches_needed
-from reweightkit.expr.names import uses
 from reweightkit.formats.source import chunk_ranges
 from reweightkit.sample.chain import models_behind, step_of
 from reweightkit.sample.chunk import SAMPLE_ALONE, Chunk, Query
@@ -102,9 +101,8 @@ class Reader:
         input, names = self.input, []
         try:
             for query in queries:
-                texts, defines = query.texts(input), query.defines(input)
-                names += branches_behind(texts, defines, input)
-                input.used.update(use.name for use in uses(texts, defines))
+                names += branches_behind(query.texts(input), query.defines(input), input)
+                input.used |= query.names(input)
         except JobError as error:
             origins = "".join(query.origin(error.text, input) for query in queries)
             raise JobError(f"{input.label}: {error}{origins}", text=error.text) from None
@@ -117,7 +115,7 @@ class Reader:
             elif name in input.outdated:
                 raise JobError(
                     f"'{name}' was written with {input.outdated[name]}, and cannot be computed "
-                    "again with another model; list that model under the sample's `models`, and "
+                    "again in a variation; list that model under the sample's `models`, and "
                     "put its own branch in the weight"
                 )
             elif name not in self.names:

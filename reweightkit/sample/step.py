@@ -168,6 +168,7 @@ class ModelStep:
             omitted=model.omitted,
             trained_on=model.trained_on if model.replica_count else [],
             settings=self._settings(),
+            uses=sorted({name for query in self.needs() for name in query.names(self.input)}),
         )
 
     def _settings(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """An input with other defines or other models, for a systematic variation."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence, Set
+from graphlib import TopologicalSorter
 from typing import Any
 
 from reweightkit.formats.provenance import ServedModel
@@ -35,8 +36,31 @@ def replaced_entry(entry: ApplyEntry, branch: str, files: Mapping[str, str]) -> 
     return entry.model_copy(update=changes) if new else None
 
 
-def entry_behind(model: ServedModel, new: str) -> ApplyEntry:
-    """The entry that computes from the file `new` what a friend has from `model`."""
+def changed_by(
+    stored: Sequence[ServedModel], define: Collection[str], files: Mapping[str, str], used: Set[str]
+) -> list[ServedModel]:
+    """Those of our friends' models that a variation changes, each after those that it reads.
+
+    `used` has the names that the job depends on; other models do not matter.
+    """
+    models = [model for model in stored if used & {*model.branches}]
+    reads = {
+        k: [j for j, other in enumerate(models) if j != k and {*other.branches} & {*model.uses}]
+        for k, model in enumerate(models)
+    }
+    names, changed = set(define), []
+    for model in (models[k] for k in TopologicalSorter(reads).static_order()):
+        if replaced(model.file, files) or names.intersection(model.uses):
+            names.update(model.branches)
+            changed.append(model)
+    return changed
+
+
+def entry_behind(
+    model: ServedModel, define: Collection[str], files: Mapping[str, str]
+) -> ApplyEntry:
+    """The entry that computes a friend's branches again, with a variation's defines and files."""
     key = model.kind if model.kind in ("histogram", "correctionlib") else "file"
-    settings: dict[str, Any] = {key: new}
-    return ApplyEntry(**settings, **model.settings)
+    settings: dict[str, Any] = {key: replaced(model.file, files) or model.file, **model.settings}
+    settings["define"] = {n: t for n, t in settings.get("define", {}).items() if n not in define}
+    return ApplyEntry(**settings)

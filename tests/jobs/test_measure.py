@@ -186,12 +186,24 @@ def test_a_friend_counts_as_its_model(events, models, monkeypatch):
     job = {"model": str(models / "out/rw.json"), "input": "a.root", "output": {"file": "rw.root"}}
     assert run_job("apply", job).code == 0
     vary = {"method": {"models": {str(models / "out"): str(models / "other")}}}
+    vary["scale"] = {"define": {"x": "1.1 * x"}}
     direct = measured({"a": reweighted(models)}, quantities, variations=vary)["quantities"]["eff"]
     monkeypatch.setattr(reader, "CHUNK_ENTRIES", 1000)
     friend = {"files": "a.root", "friends": "rw.root", "weight": "rw"}
     found = measured({"a": friend}, quantities, "--threads=2", variations=vary)["quantities"]["eff"]
     for key in ("value", "statistical", "systematic"):
         assert found[key] == pytest.approx(direct[key], rel=1e-6)
+
+
+def test_a_variation_refuses_a_friend_whose_model_has_changed(events, models):
+    Path("rw.json").write_bytes((models / "out/rw.json").read_bytes())
+    job = {"model": "rw.json", "input": "a.root", "output": {"file": "rw.root"}}
+    assert run_job("apply", job).code == 0
+    Path("rw.json").write_bytes((models / "other/rw.json").read_bytes())
+    samples = {"a": {"files": "a.root", "friends": "rw.root", "weight": "rw"}}
+    job = {"samples": samples, "quantities": {"n": {"yield": "1"}}}
+    done = run_job("measure", job | {"variations": {"scale": {"define": {"x": "1.1 * x"}}}})
+    assert done.code == 3 and "rw.json has changed" in done.err
 
 
 def test_variations_shift_as_another_job_would(events, models):

@@ -188,6 +188,7 @@ def test_a_variant_recomputes_only_what_it_changes(way, monkeypatch):
     expected = 3 * out["a"] * applied("odd.json", "odd.root", cut="w > 1")["rw"]
     part = Part(files="mc.root", cut="w > 1", weight="k * a * b", define={"k": "1"}, **way)
     (input,) = Dataset([part], "sample").inputs
+    Reader(input, [])
     variants = [
         input.variant({"k": "3"}, files) for files in ({"b.json": "odd.json"}, {".": "other"})
     ]
@@ -209,8 +210,9 @@ def test_a_variant_recomputes_only_what_it_changes(way, monkeypatch):
 def test_a_variant_refuses_a_stored_product_of_its_model():
     applied(BOTH, weight="w")
     (input,) = Dataset([Part(files="mc.root", friends="o.root", weight="b_total")], "s").inputs
+    Reader(input, [])
     with pytest.raises(JobError, match=r"'b_total' was written with b\.json"):
-        Reader(input, [], variants=[input.variant(models={"b.json": "odd.json"})])
+        Reader(input, [], variants=[input.variant({}, {"b.json": "odd.json"})])
 
 
 def test_a_maps_replicas_are_drawn_from_its_errors():
