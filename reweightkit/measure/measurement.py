@@ -73,7 +73,7 @@ class Measurement:
             self.axes.setdefault(name, self.axes[other])
 
     def n_sums_of(self, sample: str) -> int:
-        return self.sums_of[sample].stop - self.sums_of[sample].start
+        return int(self.sums_of[sample].stop - self.sums_of[sample].start)
 
     def place(self, name: str, view: int = 0) -> slice:
         """Where a quantity stands in the results of all categories (view 0), then of each."""

@@ -20,9 +20,9 @@ Values = Callable[[str], Floats]
 
 
 class Term(NamedTuple):
-    """Each row adds its weight times `factor` to the sum `index`, unless that is NOWHERE."""
+    """Each row adds its weight times `factor` to the sum `place`, unless that is NOWHERE."""
 
-    index: Ints
+    place: Ints
     factor: Floats | float = 1.0
 
 
@@ -71,7 +71,7 @@ class Measured(Record):
         if self.cut is None:
             return terms
         passed = is_true(values(self.cut))
-        return [Term(np.where(passed, index, NOWHERE), factor) for index, factor in terms]
+        return [Term(np.where(passed, place, NOWHERE), factor) for place, factor in terms]
 
 
 class Yield(Measured):

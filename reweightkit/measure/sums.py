@@ -21,7 +21,7 @@ class Rows:
     weight: Floats
 
     def take(self, rows: slice | Ints | Mask) -> "Rows":
-        arrays = self.index, self.factor, self.weight
+        arrays: list[Array] = [self.index, self.factor, self.weight]
         return Rows(*(np.ascontiguousarray(array[..., rows]) for array in arrays))
 
     def weighted(self) -> "Rows":
@@ -30,7 +30,8 @@ class Rows:
 
     def sums(self, n_sums: int) -> Floats:
         counted = self.index >= 0
-        return np.bincount(self.index[counted], (self.factor * self.weight)[counted], n_sums) + 0.0
+        sums = np.bincount(self.index[counted], (self.factor * self.weight)[counted], n_sums)
+        return sums.astype(np.float64)
 
     def replica_sums(self, n_sums: int, weights: Array) -> Floats:
         """The sums (n_sums, replicas) with each column of `weights` (rows, replicas) instead."""

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -42,8 +43,8 @@ class Tally:
 
     @property
     def categories(self) -> list[Category]:
-        changes = *self.retrained.values(), *self.varied.values()
-        return sorted({category for cells in (self.nominal, *changes) for _, category in cells})
+        changes = [*self.retrained.values(), *self.varied.values()]
+        return sorted({category for _, category in chain(self.nominal, *changes)})
 
     def gather(self, pieces: ByCell, *shape: int) -> Floats:
         """One array (categories, all samples' sums, *shape), with zeros where no rows were."""

@@ -136,5 +136,5 @@ def propagate(tally: Tally, replicas: int) -> Results:
         resampled=deviations(tally.gather(tally.resampled, replicas)),
         retrained={m: deviations(tally.gather(by, replicas)) for m, by in tally.retrained.items()},
         shifts=shifts,
-        without_events=unseen.any(axis=1),
+        without_events=np.asarray(unseen.any(axis=1)),
     )

@@ -64,7 +64,7 @@ def load(
             "controls": events.x[count:],
             **events.columns,
         }
-        own = {
+        own: dict[str, Array] = {
             "codes": binning.encode(known["features"]),
             "draw": draw_of(events.key, options.seed),
         }

@@ -62,7 +62,7 @@ class Table:
 
         def inherited(block: slice) -> Array:
             own = rows[block]
-            return whole(slice(own[0], own[-1] + 1)).take(own - own[0], axis=0)
+            return np.asarray(whole(slice(own[0], own[-1] + 1)).take(own - own[0], axis=0))
 
         return Table(columns, inherited)
 
