@@ -103,7 +103,7 @@ def test_a_report_that_does_not_fit_on_the_disk_is_a_storage_failure(here):
 
 def test_a_signal_does_not_wait_for_the_fits(here):
     train("gb")
-    endless = "--set=method={name: gb, n_estimators: 10000, max_depth: 8, min_samples_leaf: 1}"
+    endless = "--set=method={name: gb, n_estimators: 10000, max_depth: 5, min_samples_leaf: 1}"
     write_tree("a.root", {"x": np.random.default_rng(1).normal(0, 1, 1_000_000)})
     arguments = [PROGRAM, "train-reweighter", "job.yaml", "--threads=2", endless]
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process:

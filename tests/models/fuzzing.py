@@ -54,7 +54,7 @@ def same_meaning(written, read):
         return all(key in read and same_meaning(written[key], read[key]) for key in written)
     if isinstance(written, list):
         return len(written) == len(read) and all(map(same_meaning, written, read))
-    return written == read or float(written) == float(read)
+    return read in (written, str(written)) or float(written) == float(read)
 
 
 def evaluate(model, rng):

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from reweightkit.formats.files import File
 from support import command, read_tree
 
 PROGRAM = Path(sys.executable).with_name("reweightkit")
@@ -128,8 +129,13 @@ def test_two_jobs_writing_the_same_files(expected):
 
 
 def test_an_input_that_is_replaced_before_it_is_copied(files, monkeypatch):
-    copy = shutil.copyfile
-    monkeypatch.setattr(shutil, "copyfile", lambda _, target: copy("data.root", target))
+    copy_to = File.copy_to
+
+    def replaced_first(file, target):
+        shutil.copyfile("data.root", "mc.root")
+        copy_to(file, target)
+
+    monkeypatch.setattr(File, "copy_to", replaced_first)
     done = command(*apply_line("copy", stems=["mc"]))
     assert (done.code, done.err) == (3, "error: mc.root changed while it was in use\n")
     assert not os.listdir("out")
