@@ -3,9 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from reweightkit import __version__
 from reweightkit.config.train_reweighter import TrainReweighterJob
-from reweightkit.formats.provenance import Provenance
+from reweightkit.jobs.maps import MapFile
 from reweightkit.jobs.workspace import RunOptions, Workspace
 from reweightkit.models.reweighter import ReweighterModel
 from reweightkit.models.sketch import sketch
@@ -15,7 +14,6 @@ from reweightkit.reweight.bins import Bins
 from reweightkit.sample.reader import Query
 from reweightkit.sample.stream import SampleStream, settle_keys
 from reweightkit.serving.delivery import Delivery
-from reweightkit.storage import paths
 from reweightkit.training.flat import FlatTarget
 from reweightkit.training.plan import Plan, Trained
 from reweightkit.training.reweighter import train
@@ -29,13 +27,7 @@ def run(job: TrainReweighterJob, options: RunOptions) -> Report:
     streams = {name: SampleStream.keyed(work.open(given[name], name), query) for name in given}
     original = streams["original"]
     delivery = Delivery(work, original.dataset, job.output)
-    histogram = work.name_of(job.output.histogram, "histogram")
-    map_place = paths.split_tree(histogram) if histogram else None
-    if map_place:
-        from reweightkit.formats.root.histograms import check_suffix
-
-        check_suffix(map_place.location, "output.histogram")
-        work.plan(map_place.location, "output.histogram", is_root=True)
+    map_file = MapFile(work, job.output.histogram) if job.output.histogram else None
     work.check()
     branch = job.output.branch or "rw"
     weighted = any(part.weight for part in job.original)
@@ -89,14 +81,12 @@ def run(job: TrainReweighterJob, options: RunOptions) -> Report:
     with work:
         model = model.with_summary(report.model_dump_json(include={"drivers", "categories"}))
         delivery.write_trained(model)
-        if map_place and isinstance(job.method, Bins):
-            from reweightkit.formats.root.maps import write_maps
+        if map_file and isinstance(job.method, Bins):
+            from reweightkit.formats.root.maps import weight_maps
             from reweightkit.training.map_errors import cell_errors
 
             errors = cell_errors(trained, original, target, job.method.smoothing)
-            record = Provenance(version=__version__, job=work.job_record())
-            with work.staging.file(map_place.location) as path:
-                write_maps(path, map_place.tree or branch, model, errors, job.method.edges, record)
+            map_file.write(weight_maps(map_file.name or branch, model, errors, job.method.edges))
         if work.wants_plots:
             work.save_plots(closure.plots(job.plots), job.plots)
         return work.finish(report)

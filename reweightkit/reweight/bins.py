@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from reweightkit.arrays import Floats, Ints
 from reweightkit.errors import JobError
-from reweightkit.record import LinearPredictor, OneOrMany
+from reweightkit.record import LinearPredictor, OneOrMany, Record
 from reweightkit.reweight.grid import Grid
 from reweightkit.reweight.method import Fit, Method, Pair
 from reweightkit.stats.resampling import Resampling
@@ -39,10 +39,9 @@ def _nested(edges: object) -> object:
 Edges = Annotated[list[float], Field(max_length=MISSING + 1), AfterValidator(_rising)]
 
 
-class Bins(Method):
-    """Each cell's weight is the target's share in it over the original's."""
+class Cells(Record):
+    """How a job divides the features into cells."""
 
-    name: Literal["bins"] = "bins"
     n_bins: Annotated[list[Annotated[int, Field(ge=1, le=MISSING)]], OneOrMany] = Field(
         [], description="One number, or one for each feature; by default about 100 events a cell."
     )
@@ -52,29 +51,25 @@ class Bins(Method):
     edges: Annotated[list[Edges], BeforeValidator(_nested)] = Field(
         [], description="A list of edges for each feature; `[]` leaves that one to `n_bins`."
     )
-    smoothing: float = Field(
-        0, ge=0, le=100, description="The width, in bins, of a Gaussian blur of both histograms."
-    )
 
-    is_histogram = True
+    def check_width(self, features: int) -> None:
+        """Refuse settings that are not for so many features."""
+        for key, given in (("n_bins", self.n_bins * (len(self.n_bins) > 1)), ("edges", self.edges)):
+            if given and len(given) != features:
+                problem = f"give one entry for each of {features} features"
+                raise JobError(problem, key=f"method.{key}")
 
-    def binning(self, original: Floats, target: Floats) -> Binning:
-        width = len(original)
-        cells = min(original.shape[1], target.shape[1]) / _DEFAULT_EVENTS
-        counts = self.n_bins or [int(np.clip(cells ** (1 / width), 2, 100))]
+    def inner_edges(self, x: Floats, events: float) -> list[Floats]:
+        """Each feature's edges but the outer two, from some rows `x` of so many `events`."""
+        self.check_width(width := len(x))
+        counts = self.n_bins or [int(np.clip((events / _DEFAULT_EVENTS) ** (1 / width), 2, 100))]
         counts = counts * width if len(counts) == 1 else counts
-        for key, given in (("n_bins", counts), ("edges", self.edges)):
-            if given and len(given) != width:
-                raise JobError(f"give one entry for each of {width} features", key=f"method.{key}")
-        inner = [
-            np.array(given[1:-1]) if given else self._inner_edges(values, count)
-            for values, count, given in zip(
-                np.hstack([original, target]), counts, self.edges or [[]] * width, strict=True
-            )
+        return [
+            np.array(given[1:-1]) if given else self._spaced(values, count)
+            for values, count, given in zip(x, counts, self.edges or [[]] * width, strict=True)
         ]
-        return Binning(inner, [np.r_[edges[:1] - 1, edges] for edges in inner])
 
-    def _inner_edges(self, values: Floats, count: int) -> Floats:
+    def _spaced(self, values: Floats, count: int) -> Floats:
         values = np.sort(values[np.isfinite(values)])
         if not len(values):
             return values
@@ -87,6 +82,22 @@ class Bins(Method):
             following = np.searchsorted(values, repeated, "right")
             edges = np.r_[edges, values[following[following < len(values)]]]
         return np.unique(edges[edges > values[0]])
+
+
+class Bins(Cells, Method):
+    """Each cell's weight is the target's share in it over the original's."""
+
+    name: Literal["bins"] = "bins"
+    smoothing: float = Field(
+        0, ge=0, le=100, description="The width, in bins, of a Gaussian blur of both histograms."
+    )
+
+    is_histogram = True
+
+    def binning(self, original: Floats, target: Floats) -> Binning:
+        events = min(original.shape[1], target.shape[1])
+        inner = self.inner_edges(np.hstack([original, target]), events)
+        return Binning(inner, [np.r_[edges[:1] - 1, edges] for edges in inner])
 
     def saved_numbers(self, binning: Binning, rows: int, replicas: int) -> float:
         cells = math.prod(len(edges) + 1 for edges in binning.edges)

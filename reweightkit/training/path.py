@@ -6,7 +6,7 @@ fitted = training.fit_folds(fit)        # for each category, the result of each 
 """
 
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -57,6 +57,21 @@ class Options(Record):
     )
     seed: int = Field(0, ge=0, lt=2**31, description="Decides the folds.")
     assume: Assume = Field(Assume(), description="What is otherwise inferred about the values.")
+
+
+@dataclass(frozen=True)
+class Derived:
+    """A stream whose chunks are a function of another's, such as some of their rows."""
+
+    source: Stream
+    change: Callable[[Events], Events]
+
+    def __iter__(self) -> Iterator[Events]:
+        return filter(len, map(self.change, self.source))
+
+    @property
+    def account(self) -> Account | None:
+        return getattr(self.source, "account", None)
 
 
 class Training:
@@ -221,6 +236,9 @@ class FoldData:
 
 def _with_replicas(stream: Stream, replicas: int) -> Stream | None:
     """The stream with its `replica_weight`, which is too large for every pass; None without any."""
+    if isinstance(stream, Derived):
+        source = _with_replicas(stream.source, replicas)
+        return replace(stream, source=source) if source else None
     if not isinstance(stream, SampleStream):
         return None
     models = (m for input in stream.dataset.inputs for m in weight_models(input))

@@ -2,19 +2,19 @@
 
 import hashlib
 from collections.abc import Sequence
-from pathlib import Path
 from typing import cast
 
 import numpy as np
 
 from reweightkit.arrays import Floats
 from reweightkit.errors import InputError, JobError
-from reweightkit.formats.provenance import Provenance
-from reweightkit.formats.root.histograms import Histogram, read_histogram, write_histograms
+from reweightkit.formats.root.histograms import Histogram, read_histogram
+from reweightkit.models.base import Model
 from reweightkit.models.domain import Domain
+from reweightkit.models.efficiency import EfficiencyModel
 from reweightkit.models.events import describe_category
 from reweightkit.models.histogram import HistogramModel
-from reweightkit.models.reweighter import Correction, ReweighterModel
+from reweightkit.models.reweighter import ReweighterModel
 from reweightkit.reweight.grid import Grid
 from reweightkit.storage import remote
 from reweightkit.storage.paths import Place
@@ -52,38 +52,78 @@ def read_map(
     return model, hashlib.sha256(model.model_dump_json().encode()).hexdigest()
 
 
-def write_maps(
-    path: Path,
-    name: str,
-    model: ReweighterModel,
-    errors: Sequence[Floats],
-    given: Sequence[Sequence[float]],
-    provenance: Provenance,
-) -> None:
+def weight_maps(
+    name: str, model: ReweighterModel, errors: Sequence[Floats], given: Sequence[Sequence[float]]
+) -> dict[str, Histogram]:
     """A histogram of `apply`'s weights for each category, whose values are added to its name.
 
     `errors` has one for each cell of each category's grid, and `given` are the user's edges.
     """
     histograms = {}
-    for category, part, by_cell in zip(model.category_values, model.parts, errors, strict=True):
-        edges = _edges(part, given or [[]] * len(model.features))
-        corners = np.meshgrid(*(axis[:-1] for axis in edges), indexing="ij")
-        x, shape = np.array([corner.ravel() for corner in corners]), corners[0].shape
-        weights = part.evaluate(x, None).values[0]
-        error = by_cell[cast(Grid, part.folds[0].predictor).cells(x)]
+    for k, (part, by_cell) in enumerate(zip(model.parts, errors, strict=True)):
+        cells = _Cells(model, k, cast(Grid, part.folds[0].predictor), part.domain, given)
+        weights = part.evaluate(cells.x, None).values[0]
+        error = by_cell[cells.numbers]
         error = np.where(np.isnan(error), weights, error)  # an empty cell's weight is a guess
+        histograms |= cells.histogram(name, weights, error)
+    return histograms
+
+
+def efficiency_maps(
+    name: str,
+    model: EfficiencyModel,
+    errors: Sequence[Sequence[Floats]],
+    given: Sequence[Sequence[float]],
+) -> dict[str, Histogram]:
+    """As `weight_maps`, from the `errors` of each sample's efficiency. An empty cell is NaN.
+
+    A scale factor's histogram is for passing rows; NAME_fail, NAME_data and NAME_simulation follow.
+    """
+    histograms = {}
+    for k, (part, by_cell) in enumerate(zip(model.without_replicas().parts, errors, strict=True)):
+        cells = _Cells(model, k, cast(Grid, part.data.folds[0].predictor), part.domain, given)
+        ones, error = np.ones(len(cells.numbers)), [own[cells.numbers] for own in by_cell]
+        empty = np.isnan(sum(error))
+        if not part.simulation:
+            efficiency = part.evaluate(cells.x, None).values[0]
+            histograms |= cells.histogram(name, np.where(empty, np.nan, efficiency), error[0])
+            continue
+        for suffix, sign in (("", ones), ("_fail", -ones)):
+            factor = part.evaluate(np.vstack([cells.x, sign > 0]), None).values[0]
+            simulated = np.maximum(part.simulation.chances(cells.x, sign, None)[0], error[1])
+            spread = np.hypot(error[0], factor * error[1]) / simulated
+            histograms |= cells.histogram(name + suffix, np.where(empty, np.nan, factor), spread)
+        for suffix, own, spread in zip(
+            ("_data", "_simulation"), part.efficiencies, error, strict=True
+        ):
+            efficiency = np.where(empty, np.nan, own.chances(cells.x, ones, None)[0])
+            histograms |= cells.histogram(name + suffix, efficiency, spread)
+    return histograms
+
+
+class _Cells:
+    """The bins of one category's histograms: `x` has a point in each, and `numbers` its cell."""
+
+    def __init__(
+        self, model: Model, part: int, grid: Grid, domain: Domain, given: Sequence[Sequence[float]]
+    ) -> None:
+        self._model, self._category = model, model.category_values[part]
+        self._edges = _edges(grid, domain, given or [[]] * len(grid.edges))
+        corners = np.meshgrid(*(axis[:-1] for axis in self._edges), indexing="ij")
+        self.x, self._shape = np.array([corner.ravel() for corner in corners]), corners[0].shape
+        self.numbers = grid.cells(self.x)
+
+    def histogram(self, name: str, values: Floats, errors: Floats) -> dict[str, Histogram]:
+        model, category = self._model, self._category
         suffix = "".join(f"_{value:.15g}" for value in category)
         title = describe_category(model.categories, category) if category else model.branch
-        histograms[name + suffix] = Histogram(
-            edges, weights.reshape(shape), error.reshape(shape), model.features, title
-        )
-    write_histograms(path, histograms, provenance)
+        contents = values.reshape(self._shape), errors.reshape(self._shape)
+        return {name + suffix: Histogram(self._edges, *contents, model.features, title)}
 
 
-def _edges(part: Correction, given: Sequence[Sequence[float]]) -> list[Floats]:
+def _edges(grid: Grid, domain: Domain, given: Sequence[Sequence[float]]) -> list[Floats]:
     """The outer edges are the user's, else just enough to hold the training events."""
-    grid = part.folds[0].predictor
-    axes = zip(cast(Grid, grid).edges, part.domain.low, part.domain.high, given, strict=True)
+    axes = zip(grid.edges, domain.low, domain.high, given, strict=True)
     edges = []
     for inner, low, high, own in axes:
         low, high = np.clip([low, high], -1e300, 1e300)

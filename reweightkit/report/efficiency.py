@@ -1,0 +1,122 @@
+"""The report of `train-efficiency`."""
+
+from reweightkit.report.base import Block, Figures, Note, Report, Table
+from reweightkit.report.branches import status_notes
+
+_UNLIKELY = 1e-4  # a p-value that one of a job's features seldom has by chance
+_DECIDED = 1e-3  # a Brier score of this share of a constant's leaves nothing to chance
+
+
+class Projection(Figures):
+    """The efficiency against one feature. Each list has a value for each bin that has probes."""
+
+    feature: str
+    low: list[float]
+    high: list[float]
+    centre: list[float]  # the median probe's value
+    counted: list[float]
+    error: list[float]  # of the counted one
+    held_out: list[float]
+    pull: list[float]  # counted minus held out, in standard errors
+    chi2: float
+    p_value: float
+
+
+class ProbeFigures(Figures):
+    """One sample in one category. Each probe is judged by the fold that never saw it."""
+
+    sample: str
+    category: str
+    probes: int
+    weight: float
+    counted: float
+    error: float
+    held_out: float
+    brier: float  # the mean of (passed - efficiency)^2
+    brier_of_constant: float
+    projections: list[Projection]
+    cells: int | None = None  # of a table
+    empty_cells: int | None = None
+    clipped_cells: int | None = None  # where negative weights took the count beyond 0 or 1
+
+    @property
+    def name(self) -> str:
+        return ", ".join(filter(None, [self.sample, self.category]))
+
+
+class ScaleFactorFigures(Figures):
+    """The simulation of one category, with its held-out scale factors."""
+
+    category: str
+    mean: float  # over all its probes: 1, if the total is kept
+    efficiency: float
+    smallest: float
+    largest: float
+    cap: float
+    status: dict[str, int]
+
+
+class EfficiencyReport(Report):
+    command: str = "train-efficiency"
+    method: str
+    folds: int
+    condition: str
+    efficiencies: list[ProbeFigures]
+    scale_factors: list[ScaleFactorFigures] = []
+
+    def blocks(self) -> list[Block]:
+        judged = "held out" if self.folds > 1 else "fitted"
+        header = "sample", "probes", "counted", "error", judged, "Brier score", "of a constant"
+        rows = [
+            (e.name, e.probes, e.counted, e.error, e.held_out, e.brier, e.brier_of_constant)
+            for e in self.efficiencies
+        ]
+        closure = [
+            (e.name, p.feature, p.chi2, len(p.pull), p.p_value)
+            for e in self.efficiencies
+            for p in e.projections
+        ]
+        blocks: list[Block] = [
+            Table(f"Efficiency of {self.condition}", header, rows),
+            Table(
+                f"Counted against {judged}",
+                ("sample", "feature", "chi-square", "bins", "p-value"),
+                closure,
+            ),
+        ]
+        return blocks + self._scale_factor_blocks() + self._notes()
+
+    def _scale_factor_blocks(self) -> list[Block]:
+        header = "category", "mean", "efficiency after", "smallest", "largest"
+        rows = [
+            (s.category or "all", s.mean, s.efficiency, s.smallest, s.largest)
+            for s in self.scale_factors
+        ]
+        blocks: list[Block] = [Table("Scale factors", header, rows)] if rows else []
+        for one in self.scale_factors:
+            blocks += status_notes(
+                ", ".join(filter(None, ["simulation", one.category])), one.status
+            )
+        return blocks
+
+    def _notes(self) -> list[Block]:
+        notes: list[Block] = []
+        if self.folds == 1:
+            notes.append(Note("With one fold, the model is judged on its own probes.", "warning"))
+        for e in self.efficiencies:
+            if e.empty_cells:
+                text = (
+                    f"{e.name}: {e.empty_cells:,} of {e.cells:,} cells are empty. They are NaN in "
+                    "the histogram, and their rows get a stand-in value and the status 8."
+                )
+                notes.append(Note(text, "warning"))
+            if e.clipped_cells:
+                text = f"negative weights take {e.clipped_cells:,} cells beyond 0 or 1"
+                notes.append(Note(f"{e.name}: {text}; they are set to that limit.", "warning"))
+            if off := [p.feature for p in e.projections if p.p_value < _UNLIKELY]:
+                text = f"{e.name}: the model does not follow the counts in {', '.join(off)}."
+                notes.append(Note(text, "warning"))
+            if abs(e.brier) < _DECIDED * e.brier_of_constant:
+                text = f"{e.name}: the features all but decide '{self.condition}'. Is that meant?"
+                notes.append(Note(text, "warning"))
+        return notes

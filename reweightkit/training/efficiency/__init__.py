@@ -1,0 +1,1 @@
+"""From probes that pass or fail to efficiencies and scale factors."""

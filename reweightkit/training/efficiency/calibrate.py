@@ -1,0 +1,111 @@
+"""From the probes of data, and perhaps of simulation, to the parts of an efficiency model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from reweightkit.arrays import Floats
+from reweightkit.errors import InputError
+from reweightkit.models.domain import Domain
+from reweightkit.models.efficiency import Calibration, Efficiency
+from reweightkit.models.events import Category, Subsample, describe_category
+from reweightkit.reweight.cap import choose_cap
+from reweightkit.reweight.method import Method
+from reweightkit.training.efficiency.probes import Probes
+from reweightkit.training.efficiency.smooth import fit_smooth
+from reweightkit.training.efficiency.tables import Counts, EfficiencyBins, fit_tables
+from reweightkit.training.path import Options
+
+_NO_CAP, _LEAST_CAP = 1e6, 2.0
+_CAP_ROWS = 500_000  # of the simulation, in all categories together
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    """The outcome, by category."""
+
+    parts: dict[Category, Calibration]
+    counts: dict[Category, list[Counts]]  # of each sample, for a table
+
+
+def calibrate(
+    samples: Sequence[Probes],
+    method: Method | EfficiencyBins,
+    options: Options,
+    features: Sequence[str],
+    categories: Sequence[str] = (),
+) -> Calibrated:
+    """The efficiency of the first of the `samples`, or its scale factor over the second."""
+    for probes in samples:
+        for category in (c for one in samples for c in one.surveys if c not in probes.surveys):
+            where = describe_category(categories, category)
+            raise InputError(f"the {probes.name} has no events where {where}")
+    given = method.edges if isinstance(method, EfficiencyBins) else []
+    domains = {c: _covered(samples, c, features, given) for c in samples[0].surveys}
+
+    efficiencies: dict[Category, list[Efficiency]]
+    counts = {}
+    if isinstance(method, EfficiencyBins):
+        tables = fit_tables(samples, method, options, features, categories)
+        if lost := domains.keys() - tables.keys():
+            where = describe_category(categories, min(lost))
+            raise InputError(f"no probe lies within the `edges` where {where}")
+        efficiencies = {c: [table for table, _ in both] for c, both in tables.items()}
+        counts = {c: [own for _, own in both] for c, both in tables.items()}
+    else:
+        fits = [fit_smooth(probes, method, options, features, categories) for probes in samples]
+        efficiencies = {c: [fit[c] for fit in fits] for c in domains}
+
+    parts = {}
+    for category, (data, *simulated) in efficiencies.items():
+        domain, mean = domains[category], samples[0].efficiency(category)
+        parts[category] = Calibration(domain=domain, mean=mean, data=data)
+        if simulated:
+            more = {"simulation": simulated[0], "mean": 1.0, "cap": _NO_CAP}
+            parts[category] = parts[category].model_copy(update=more)
+    return Calibrated(_capped(parts, samples[1]) if len(samples) > 1 else parts, counts)
+
+
+def _covered(
+    samples: Sequence[Probes],
+    category: Category,
+    features: Sequence[str],
+    edges: Sequence[Sequence[float]],
+) -> Domain:
+    """The range of the features that all samples cover; a table's is that of its `edges`."""
+    domains = [probes.surveys[category].domain for probes in samples]
+    low: Floats = reduce(np.maximum, (domain.low[:-1].copy() for domain in domains))
+    high: Floats = reduce(np.minimum, (domain.high[:-1].copy() for domain in domains))
+    missing = np.all([domain.missing[:-1] for domain in domains], axis=0)
+    for j in np.flatnonzero((low > high) & ~missing)[:1]:
+        ranges = (
+            f"from {domain.low[j]:.6g} to {domain.high[j]:.6g} in the {probes.name}"
+            for probes, domain in zip(samples, domains, strict=True)
+        )
+        raise InputError(f"{features[j]} runs {', and '.join(ranges)}. Do their units differ?")
+    for j, own in enumerate(edges):
+        if own and (own[0] > high[j] or own[-1] <= low[j]):
+            raise InputError(
+                f"{features[j]} runs from {low[j]:.6g} to {high[j]:.6g}, which is outside its "
+                "`edges`. Do their units differ?"
+            )
+        if own:
+            low[j], high[j] = own[0], np.nextafter(own[-1], -np.inf)
+    return Domain(low=low, high=high, missing=missing.tolist())
+
+
+def _capped(parts: dict[Category, Calibration], simulation: Probes) -> dict[Category, Calibration]:
+    """With the largest scale factor that the simulation can vouch for, as for any weight."""
+    rows = {category: Subsample(max(_CAP_ROWS // len(parts), 2000)) for category in parts}
+    for chunk in simulation.stream:
+        for category, events in chunk.by_category():
+            rows[category].add(events)
+    capped = {}
+    for category, part in parts.items():
+        events = rows[category].events()
+        factors = part.with_replicas([]).evaluate(events.x, None).values[0]
+        cap = float(f"{np.clip(choose_cap(factors, events.weight), _LEAST_CAP, _NO_CAP):.6g}")
+        capped[category] = part.model_copy(update={"cap": cap})
+    return capped

@@ -1,0 +1,139 @@
+"""A new efficiency, judged on its own probes: each by the fold that never saw it."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy.special import chdtrc
+
+from reweightkit.arrays import Floats, Ints
+from reweightkit.models.efficiency import EfficiencyModel
+from reweightkit.models.events import Category, Events, describe_category
+from reweightkit.report.efficiency import ProbeFigures, Projection, ScaleFactorFigures
+from reweightkit.serving.tally import RunningSummary, count_status
+from reweightkit.stats.weighted import effective_size
+from reweightkit.training.efficiency.probes import Probes
+
+_MOST_BINS, _PROBES_A_BIN = 30, 200
+
+
+class _Bins:
+    """Sums over the probes in bins of one variable; the last bin takes NaN."""
+
+    def __init__(self, values: Floats, count: int) -> None:
+        """Bins of equal population, from some `values`."""
+        values = np.sort(values[np.isfinite(values)])
+        values = values if len(values) else np.zeros(1)
+        inner = np.unique(values[np.arange(1, count) * len(values) // count])
+        self._inner = inner[inner > values[0]]
+        self._edges = np.r_[values[0], self._inner, values[-1]]
+        bounds = np.r_[0, values.searchsorted(self._inner), len(values)]
+        self._centres = values[(bounds[:-1] + bounds[1:]) // 2]
+        self.sums = np.zeros((7, len(self._edges)))
+
+    def add(self, values: Floats, terms: Floats) -> None:
+        place: Ints = self._inner.searchsorted(values, "right")
+        place[np.isnan(values)] = len(self._centres)
+        self.sums += [np.bincount(place, term, len(self._edges)) for term in terms]
+
+    def projection(self, feature: str) -> Projection:
+        filled = np.flatnonzero(self.sums[0, :-1] > 0)
+        counted, error, held_out, pull = _compared(self.sums[:, filled])
+        chi2 = float(pull @ pull)
+        return Projection(
+            feature=feature,
+            low=self._edges[filled].tolist(),
+            high=self._edges[filled + 1].tolist(),
+            centre=self._centres[filled].tolist(),
+            counted=counted.tolist(),
+            error=error.tolist(),
+            held_out=held_out.tolist(),
+            pull=pull.tolist(),
+            chi2=chi2,
+            p_value=float(chdtrc(max(len(pull), 1), chi2)),
+        )
+
+
+def _terms(weight: Floats, passed: Floats, chance: Floats) -> Floats:
+    """What each probe adds to the sums of `_compared`; the last is for the Brier score."""
+    squared = (passed - chance) ** 2
+    spread = (squared + chance * (1 - chance)) / 2  # as observed and as expected
+    linear = weight * [np.ones(len(weight)), passed, chance]
+    return np.vstack([linear, weight**2 * [np.ones(len(weight)), passed, spread], weight * squared])
+
+
+def _compared(sums: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    """The counted efficiency, its binomial error, the held-out one, and their difference's pull.
+
+    No error is less than one probe would make.
+    """
+    total, passing, expected, squares, passing_squares, spread, _ = sums
+    counted, one = passing / total, squares / total**2
+    variance = (passing_squares * (1 - 2 * counted) + squares * counted**2) / total**2
+    pull = (passing - expected) / total / np.sqrt(spread / total**2 + one**2)
+    return counted, np.sqrt(np.maximum(variance, (one / (1 + one)) ** 2)), expected / total, pull
+
+
+def judge_efficiency(
+    model: EfficiencyModel, probes: Probes, side: int, features: Sequence[str]
+) -> list[ProbeFigures]:
+    """The figures of each category, for the data (`side` 0) or the simulation (1)."""
+    parts = dict(zip(probes.surveys, model.without_replicas().parts, strict=True))
+    bins = {}
+    for category, found in probes.surveys.items():
+        some = found.subsample.events()
+        count = effective_size(some.weight) * found.events / len(some) / _PROBES_A_BIN
+        bins[category] = [_Bins(x, int(np.clip(count, 4, _MOST_BINS))) for x in some.x[:-1]]
+    for category, events in _by_category(probes):
+        x, fold = events.x[:-1], model.fold_of(events.key)
+        chance = parts[category].efficiencies[side].chances(x, np.ones(len(events)), fold)[0]
+        terms = _terms(events.weight / probes.weight(category), events.x[-1], chance)
+        for own, values in zip(bins[category], x, strict=True):
+            own.add(values, terms)
+
+    def figures(category: Category) -> ProbeFigures:
+        sums = bins[category][0].sums.sum(axis=1)
+        counted, error, held_out, _ = map(float, _compared(sums))
+        return ProbeFigures(
+            sample=probes.name,
+            category=describe_category(model.categories, category),
+            probes=probes.surveys[category].events,
+            weight=probes.weight(category),
+            counted=counted,
+            error=error,
+            held_out=held_out,
+            brier=sums[-1] / sums[0],
+            brier_of_constant=counted * (1 - counted),
+            projections=list(map(_Bins.projection, bins[category], features)),
+        )
+
+    return list(map(figures, parts))
+
+
+def judge_scale_factors(model: EfficiencyModel, simulation: Probes) -> list[ScaleFactorFigures]:
+    """The figures of each category."""
+    parts = dict(zip(simulation.surveys, model.without_replicas().parts, strict=True))
+    totals = {category: np.zeros(2) for category in parts}  # of the failing and the passing
+    values = {category: RunningSummary() for category in parts}
+    status = {category: Counter[str]() for category in parts}
+    for category, events in _by_category(simulation):
+        result = parts[category].evaluate(events.x, model.fold_of(events.key))
+        totals[category] += np.bincount(events.x[-1] > 0, events.weight * result.values[0], 2)
+        values[category].add(result.values[0])
+        status[category].update(count_status(result.status))
+    return [
+        ScaleFactorFigures(
+            category=describe_category(model.categories, category),
+            mean=totals[category].sum() / simulation.weight(category),
+            efficiency=totals[category][1] / totals[category].sum(),
+            smallest=values[category].smallest,
+            largest=values[category].largest,
+            cap=part.cap,
+            status=dict(status[category]),
+        )
+        for category, part in parts.items()
+    ]
+
+
+def _by_category(probes: Probes) -> Iterator[tuple[Category, Events]]:
+    return (found for chunk in probes.stream for found in chunk.by_category())
