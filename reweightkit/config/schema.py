@@ -8,6 +8,7 @@ from reweightkit.record import Record
 JOB_COMMANDS = (
     "splot",
     "train-reweighter",
+    "train-efficiency",
     "train-classifier",
     "decorrelate",
     "apply",

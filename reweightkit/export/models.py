@@ -10,6 +10,7 @@ from reweightkit.export.predictors import predictor_fields
 from reweightkit.export.tables import Fields, Tables, unbounded
 from reweightkit.models.base import Model
 from reweightkit.models.domain import Domain
+from reweightkit.models.efficiency import LEAST_CHANCE, Calibration, EfficiencyModel, Odds
 from reweightkit.models.reweighter import Correction, Fold, ReweighterModel
 from reweightkit.models.score import ScoreFold, ScoreModel
 from reweightkit.models.splot import SplotModel
@@ -39,6 +40,22 @@ def _correction(part: Correction, tables: Tables) -> Fields:
 def _fold(fold: Fold, tables: Tables) -> Fields:
     replicas = np.empty(0) if fold.replicas is None else fold.replicas
     return predictor_fields(fold.predictor, tables), fold.offset, fold.cap, replicas
+
+
+def _efficiency(model: EfficiencyModel, tables: Tables) -> Fields:
+    def odds(fit: Odds) -> Fields:
+        replicas = np.empty(0) if fit.replicas is None else fit.replicas
+        predictor, empty = (predictor_fields(own, tables) for own in (fit.predictor, fit.empty))
+        return predictor, fit.offset, replicas, fit.replica_offsets, empty
+
+    def calibration(part: Calibration) -> Fields:
+        samples = [
+            ([odds(fit) for fit in one.folds], [odds(one.whole)] if one.whole else [])
+            for one in part.efficiencies
+        ]
+        return _domain(part.domain), part.mean, part.cap, LEAST_CHANCE, samples
+
+    return model.category_values, [calibration(part) for part in model.parts]
 
 
 def _domain(domain: Domain) -> Fields:
@@ -88,6 +105,7 @@ def _factor(factor: Factor, tables: Tables) -> Fields:
 
 MODELS: dict[str, Callable[[Any, Tables], Fields]] = {
     "reweighter": _reweighter,
+    "efficiency": _efficiency,
     "score": _score,
     "splot": _splot,
 }

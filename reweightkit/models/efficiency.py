@@ -110,7 +110,7 @@ class Calibration(Record):
         """The efficiency or, with a simulation, the scale factor; then `x` ends in the outcome."""
         sign = np.ones(x.shape[1])
         if self.simulation:
-            x, sign = x[:-1], np.where(x[-1] > 0.5, 1.0, -1.0)
+            x, sign = x[:-1], np.where(x[-1] >= 0.5, 1.0, -1.0)
         value, replicas, empty = self.data.chances(x, sign, held_out_in)
         missing, outside = self.domain.judge(x)
         status = np.zeros(len(value), np.int32)
@@ -164,6 +164,12 @@ class EfficiencyModel(Model):
     @property
     def is_scale_factor(self) -> bool:
         return self.parts[0].simulation is not None
+
+    @property
+    def empty_cells(self) -> int:
+        """How many of a table's hold no measurement."""
+        flags = (part.data.averaged[0].empty for part in self.parts)
+        return sum(np.count_nonzero(own.values) for own in flags if own)
 
     @property
     def folds(self) -> int:

@@ -10,6 +10,7 @@ from reweightkit.record import LinearPredictor, Predictor
 
 MODELS = {
     "reweighter": "models.reweighter:ReweighterModel",
+    "efficiency": "models.efficiency:EfficiencyModel",
     "splot": "models.splot:SplotModel",
     "score": "models.score:ScoreModel",
 }

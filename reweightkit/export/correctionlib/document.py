@@ -11,6 +11,7 @@ from reweightkit.errors import InputError
 from reweightkit.export.correctionlib.models import MODELS
 from reweightkit.export.correctionlib.nodes import Encoder, Node, category
 from reweightkit.models.base import Model, Output
+from reweightkit.models.efficiency import EfficiencyModel
 from reweightkit.models.events import describe_category
 
 START = '{"schema_version":2,"description":"Written by `reweightkit export`'
@@ -63,6 +64,13 @@ class Document:
             yield f"In the inputs, {name} stands for {text}."
         if model.cut:
             yield f"The model's cut is yours to apply: {model.cut}."
+        if isinstance(model, EfficiencyModel) and model.is_scale_factor:
+            yield f"The input {model.features[-1]} is 1.0 for a row that passes, and else 0.0."
+        if isinstance(model, EfficiencyModel) and model.empty_cells:
+            yield (
+                f"{model.empty_cells:,} cells are empty, and correctionlib has no status for that: "
+                "their value is a stand-in, and only their replicas show that it is unknown."
+            )
         if (version := max(encoder.version for encoder in self._encoders)) > "2.6":
             yield f"Reading it takes correctionlib {version} or later."
         for name, encoder in zip(self.signatures, self._encoders, strict=True):

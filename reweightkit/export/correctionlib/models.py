@@ -1,15 +1,25 @@
 """The value of each kind of model in one category, as a node for correctionlib."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from reweightkit.arrays import Floats
-from reweightkit.export.correctionlib.algebra import Feature, Value, formula, total, value_of
+from reweightkit.export.correctionlib.algebra import (
+    ONE,
+    BrokenLine,
+    Feature,
+    Value,
+    formula,
+    total,
+    value_of,
+)
 from reweightkit.export.correctionlib.nodes import Encoder, Node
 from reweightkit.export.correctionlib.predictors import prediction
 from reweightkit.models.domain import Domain
+from reweightkit.models.efficiency import LEAST_CHANCE, Calibration, Efficiency, Odds
 from reweightkit.models.reweighter import Correction, Fold
 from reweightkit.reweight.grid import Grid
 
@@ -48,6 +58,43 @@ def log_ratio(fold: Fold, *, with_replicas: bool) -> Value:
     return prediction(fold.predictor, coefficients) + fold.offset
 
 
+def _efficiency(part: Calibration, encoder: Encoder) -> Node:
+    fits = [fit for one in part.efficiencies for fit in one.averaged]
+    if not isinstance(grid := fits[0].predictor, Grid):
+        encoder.foresee(sum(len(fit.predictor.coefficients()) for fit in fits))
+        return encoder.function(calibrated(part, with_replicas=encoder.replicas > 0))
+
+    def values(x: Floats) -> Floats:
+        return np.atleast_2d(part.evaluate(x, None).values[encoder.replicas > 0].T)
+
+    if part.simulation:
+        return encoder.table([*grid.edges, np.array([0.5])], [*part.domain.missing, True], values)
+    return encoder.table(grid.edges, part.domain.missing, values)
+
+
+def calibrated(part: Calibration, *, with_replicas: bool) -> Value:
+    """The efficiency or the scale factor, as in `Calibration.evaluate`."""
+    step = BrokenLine(len(part.domain.missing), (math.nextafter(0.5, 0), 0.5), (-1.0, 1.0), -1.0)
+    sign = value_of(step) if part.simulation else ONE
+
+    def log_odds(fit: Odds) -> Value:
+        if with_replicas and fit.replicas is not None:
+            return prediction(fit.predictor, fit.replicas) + fit.replica_offsets
+        return prediction(fit.predictor, fit.predictor.coefficients()[None]) + fit.offset
+
+    def chance(efficiency: Efficiency) -> Value:
+        fits = efficiency.averaged
+        chances = (formula("1/(1+exp({0}))", log_odds(fit) * (-1.0 * sign)) for fit in fits)
+        return total(chances) * (1 / len(fits))
+
+    value = chance(part.data)
+    if part.simulation:
+        both = value, chance(part.simulation)
+        data, simulation = (formula("max({1},{0})", own, LEAST_CHANCE) for own in both)
+        value = formula("min({2},max({0},1-{2}*(1-{1}))/{1})", data, simulation, part.cap)
+    return unless_missing(value, part.domain, part.mean)
+
+
 def unless_missing(value: Value, domain: Domain, otherwise: float) -> Value:
     """A finite value, or `otherwise` where a feature is missing that never was in training."""
     required = [j for j, may_miss in enumerate(domain.missing) if not may_miss]
@@ -56,4 +103,7 @@ def unless_missing(value: Value, domain: Domain, otherwise: float) -> Value:
 
 
 # Each takes one of the model's `parts`.
-MODELS: dict[str, Callable[[Any, Encoder], Node]] = {"reweighter": _reweighter}
+MODELS: dict[str, Callable[[Any, Encoder], Node]] = {
+    "reweighter": _reweighter,
+    "efficiency": _efficiency,
+}
