@@ -76,11 +76,17 @@ class CoordinateArrays(NamedTuple):
 
     @classmethod
     def of(cls, coordinates: Sequence[Coordinate]) -> "CoordinateArrays":
+        knots, gradients, knot_start = [], [], [0]
+        for c in coordinates:
+            spare = (2 - len(c.knots)) % 3  # empty segments, so that all but one come in threes
+            knots += c.knots + c.knots[-1:] * spare
+            gradients += c.gradients() + [0.0] * spare
+            knot_start.append(len(knots))
         return cls(
             feature=_ints(c.feature for c in coordinates),
-            knot_start=_ints(accumulate((len(c.knots) for c in coordinates), initial=0)),
-            knots=np.array([knot for c in coordinates for knot in c.knots]),
-            gradients=np.array([slope for c in coordinates for slope in c.gradients()]),
+            knot_start=_ints(knot_start),
+            knots=np.array(knots),
+            gradients=np.array(gradients),
             first=np.array([c.values[0] for c in coordinates]),
             missing=np.array([c.missing for c in coordinates]),
         )
@@ -90,23 +96,35 @@ def _ints(values: Iterable[int]) -> Ints:
     return np.array(list(values), np.int64)
 
 
+@jit(inline="always")
+def _clip(value: float, low: float, high: float) -> float:
+    """NaN becomes `low`."""
+    value = value if value > low else low
+    return value if value < high else high
+
+
 @jit()
 def fill_coordinates(x: Floats, start: int, n: int, table: CoordinateArrays, u: Floats) -> None:
     """Write the coordinates of `n` events from `start` on to the rows of `u`.
 
-    `u` is BLOCK wide, and its last row is scratch space.
+    Each segment adds its gradient times the length of it that lies below the event. That is
+    quicker than a search for the event's segment, since it is vectorised.
     """
-    raw = len(u) - 1
+    knots, gradients = table.knots, table.gradients
     for c in range(len(table.feature)):
         feature, first, missing = table.feature[c], table.first[c], table.missing[c]
+        k = table.knot_start[c]
+        k0, k1, g0 = knots[k], knots[k + 1], gradients[k]
         for i in range(n):
             value = x[feature, np.uint64(start + i)]
-            u[raw, i], u[c, i] = value, first if value == value else missing
-        for k in range(table.knot_start[c], table.knot_start[c + 1] - 1):
-            low, high, gradient = table.knots[k], table.knots[k + 1], table.gradients[k]
-            for i in range(BLOCK):
-                above = u[raw, i] if u[raw, i] > low else low  # NaN adds nothing
-                u[c, i] += gradient * ((above if above < high else high) - low)
+            u[c, i] = (first if value == value else missing) + g0 * (_clip(value, k0, k1) - k0)
+        for k in range(table.knot_start[c] + 1, table.knot_start[c + 1] - 1, 3):
+            k0, k1, k2, k3 = knots[k], knots[k + 1], knots[k + 2], knots[k + 3]
+            g0, g1, g2 = gradients[k], gradients[k + 1], gradients[k + 2]
+            for i in range(n):
+                x3 = _clip(x[feature, np.uint64(start + i)], k0, k3)
+                x1, x2 = x3 if x3 < k1 else k1, x3 if x3 < k2 else k2
+                u[c, i] = u[c, i] + g0 * (x1 - k0) + g1 * (x2 - x1) + g2 * (x3 - x2)
 
 
 class Unit(Record):
@@ -213,7 +231,7 @@ class Steps(LinearPredictor):
         x, layout = np.ascontiguousarray(x, np.float64), self._layout
         units = np.flatnonzero(np.bincount(layout.factors[terms].ravel())[: len(self.units)])
         out = np.empty((len(coefficients), x.shape[1]))
-        u = aligned_zeros(len(self.coordinates) + 1, BLOCK)
+        u = aligned_zeros(len(self.coordinates), BLOCK)
         s = aligned_zeros(len(self.units) + 2, BLOCK)
         s[-2] = 1
         _evaluate(x, coefficients, self._coordinates, layout, units, terms, u, s, out)
@@ -281,6 +299,10 @@ def _evaluate(
                 k0, k1, k2 = model.factors[t, 0], model.factors[t, 1], model.factors[t, 2]
                 o0, o1, o2 = model.offsets[t, 0], model.offsets[t, 1], model.offsets[t, 2]
                 height = coefficients[row, t]
+                if k1 == units:  # most terms have one factor
+                    for i in range(BLOCK):
+                        s[total, i] += height * (s[k0, i] + o0)
+                    continue
                 for i in range(BLOCK):
                     s[total, i] += height * (s[k0, i] + o0) * (s[k1, i] + o1) * (s[k2, i] + o2)
             for i in range(n):

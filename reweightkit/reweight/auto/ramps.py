@@ -75,7 +75,7 @@ class Ramps(LinearPredictor):
             raise ValueError(f"expected {self.n_features} features, not {len(x)}")
         padded = np.zeros((len(amplitudes), len(ramps.inputs)))
         padded[:, : amplitudes.shape[1]] = amplitudes
-        u = aligned_zeros(len(ramps.coordinates.feature) + 1, BLOCK)
+        u = aligned_zeros(len(ramps.coordinates.feature), BLOCK)
         values, totals = aligned_zeros(_GROUP, BLOCK), aligned_zeros(len(padded), BLOCK)
         out = np.empty((len(padded), x.shape[1]))
         _evaluate(np.ascontiguousarray(x, np.float64), *ramps, padded, u, values, totals, out)
@@ -141,7 +141,7 @@ def _evaluate(
         for row in range(len(out)):
             for i in range(BLOCK):
                 totals[row, i] = 0.0
-            for k in range(len(u) - 1 - addends, len(u) - 1):
+            for k in range(len(u) - addends, len(u)):
                 for i in range(BLOCK):
                     totals[row, i] += u[k, i]
         for first in range(0, len(inputs), _GROUP):
