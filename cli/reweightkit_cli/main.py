@@ -77,6 +77,7 @@ def _parse_shard(_: click.Context, __: click.Parameter, text: str | None) -> tup
 _add_job_command("splot", "Fit a mass peak and write sWeights.")
 _add_job_command("train-reweighter", "Learn weights that turn one sample into another.")
 _add_job_command("train-efficiency", "Learn the chance to pass a cut, or its scale factor.")
+_add_job_command("train-morph", "Learn new values where no weight can mend a difference.")
 _add_job_command("train-classifier", "Learn signal against background, also from data alone.")
 _add_job_command("decorrelate", "Learn a score whose cuts do not sculpt the mass.")
 

@@ -9,6 +9,7 @@ JOB_COMMANDS = (
     "splot",
     "train-reweighter",
     "train-efficiency",
+    "train-morph",
     "train-classifier",
     "decorrelate",
     "apply",

@@ -48,10 +48,14 @@ class Header:
         define = fold_defines(model) if model.uses_keys(True) else None
         self._lost_folds = model.uses_keys(True) and define is None
         self._define = define or model.define
-        ways = [False] * (not model.uses_keys(False)) + [True] * (define is not None)
+        ways = [
+            way
+            for way in (False, True)
+            if model.uses_folds(way) == way and (define is not None or not model.uses_keys(way))
+        ]
         if not ways:
             raise InputError(
-                "this model parts tied scores by a key that C++ cannot compute; "
+                "this model parts ties by a key that C++ cannot compute; "
                 "train it with `event_id` to export it"
             )
         variants = [Variant(model, self._define, namespace, by_fold, each) for by_fold in ways]
@@ -68,12 +72,12 @@ class Header:
             )
         for name in (name for name in self._define if name not in model.define):
             yield f"The alias {quoted(name)} is built in, as the training trees defined it."
-        if model.key.found_by and any(variant.by_fold for variant in self.variants):
+        if model.key.found_by and any(variant.is_keyed for variant in self.variants):
             yield (
                 f"An event's fold is found from {', '.join(map(quoted, model.key.numbers))}. "
                 "Training events from files without these get their own fold only from `apply`."
             )
-        if self.variants[0].by_fold and not model.key.numbers:
+        if self.variants[0].is_keyed and not model.key.numbers:
             yield (
                 "An event's fold is found from the arguments' exact values: "
                 "pass real branches, not a tree's aliases or rounded copies."
@@ -113,7 +117,7 @@ class Header:
         yield f"The {model.kind} model with the checksum {self._checksum}."
         for variant in self.variants:
             yield ""
-            if model.uses_keys(True):
+            if model.uses_folds(True):
                 folds = "the fold that never saw the event" if variant.by_fold else "all folds"
                 yield f"From {folds}:"
             for function in variant.functions:

@@ -33,7 +33,8 @@ def functions_of(model: Model, has_objects: bool) -> list[Function]:
         member, stem, end = "value", output.suffix, ""
         if output.role == "replicas":
             member, stem, end = "replicas", stem.removesuffix("_replicas"), "_replicas"
-        name = "get_" + {"score": "score", "replicas": "replicas"}.get(output.role, "weight") + stem
+        is_weight = output.role in ("correction", "sweight")
+        name = f"get_{'weight' if is_weight else output.role}{stem}"
         found.append(Function(name, model.branch + output.suffix, k, member))
         if has_objects and stem in corrections:
             branch = f"{model.branch}{stem}_event{end}"
@@ -68,10 +69,11 @@ class Variant:
         self.by_fold, self._define, self._each = by_fold, define, each
         self.functions = functions_of(model, has_objects=bool(each))
         self.name = "out_of_fold" if by_fold else "averaged"
-        self.is_default = by_fold == model.uses_keys(None)
+        self.is_default = by_fold == model.uses_folds(None)
+        self.is_keyed = model.uses_keys(by_fold)
         self.namespace = namespace if self.is_default else f"{namespace}::{self.name}"
         texts = [*model.features, *model.categories, *filter(None, [model.cut, each])]
-        behind_key = (model.key.numbers or model.key.values_behind) if by_fold else []
+        behind_key = (model.key.numbers or model.key.values_behind) if self.is_keyed else []
         self._body = Body([*texts, *behind_key], define)
         self._translate(model)
         self.counters = [name for name in (ENTRY, ENTRIES) if name in self._body.counters]
@@ -102,14 +104,15 @@ class Variant:
         body.lines += row
 
     def _fold(self, model: Any) -> str:
-        """The `fold` and `draw` of an `Event`."""
-        if not self.by_fold:
+        """The `fold`, `draw` and `key` of an `Event`."""
+        if not self.is_keyed:
             return "-1"
         steps = [f"key.{step};" for step in self._key_steps(model)]
         self._body.lines += ["Key key;" if steps else "const Key key;", *steps]
         folds = model.folds if isinstance(model.folds, int) else len(model.folds)
         draw = f"key.uniform({~model.seed % 2**64}u)"  # `draw_of`
-        return f"key.fold({folds}, {model.seed % 2**64}u), {draw}"
+        fold = f"key.fold({folds}, {model.seed % 2**64}u)" if self.by_fold else "-1"
+        return f"{fold}, {draw}, key.bits()"
 
     def _key_steps(self, model: Model) -> list[str]:
         body, rule = self._body, model.key

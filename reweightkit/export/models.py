@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 
 from reweightkit.errors import InputError
-from reweightkit.export.predictors import predictor_fields
+from reweightkit.export.predictors import coordinate_fields, predictor_fields
 from reweightkit.export.tables import Fields, Tables, unbounded
 from reweightkit.models.base import Model
 from reweightkit.models.domain import Domain
 from reweightkit.models.efficiency import LEAST_CHANCE, Calibration, EfficiencyModel, Odds
+from reweightkit.models.morph import Morph, MorphModel
 from reweightkit.models.reweighter import Correction, Fold, ReweighterModel
 from reweightkit.models.score import ScoreFold, ScoreModel
 from reweightkit.models.splot import SplotModel
+from reweightkit.morph.expansion import Expansion
+from reweightkit.morph.transport import Transport
 from reweightkit.splot.density import Factor, Mixture
 from reweightkit.splot.sidebands import SidebandWeights
 from reweightkit.splot.weights import FitWeights
@@ -73,6 +76,31 @@ def _score_fold(fold: ScoreFold, tables: Tables) -> Fields:
     return predictor_fields(fold.predictor, tables), fold.inputs, ties, quantiles
 
 
+def _morph(model: MorphModel, tables: Tables) -> Fields:
+    tables.include("predictor")
+    return model.category_values, model.seed, [_morph_part(part, tables) for part in model.parts]
+
+
+def _morph_part(part: Morph, tables: Tables) -> Fields:
+    scales = [
+        (s.values, s.scores, s.sentinels, s.is_bounded, s.has_ties, s.step, s.origin)
+        for s in part.scales
+    ]
+    folds = [[_transport(one, tables) for one in chain] for chain in part.folds]
+    return _domain(part.domain), scales, folds
+
+
+def _transport(one: Transport, tables: Tables) -> Fields:
+    functions = tuple(map(_expansion, (one.law.location, one.law.log_width, one.amplitudes)))
+    replicas = [] if one.replicas is None else one.replicas
+    return coordinate_fields(one.coordinates, tables), functions, one.knots, one.modes, replicas
+
+
+def _expansion(one: Expansion) -> Fields:
+    terms = np.column_stack([one.factors, one.function, one.amplitudes])
+    return one.functions, one.units, list(map(tuple, terms))
+
+
 def _splot(model: SplotModel, tables: Tables) -> Fields:
     if len({part.kind for part in model.parts}) > 1:
         raise InputError("the categories of this model differ in their method, which C++ cannot")
@@ -107,5 +135,6 @@ MODELS: dict[str, Callable[[Any, Tables], Fields]] = {
     "reweighter": _reweighter,
     "efficiency": _efficiency,
     "score": _score,
+    "morph": _morph,
     "splot": _splot,
 }

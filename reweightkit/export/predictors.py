@@ -62,7 +62,7 @@ def _input(entry: Curve | Flag | Missing) -> Fields:
 def _steps(steps: Steps, tables: Tables) -> Fields:
     ones = [(len(steps.units), 0.0)] * MAX_FACTORS
     return (
-        _coordinates(steps.coordinates, tables),
+        coordinate_fields(steps.coordinates, tables),
         [(SHAPES.index(unit.shape), [(c, 0) for c, _ in unit.slopes]) for unit in steps.units],
         [tuple((term.factors + ones)[:MAX_FACTORS]) for term in steps.terms],
     )
@@ -70,23 +70,24 @@ def _steps(steps: Steps, tables: Tables) -> Fields:
 
 def _ramps(ramps: Ramps, tables: Tables) -> Fields:
     rows = np.column_stack([ramps.inputs, ramps.arguments]).tolist()
-    return _coordinates(ramps.coordinates, tables), list(map(tuple, rows))
+    return coordinate_fields(ramps.coordinates, tables), list(map(tuple, rows))
 
 
 def _gated(gated: GatedNetworks, tables: Tables) -> Fields:
     networks = [([matrix.T.ravel() for matrix in n.layers], n.output) for n in gated.networks]
-    return _coordinates(gated.coordinates, tables), networks
+    return coordinate_fields(gated.coordinates, tables), networks
 
 
 def _experts(mixture: Experts, tables: Tables) -> Fields:
-    return _coordinates(mixture.coordinates, tables), mixture.gates, mixture.experts
+    return coordinate_fields(mixture.coordinates, tables), mixture.gates, mixture.experts
 
 
 def _sum(total: Sum, tables: Tables) -> Fields:
     return [predictor_fields(part, tables) for part in total.parts]
 
 
-def _coordinates(coordinates: list[Coordinate], tables: Tables) -> Fields:
+def coordinate_fields(coordinates: list[Coordinate], tables: Tables) -> Fields:
+    """What a list of the C++ class `Coordinate` reads."""
     tables.include("coordinate")
     return [(c.feature, c.missing, c.knots, c.values, c.gradients()) for c in coordinates]
 

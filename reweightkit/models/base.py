@@ -44,12 +44,12 @@ class Output:
     """
 
     suffix: str = ""
-    role: Literal["correction", "sweight", "score", "replicas"] = "correction"
+    role: Literal["correction", "sweight", "score", "value", "replicas"] = "correction"
     shape: tuple[int, ...] = ()
 
     @property
     def when_cut(self) -> float:
-        return np.nan if self.role == "score" else 0.0
+        return np.nan if self.role in ("score", "value") else 0.0
 
 
 @dataclass(frozen=True)
@@ -174,8 +174,12 @@ class Model(Record):
         return None
 
     def uses_keys(self, out_of_fold: bool | None) -> bool:
-        """Whether each event goes to the fold that never saw it; None asks for the default."""
+        """Whether it needs the events' keys; None asks for the default."""
         return False
+
+    def uses_folds(self, out_of_fold: bool | None) -> bool:
+        """Whether each event goes to the fold that never saw it, as a rule the keys' one use."""
+        return self.uses_keys(out_of_fold)
 
     def without_replicas(self) -> Self:
         """The same nominal weights, for a fraction of the work."""
@@ -202,7 +206,7 @@ class Model(Record):
         """Route events to their categories and evaluate them, block by block over the threads."""
         values = [np.empty((len(events), *output.shape)) for output in self.outputs()]
         status = np.empty(len(events), np.int32)
-        by_fold = self.uses_keys(out_of_fold)
+        by_fold = self.uses_folds(out_of_fold)
 
         def fill(task: tuple[int, slice | Ints]) -> None:
             part, rows = task

@@ -11,6 +11,7 @@ from reweightkit.record import LinearPredictor, Predictor
 MODELS = {
     "reweighter": "models.reweighter:ReweighterModel",
     "efficiency": "models.efficiency:EfficiencyModel",
+    "morph": "models.morph:MorphModel",
     "splot": "models.splot:SplotModel",
     "score": "models.score:ScoreModel",
 }

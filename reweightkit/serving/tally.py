@@ -14,7 +14,7 @@ from reweightkit.sample.step import Columns, as_rows
 
 @dataclass
 class RunningSummary:
-    """Of the values added so far; NaN does not count."""
+    """Of the values added so far; NaN and infinities do not count."""
 
     rows: int = 0
     total: float = 0.0
@@ -22,8 +22,10 @@ class RunningSummary:
     largest: float = -np.inf
 
     def add(self, values: Floats) -> None:
-        if np.isnan(total := values.sum()):
-            values = values[~np.isnan(values)]
+        with np.errstate(invalid="ignore"):
+            total = values.sum()
+        if not np.isfinite(total):
+            values = values[np.isfinite(values)]
             total = values.sum()
         self.rows += len(values)
         self.total += float(total)

@@ -32,6 +32,10 @@ class ComparedColumns:
         define = {name: text for model in named for name, text in model.defines(side).items()}
         return [*(m.query(input, side) for m in self.models), replace(self._own, define=define)]
 
+    def place(self, model: CheckedModel, feature: int) -> int:
+        """Where one of a model's features stands among the `features`."""
+        return list(self.features).index(model.title(model.model.features[feature]))
+
     def of(self, answers: Sequence[Events]) -> Events:
         """The distinct columns, from the answers to the `queries`."""
         x = np.array([answers[i].x[j] for i, j in self.features.values()])
@@ -98,5 +102,7 @@ def _collect(
         if is_original:
             correction, change = model.weigh(answer)
             events = replace(events, weight=events.weight * change)
+            values = {columns.place(model, j): x for j, x in correction.values.items()}
+            correction = replace(correction, values=values)
         held_out.append(correction if is_original else model.folds.assign(answer))
     collector.add(events, held_out)

@@ -1,4 +1,4 @@
-"""A saved reweighter in a `check`: what to read for it, and which rows it was trained on."""
+"""A saved reweighter or morph in a `check`: what to read for it, and which rows it has seen."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -26,10 +26,10 @@ class CheckedModel:
 
     def __init__(self, applied: AppliedModel) -> None:
         self._applied, self.model, self.file = applied, applied.model, str(applied.file)
-        if not applied.named("correction"):
+        if not applied.named("correction", "value"):
             raise JobError(
-                f"{self.file} is no reweighter; list it among a sample's `models`, and use its "
-                "branches there",
+                f"{self.file} is no reweighter or morph; list it among a sample's `models`, and "
+                "use its branches there",
                 text=applied.file,
             )
         self.folds = ModelFolds(self.model)
@@ -62,7 +62,7 @@ class CheckedModel:
             )
         define, override = self.defines(side), self._override(input)
         query = Query(model.features, model.categories, None, None, define, override, model.each)
-        if len(self.folds) == 1:
+        if not model.uses_keys(out_of_fold=True):
             return query
         samples = sorted(model.samples.items(), key=lambda item: item[0] != side)
         for sample in (sample for _, sample in samples if parts_with(input, sample)):

@@ -5,6 +5,7 @@ import numpy as np
 from reweightkit.arrays import Array
 from reweightkit.models.base import Model
 from reweightkit.models.events import Events
+from reweightkit.models.morph import MorphModel
 from reweightkit.models.reweighter import ReweighterModel
 from reweightkit.validation.rows import HeldOut
 
@@ -19,17 +20,24 @@ class ModelFolds:
             self._each = [_only(model, k) for k in range(model.folds)]
 
     def __len__(self) -> int:
-        return len(self._each)
+        return self._model.folds if isinstance(self._model, MorphModel) else len(self._each)
 
     def assign(self, events: Events) -> HeldOut:
         """The events' folds alone, from their keys."""
         fold = np.zeros(len(events), np.uint8)
-        if isinstance(self._model, ReweighterModel):
+        if isinstance(self._model, ReweighterModel | MorphModel):
             fold = self._model.fold_of(events.key)
         return HeldOut(fold, np.empty((0, len(events))))
 
     def weigh(self, events: Events) -> tuple[HeldOut, Array]:
-        """The events' folds with every fold's correction, and every fold's status."""
+        """The events' folds with every fold's correction, and every fold's status.
+
+        A morph leaves the weights alone, and gives each event's held-out values and status.
+        """
+        if isinstance(self._model, MorphModel):
+            result, ones = self._model.evaluate(events, True), np.ones((len(self), len(events)))
+            held_out = HeldOut(self.assign(events).fold, ones, dict(enumerate(result.values)))
+            return held_out, np.broadcast_to(result.status, ones.shape)
         results = [model.evaluate(events) for model in self._each]
         factors = np.array([result.values[0] for result in results])
         return HeldOut(self.assign(events).fold, factors), np.array([r.status for r in results])

@@ -73,6 +73,7 @@ JOBS = {
         {},
     ),
     "odds": ("train-reweighter", PAIR, REWEIGH | {"method": "classifier"}, {}),
+    "morph": ("train-morph", PAIR, {"variables": ["z", "y"], "given": "x", "folds": 2}, {}),
     "classifier": ("train-classifier", CLASSES, FEATURES, {"variable": "mass"}),
     "decorrelate": ("decorrelate", CLASSES, FEATURES | {"control": "mass"}, {"variable": "mass"}),
     "fit": (

@@ -88,6 +88,11 @@ class Document:
 
 
 def _check(model: Model) -> None:
+    if model.kind == "morph":
+        raise InputError(
+            "correctionlib cannot hold a morph, which passes each variable's result on to the next "
+            "and parts ties by the event's key; export it as a C++ header, or use reweightkit.load"
+        )
     if model.kind not in MODELS:
         raise InputError(
             f"correctionlib takes corrections, and this is a model of the kind '{model.kind}'; "

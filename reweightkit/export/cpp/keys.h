@@ -25,8 +25,11 @@ class Key {
     else key_ = absorb(key_, is_whole ? to_bits(n.value) : bits_of(n.value));
   }
 
-  double uniform(std::uint64_t seed) const {
-    const std::uint64_t salted = absorb(key_, absorb(absorb(0, seed), 1));
+  void add_bits(std::uint64_t word) { key_ = absorb(key_, word); }
+  std::uint64_t bits() const { return key_; }
+
+  double uniform(std::uint64_t seed, std::uint64_t salt = 1) const {
+    const std::uint64_t salted = absorb(key_, absorb(absorb(0, seed), salt));
     return static_cast<double>(salted >> 11) * 0x1p-53;
   }
 

@@ -46,6 +46,7 @@ struct Event {
   Doubles category;
   int fold;  // the one that never saw it, or -1 for the average of all
   double draw = 0;  // between 0 and 1, from its key
+  std::uint64_t key = 0;
 };
 
 struct Outcome {

@@ -1,0 +1,166 @@
+"""A trained morph: new values for some variables, given other features."""
+
+import re
+from collections.abc import Sequence
+from functools import reduce
+from operator import or_
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from reweightkit.arrays import Bytes, Floats, Keys
+from reweightkit.models.base import Evaluation, Model, Output, Status
+from reweightkit.models.domain import Domain
+from reweightkit.models.events import MAX_CATEGORIES, Events
+from reweightkit.models.folds import MAX_FOLDS, over_folds
+from reweightkit.morph.scale import Scale
+from reweightkit.morph.transport import Transport, morphed_scores
+from reweightkit.record import Record
+from reweightkit.stats.keys import fold_of, hash_columns, uniform
+
+
+def suffix_of(variable: str) -> str:
+    """What a variable's branch adds to the model's name: `_K_PIDK`, and `_log_x` for `log(x)`."""
+    return "_" + re.sub(r"[^A-Za-z0-9_]+", "_", variable).strip("_")
+
+
+def draws_of(key: Keys, given: Floats, scales: Sequence[Scale], seed: int) -> Floats:
+    """For each variable with ties, each row's own random number: (variables, rows).
+
+    The objects of an event share its key, so their given features tell them apart; in single
+    precision, since the last bit of a computed one depends on the library.
+    """
+    draws = np.zeros((len(scales), len(key)))
+    if tied := [j for j, scale in enumerate(scales) if scale.has_ties]:
+        with np.errstate(over="ignore"):
+            own = hash_columns([key, *given.astype(np.float32)], len(key))
+        draws[tied] = [uniform(own, ~seed, j) for j in tied]
+    return draws
+
+
+class Morph(Record):
+    """The morph of one category. Its features are the variables, and then the given ones."""
+
+    domain: Domain  # the original's; of a given feature, only as far as the target reaches
+    scales: list[Scale] = Field(min_length=1)
+    folds: list[list[Transport]] = Field(min_length=1, max_length=MAX_FOLDS)
+
+    @model_validator(mode="after")
+    def _consistent_chains(self) -> Self:
+        given = len(self.domain.missing) - len(self.scales)
+        for chain in self.folds:
+            if given < 0 or len(chain) != len(self.scales):
+                raise ValueError("a fold needs a map for each variable")
+            coordinates = 0
+            for j, transport in enumerate(chain):
+                coordinates += len(transport.coordinates)
+                transport.check_inputs(given + 2 * j, coordinates)
+        return self
+
+    def evaluate(self, x: Floats, key: Keys, seed: int, held_out_in: Bytes | None) -> Evaluation:
+        """Each variable's values as (events, 1 + replicas), of which the first are nominal."""
+        values, given = np.split(x, [len(self.scales)])
+        low, high = map(np.array, zip(*map(Scale.interval, self.scales, values), strict=True))
+
+        def of_fold(
+            k: int, given: Floats, low: Floats, high: Floats, draws: Floats
+        ) -> list[Floats]:
+            ends = zip(self.scales, low, high, strict=True)
+            intervals = [(a if scale.has_ties else b, b) for scale, a, b in ends]
+            return morphed_scores(self.folds[k], given, intervals, draws)
+
+        draws = draws_of(key, given, self.scales, seed)
+        scores = over_folds(of_fold, len(self.folds), [given, low, high, draws], held_out_in)
+        missing, outside = self.domain.judge(x)
+        lacks_given = np.isnan(given[np.logical_not(self.domain.missing[len(values) :])]).any(
+            axis=0
+        )
+        morphed = [
+            np.where(lacks_given | np.isnan(score), old, scale.value(score)).T
+            for scale, score, old in zip(self.scales, scores, values, strict=True)
+        ]
+        status = missing * np.int32(Status.MISSING) | outside * np.int32(Status.OUTSIDE_TRAINING)
+        return Evaluation(morphed, status)
+
+
+class MorphModel(Model):
+    """The first of its `features` are the variables that it corrects, and the others are given."""
+
+    kind: Literal["morph"] = "morph"
+    seed: int = 0
+    parts: list[Morph] = Field(max_length=MAX_CATEGORIES)
+
+    @model_validator(mode="after")
+    def _alike_parts(self) -> Self:
+        if len(self.parts) != len(self.category_values):
+            raise ValueError("there is not one part for each category")
+        shapes = {
+            (len(part.scales), len(part.folds), transport.replica_count)
+            for part in self.parts
+            for chain in part.folds
+            for transport in chain
+        }
+        if len(shapes) > 1:
+            raise ValueError("the categories differ in their variables, folds or replicas")
+        if any(len(part.domain.missing) != len(self.features) for part in self.parts):
+            raise ValueError("a part has the wrong number of features")
+        names = [output.suffix for output in self.outputs()] + ["_status"]
+        if len(set(names)) < len(names):
+            raise ValueError("two of its branches have one name")
+        return self
+
+    @property
+    def variables(self) -> list[str]:
+        return self.features[: len(self.parts[0].scales)]
+
+    @property
+    def given(self) -> list[str]:
+        return self.features[len(self.variables) :]
+
+    @property
+    def folds(self) -> int:
+        return len(self.parts[0].folds)
+
+    def fold_of(self, key: Keys) -> Bytes:
+        """The fold whose maps never saw each event."""
+        return fold_of(key, self.folds, self.seed)
+
+    def outputs(self) -> list[Output]:
+        outputs = [Output(suffix_of(variable), "value") for variable in self.variables]
+        if replicas := self.parts[0].folds[0][0].replica_count:
+            outputs += [Output(f"{o.suffix}_replicas", "replicas", (replicas,)) for o in outputs]
+        return outputs
+
+    def training_range(self) -> Domain:
+        return reduce(or_, (part.domain for part in self.parts))
+
+    def uses_folds(self, out_of_fold: bool | None) -> bool:
+        return bool(out_of_fold) and self.folds > 1
+
+    def uses_keys(self, out_of_fold: bool | None) -> bool:
+        parts_ties = any(scale.has_ties for part in self.parts for scale in part.scales)
+        return parts_ties or self.uses_folds(out_of_fold)
+
+    def without_replicas(self) -> Self:
+        return self._with_replicas([])
+
+    def _with_replicas(self, chosen: list[int]) -> Self:
+        def of_part(part: Morph) -> Morph:
+            folds = [[one.with_replicas(chosen) for one in chain] for chain in part.folds]
+            return part.model_copy(update={"folds": folds})
+
+        return self.model_copy(update={"parts": [*map(of_part, self.parts)]})
+
+    def evaluate_replica(
+        self, events: Events, replica: int, out_of_fold: bool | None = None
+    ) -> Evaluation:
+        result = self._with_replicas([replica]).evaluate(events, out_of_fold)
+        replicas = result.values[len(self.variables) :]
+        return Evaluation([values[:, 0] for values in replicas], result.status)
+
+    def _evaluate(self, part: int, events: Events, out_of_fold: bool) -> Evaluation:
+        held_out_in = self.fold_of(events.key) if out_of_fold else None
+        result = self.parts[part].evaluate(events.x, events.key, self.seed, held_out_in)
+        replicas = [values[:, 1:] for values in result.values if values.shape[1] > 1]
+        return Evaluation([values[:, 0] for values in result.values] + replicas, result.status)

@@ -1,0 +1,1 @@
+"""Morphing: each value goes to the target's value at the same conditional quantile."""

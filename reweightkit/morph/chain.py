@@ -1,0 +1,225 @@
+"""Fitting the maps of all variables, each given those before it, and their replicas."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from reweightkit.arrays import Array, Floats
+from reweightkit.morph.expansion import Expansion
+from reweightkit.morph.matching import (
+    Equations,
+    balancing_weights,
+    fit_transport,
+    identity,
+    moved_back,
+)
+from reweightkit.morph.rows import Rows, fit_propensity
+from reweightkit.morph.scale import Scale
+from reweightkit.morph.terms import Dictionary
+from reweightkit.morph.transport import Conditions, Transport, both_ends, parted
+from reweightkit.stats.resampling import Resampling
+from reweightkit.stats.special_values import counted, distant_values
+from reweightkit.stats.weighted import effective_size
+from reweightkit.threads import one_blas_thread
+from reweightkit.trees.losses import sigmoid
+
+_FEWEST = 10  # effective events of each sample, below which a variable is left as it is
+_FOR_COORDINATES = 30_000  # rows of each sample
+_FOR_PROPENSITY = 200_000
+_FOR_LINKS = 8_000  # rows of the target that show how a map follows the maps before it
+
+
+@dataclass(frozen=True)
+class MorphSample:
+    """Rows in a random order. The last axis of each array runs over them."""
+
+    given: Floats
+    variables: Floats
+    draws: Floats  # between 0 and 1, for each variable; they part ties
+    weight: Floats
+
+
+def fit_chain(
+    original: MorphSample,
+    target: MorphSample,
+    scales: Sequence[Scale],
+    sentinels: Sequence[Floats],
+    resampling: Resampling | None = None,
+) -> list[Transport]:
+    """The map of each variable. `sentinels` are those of each given feature."""
+    with one_blas_thread():
+        chain = _Chain(original, target, scales)
+        chain.fit(sentinels)
+        return chain.with_replicas(resampling) if resampling else chain.transports
+
+
+def bytes_a_row(variables: int, given: int) -> int:
+    """The working memory of `fit_chain`."""
+    return 8 * (60 + 7 * variables + 5 * given)
+
+
+def overlap_factors(
+    original: Floats, original_weight: Floats, target: Floats, target_weight: Floats
+) -> tuple[Floats, Floats]:
+    """Factors for both samples' weights that make their (features, events) alike."""
+    conditions, dictionary = Conditions(np.hstack([original, target])), Dictionary()
+    sizes = [len(original_weight), len(target_weight)]
+    for k, values in enumerate(conditions.values):
+        some = values[_some(sizes)]
+        conditions.add_coordinates(dictionary.add_given(k, some, distant_values(*counted(some))))
+    weight = np.concatenate([_in_events(original_weight), _in_events(target_weight)])
+    none, every = np.zeros(len(weight)), np.ones(len(weight), bool)
+    rows = Rows(dictionary, conditions.coordinates, (none, none), none, every, weight, sizes[0])
+    with one_blas_thread():
+        odds = fit_propensity(rows.thinned(_FOR_PROPENSITY))
+    chance = sigmoid(odds(rows.coordinates)[0].clip(-14, 14))
+    return chance[: sizes[0]], 1 - chance[sizes[0] :]
+
+
+def _in_events(weight: Floats) -> Floats:
+    """Weights that add up to their effective size."""
+    return np.asarray(weight / weight.sum() * effective_size(weight))
+
+
+def _some(sizes: Sequence[int]) -> Array:
+    """The rows of two samples that settle the coordinates."""
+    first, second = (min(size, _FOR_COORDINATES) for size in sizes)
+    return np.r_[:first, sizes[0] : sizes[0] + second]
+
+
+class _Chain:
+    def __init__(self, original: MorphSample, target: MorphSample, scales: Sequence[Scale]) -> None:
+        self.samples = [replace(s, weight=_in_events(s.weight)) for s in (original, target)]
+        self.scales = scales
+        self.dictionary = Dictionary()
+        self.transports: list[Transport] = []
+        self.equations: list[Equations | None] = []
+
+    def _given(self, most: tuple[int | None, int | None] = (None, None)) -> Conditions:
+        return Conditions(
+            np.hstack([s.given[:, :n] for s, n in zip(self.samples, most, strict=True)])
+        )
+
+    def _rows(
+        self, j: int, conditions: Conditions, most: tuple[int | None, int | None] = (None, None)
+    ) -> Rows:
+        """For variable j, the `most` first rows of each sample."""
+        values, draws, weights = [], [], []
+        for sample, n in zip(self.samples, most, strict=True):
+            values.append(sample.variables[j, :n])
+            draws.append(sample.draws[j, :n])
+            weights.append(sample.weight[:n])
+        scores = self.scales[j].interval(np.concatenate(values))
+        known = ~np.isnan(scores[1])
+        weight = np.concatenate(weights) * known
+        scores = both_ends(np.nan_to_num, scores)
+        coordinates, draw = conditions.coordinates, np.concatenate(draws)
+        return Rows(self.dictionary, coordinates, scores, draw, known, weight, len(values[0]))
+
+    def fit(self, sentinels: Sequence[Floats]) -> None:
+        conditions, dictionary = self._given(), self.dictionary
+        some = _some([len(sample.weight) for sample in self.samples])
+        coordinates = []
+        for k, (values, special) in enumerate(zip(conditions.values, sentinels, strict=True)):
+            coordinates += dictionary.add_given(k, values[some], special)
+
+        propensity, weighed = None, None
+        for j in range(len(self.scales)):
+            conditions.add_coordinates(coordinates)
+            rows = self._rows(j, conditions)
+            transport, equations = identity(), None
+            if min(rows.weight[: rows.originals].sum(), rows.weight[rows.target].sum()) >= _FEWEST:
+                # Earlier variables are alike by now, so only other gaps call for another one.
+                if propensity is None or not np.array_equal(weighed, rows.weight != 0):
+                    propensity = fit_propensity(rows.thinned(_FOR_PROPENSITY))
+                    weighed = rows.weight != 0
+                transport, equations = fit_transport(rows, propensity)
+            self.transports.append(transport.model_copy(update={"coordinates": coordinates}))
+            self.equations.append(equations)
+            if j + 1 < len(self.scales):
+                _pass_on(transport, rows, conditions)
+                score, residual = (values[some] for values in conditions.values[-2:])
+                coordinates = dictionary.add_variable(len(conditions.values) - 2, score, residual)
+
+    def with_replicas(self, resampling: Resampling) -> list[Transport]:
+        """By the linear response to the resampled weights, and to the earlier maps' replicas."""
+        conditions, changes = self._given(), []
+        for j, (transport, equations) in enumerate(
+            zip(self.transports, self.equations, strict=True)
+        ):
+            conditions.add_coordinates(transport.coordinates)
+            rows = self._rows(j, conditions)
+            residual = _pass_on(transport, rows, conditions)
+            changes.append(
+                _own_changes(equations, rows, residual, resampling)
+                if equations
+                else np.zeros((len(resampling), 1))
+            )
+        if len(changes) > 1:
+            nominal = self._link(None, [np.zeros(change.shape[1]) for change in changes])
+            for r in range(len(resampling)):
+                self._link(nominal, [change[r] for change in changes])
+        pairs = zip(self.transports, changes, strict=True)
+        return [transport.model_copy(update={"replicas": change}) for transport, change in pairs]
+
+    def _link(self, nominal: list[Floats] | None, changes: Sequence[Floats]) -> list[Floats]:
+        """Add to one replica's `changes` what each map owes to the earlier ones; give the sums."""
+        most = 0, _FOR_LINKS
+        conditions, sums = self._given(most), []
+        share = self.samples[1].weight[:_FOR_LINKS].size / self.samples[1].weight.size
+        for j, (transport, equations) in enumerate(
+            zip(self.transports, self.equations, strict=True)
+        ):
+            conditions.add_coordinates(transport.coordinates)
+            rows = self._rows(j, conditions, most)
+            sums.append(np.empty(0))
+            if equations and j:
+                scores = _scores(equations, rows, _residual(transport, rows))
+                sums[j] = rows.design.sums(equations.terms, scores) / share
+                if nominal:
+                    moved = zip(equations.responses, sums[j] - nominal[j], strict=True)
+                    changes[j][:] += np.concatenate([response @ one for response, one in moved])
+            amplitudes = transport.amplitudes.amplitudes + changes[j]
+            varied = transport.amplitudes.model_copy(update={"amplitudes": amplitudes})
+            _pass_on(transport.model_copy(update={"amplitudes": varied}), rows, conditions)
+        return sums
+
+
+def _residual(transport: Transport, rows: Rows) -> Floats:
+    residuals = transport.law.at(rows.coordinates).residuals(rows.scores)
+    return parted(moved_back(transport, rows, residuals), rows.draw)
+
+
+def _pass_on(transport: Transport, rows: Rows, conditions: Conditions) -> Floats:
+    """Make a variable a condition, as the original would have it, and return its residuals."""
+    residual = _residual(transport, rows)
+    conditions.add_variable(
+        transport.law.at(rows.coordinates), np.where(rows.has_score, residual, np.nan)
+    )
+    return residual
+
+
+def _scores(equations: Equations, rows: Rows, residual: Floats) -> Floats:
+    """Each row's part in the equations, but for its terms: (modes, rows)."""
+    centred = equations.modes.scores_at(residual) - equations.centres(rows.coordinates)
+    return balancing_weights(rows, equations.propensity)[0] * centred
+
+
+def _own_changes(
+    equations: Equations, rows: Rows, residual: Floats, resampling: Resampling
+) -> Floats:
+    """How each replica's weights change the amplitudes: (replicas, amplitudes)."""
+    scores, each = _scores(equations, rows, residual), Expansion.each_of(equations.terms)
+
+    def of_side(side: int, start: int) -> Floats:
+        def of_block(block: slice, factors: Array) -> Floats:
+            own = slice(start + block.start, start + block.stop)
+            terms = each(rows.coordinates[:, own])
+            pairs = zip(equations.responses, scores[:, own], strict=True)
+            influence = np.vstack([response @ terms * score for response, score in pairs])
+            return np.asarray((factors - 1) @ influence.T.astype(np.float32), np.float64)
+
+        return resampling.sum(side, of_block)
+
+    return of_side(0, 0) + of_side(1, rows.originals)

@@ -1,0 +1,102 @@
+"""The ways in which a map can move residuals, and the statistic that measures each one best."""
+
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from reweightkit.arrays import Floats
+from reweightkit.morph.transport import Interval, parted
+from reweightkit.stats.ranks import quantiles
+
+_NUDGE = 1e-4
+_WEAKEST = 12.0  # the largest mean square of a mode, for the information of a Gaussian's shift
+
+
+@dataclass(frozen=True)
+class Modes:
+    """Broken lines in the residual: (modes, knots). The scores are flat beyond the outer knots.
+
+    The scores are uncorrelated, with a variance of 1, and an amplitude of mode k raises the mean of
+    score k by as much, and that of no other. So each amplitude has an equation of its own.
+    """
+
+    knots: Floats
+    displacements: Floats
+    scores: Floats
+
+    def scores_at(self, residual: Floats) -> Floats:
+        """(modes, events)."""
+        position = np.interp(residual, self.knots, np.arange(len(self.knots)))
+        k = position.astype(np.int64)
+        found = np.diff(self.scores, append=0).take(k, axis=1)
+        found *= position - k
+        found += self.scores.take(k, axis=1)
+        return np.asarray(found)
+
+    @classmethod
+    def of(
+        cls,
+        residuals: Interval,
+        draw: Floats,
+        weight: Floats,
+        variance: Floats,
+        reach: float,
+        count: int,
+    ) -> "Modes | None":
+        """With `count` knots, at even normal scores out to `reach`; None if nothing can move.
+
+        The rows count by their `weight`, and add to the noise by their `variance`.
+        """
+        residual, places = parted(residuals, draw), np.linspace(-reach, reach, count)
+        knots = quantiles(residual, weight, [NormalDist().cdf(z) for z in places])
+        distinct = np.diff(knots, prepend=-np.inf) > 1e-6
+        knots, places = knots[distinct], places[distinct] / reach
+        if len(knots) < 3:
+            return None
+        # After the shift come the modes whose slopes are Chebyshev's polynomials in the places.
+        angles = np.arccos((places[1:] + places[:-1]) / 2)
+        slopes = np.cos(np.arange(len(knots) // 2)[:, None] * angles)
+        lines = np.cumsum(np.c_[np.zeros(len(slopes)), slopes * np.diff(knots)], axis=1)
+        lines = np.vstack([np.ones(len(knots)), lines - lines[:, [len(knots) // 2]]])
+
+        # Soft indicators of the quantiles: a ramp from each knot to the next.
+        share = weight / weight.sum()
+        ramps = ((residual - knots[:-1, None]) / np.diff(knots)[:, None]).clip(0, 1)
+        means = ramps @ share
+        ramps -= means[:, None]
+        covariance = ramps * (variance / variance.sum()) @ ramps.T
+        covariance += np.eye(len(ramps)) / len(weight)
+        sensitivity = _sensitivity(residuals, draw, share, knots, lines)
+        best = np.linalg.solve(covariance, sensitivity.T).T
+        information = best @ sensitivity.T
+
+        size = lines * np.abs(np.diff(means, prepend=1, append=0)) @ lines.T
+        mixtures: list[Floats] = []
+        for mixture in np.eye(len(lines)):  # Gram and Schmidt's, in the metric of the information
+            mixture = mixture - sum(other * (other @ information @ mixture) for other in mixtures)
+            known = mixture @ information @ mixture
+            if known * _WEAKEST > mixture @ size @ mixture or (known > 1e-6 and not mixtures):
+                mixtures.append(mixture / np.sqrt(known))
+        if not mixtures:
+            return None
+        steps = np.array(mixtures) @ best
+        scores = np.cumsum(np.c_[-steps @ means, steps], axis=1)
+        return cls(knots, np.array(mixtures) @ lines, scores)
+
+
+def _sensitivity(
+    residuals: Interval, draw: Floats, share: Floats, knots: Floats, lines: Floats
+) -> Floats:
+    """How fast each ramp's mean rises as the residuals move along each line: (lines, ramps)."""
+    low, high = residuals
+    residual = parted(residuals, draw)
+    ramp = knots.searchsorted(residual)
+    found = []
+    for line in lines:
+        speed = np.interp(high, knots, line)
+        if low is not high:  # a tied event moves only as far as the ends of its interval make it
+            nudged = low + _NUDGE * np.interp(low, knots, line), high + _NUDGE * speed
+            speed = (parted(nudged, draw) - residual) / _NUDGE
+        found.append(np.bincount(ramp, share * speed, len(knots) + 1)[1:-1] / np.diff(knots))
+    return np.array(found)

@@ -1,0 +1,122 @@
+"""The rows of both samples in one fit, and the smooth functions that its map does not hold."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from reweightkit.arrays import Floats, Ints, Mask
+from reweightkit.morph.expansion import Expansion
+from reweightkit.morph.regression import Design, Regression
+from reweightkit.morph.terms import Dictionary
+from reweightkit.morph.transport import Interval, Law, both_ends, parted
+from reweightkit.trees.losses import sigmoid
+
+_FEW = 12_000  # rows of each sample that give the matrices of a fit
+_SETTLED = 0.06  # a mean step after which the next is negligible
+_HUBER = 2.0  # the residual from which an event's pull levels off
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The original's rows and then the target's, each in a random order.
+
+    A sample's weights add up to its effective size; rows without a score have none.
+    """
+
+    dictionary: Dictionary
+    coordinates: Floats
+    scores: Interval
+    draw: Floats
+    has_score: Mask
+    weight: Floats
+    originals: int
+
+    @property
+    def target(self) -> slice:
+        return slice(self.originals, None)
+
+    def first(self, most: int) -> tuple[Ints, Floats]:
+        """The first rows of each sample, and how many rows each stands for."""
+        sizes = np.array([self.originals, len(self.weight) - self.originals])
+        kept = np.minimum(sizes, most)
+        return np.r_[: kept[0], sizes[0] : sizes[0] + kept[1]], np.repeat(sizes, kept) / np.repeat(
+            kept, kept
+        )
+
+    def thinned(self, most: int) -> "Rows":
+        """Those of `first`, with the samples' totals as they were."""
+        index, factor = self.first(most)
+        if len(index) == len(self.weight):
+            return self
+        return Rows(
+            self.dictionary,
+            self.coordinates.take(index, axis=1),
+            part_of(self.scores, index),
+            self.draw[index],
+            self.has_score[index],
+            self.weight[index] * factor,
+            min(self.originals, most),
+        )
+
+    @cached_property
+    def design(self) -> Design:
+        return Design(self.dictionary, self.coordinates, *self.first(_FEW))
+
+    @cached_property
+    def is_target(self) -> Floats:
+        return (np.arange(len(self.weight)) >= self.originals).astype(np.float64)
+
+
+def part_of(interval: Interval, rows: Ints | slice) -> Interval:
+    return both_ends(lambda end: end[rows], interval)
+
+
+def constant(*values: float) -> Expansion:
+    """Functions that do not depend on the conditions."""
+    return Expansion.of([()], np.array(values)[:, None], np.ones((len(values), 1), bool))
+
+
+def fit_propensity(rows: Rows) -> Expansion:
+    """The log odds that a row with these conditions is the target's."""
+    weight, design = rows.weight, rows.design
+    odds = constant(np.log(weight[rows.target].sum() / weight[: rows.originals].sum()))
+    for _ in range(8):
+        before, chance = odds(design.of_few), sigmoid(odds(rows.coordinates)[0])
+        scores = weight * (rows.is_target - chance)
+        odds = _step(design, odds, scores, weight * chance * (1 - chance), scores**2)
+        if np.abs(odds(design.of_few) - before).mean() < _SETTLED:
+            break
+    return odds
+
+
+def fit_law(rows: Rows, scores: Interval, law: Law, steps: int) -> Law:
+    """Robust steps from a `law` towards the location and the width of these scores."""
+    design, weight = rows.design, rows.weight
+
+    def step(function: Expansion, scores: Floats, information: Floats) -> Expansion:
+        variance = weight * information
+        variance *= np.square(scores).sum() / variance.sum() + 1e-12
+        return _step(design, function, scores, information, variance)
+
+    local = law.at(rows.coordinates)
+    for _ in range(steps):
+        residual = parted(local.residuals(scores), rows.draw)
+        information = weight / (local.width**2 * np.hypot(1, residual / _HUBER))
+        location = step(law.location, information * local.width * residual, information)
+        moved = (location(rows.coordinates)[0] - local.location) / local.width
+        # This has no mean for a unit Gaussian, and is nearly linear in the logarithm of the width.
+        excess = 1.6 * (np.log(np.hypot(residual - moved, 0.4)).clip(max=3) + 0.2)
+        law = Law(location=location, log_width=step(law.log_width, weight * excess, weight))
+        before, local = local, law.at(rows.coordinates)
+        change = np.abs(moved) + np.abs(np.log(local.width / before.width))
+        if np.average(change, weights=np.abs(weight)) < 2 * _SETTLED:
+            break
+    return law
+
+
+def _step(
+    design: Design, function: Expansion, scores: Floats, information: Floats, variance: Floats
+) -> Expansion:
+    terms = design.candidates(function, scores[None], variance)
+    return Regression(design, terms, information, variance).sparse_fit(function, scores[None])

@@ -1,0 +1,158 @@
+"""The scale on which a variable is morphed: one without bounds, where a tie is an interval."""
+
+import math
+from dataclasses import dataclass, field
+from statistics import NormalDist
+from typing import Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from reweightkit.arrays import Floats
+from reweightkit.record import FloatArray, Record
+from reweightkit.stats.special_values import counted
+
+FAR = 40.0  # the score that stands for infinity, where a tie lies at a bound
+_LOG_STEP = 1 / 8  # between the points of a logarithm's table
+_NEAREST = 1e-3  # such a table nears a bound this much more closely than any event did
+
+
+@dataclass(frozen=True)
+class Support:
+    """The values that a variable can take."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    step: float = 0.0  # 1 for integers
+    masses: list[float] = field(default_factory=list)  # values that many events share
+    sentinels: list[float] = field(default_factory=list)  # which stand for no measurement
+
+
+class Scale(Record):
+    """A rising broken line from a variable's `values` to its `scores`.
+
+    It ends at a bound, and otherwise runs straight on. A point mass occurs twice among the values,
+    and a multiple of `step` stands for all that rounds to it: so each has an interval of scores.
+    """
+
+    values: FloatArray
+    scores: FloatArray
+    is_bounded: tuple[bool, bool] = (False, False)
+    step: float = Field(0, ge=0)
+    origin: float = 0  # of the steps
+    sentinels: list[float] = []
+
+    @model_validator(mode="after")
+    def _rises(self) -> Self:
+        if self.values.ndim != 1 or len(self.values) < 2 or self.scores.shape != self.values.shape:
+            raise ValueError("a scale needs two values or more, and a score for each")
+        if (np.diff(self.values) < 0).any() or (np.diff(self.scores) < 0).any():
+            raise ValueError("the values and scores of a scale must rise")
+        return self
+
+    @property
+    def has_ties(self) -> bool:
+        return bool(self.step or not np.diff(self.values).all())
+
+    def interval(self, values: Floats) -> tuple[Floats, Floats]:
+        """The lowest and highest score of each value; NaN for one that is to stay as it is."""
+        is_kept = ~(np.abs(values) < 1e300) | np.isin(values, self.sentinels)
+        is_kept |= self.is_bounded[0] & (values < self.values[0])
+        is_kept |= self.is_bounded[1] & (values > self.values[-1])
+        values = np.where(is_kept, np.nan, values)
+        high = _along(values + self.step / 2, self.values, self.scores)
+        if not self.has_ties:
+            return high, high
+        return -_along(self.step / 2 - values, -self.values[::-1], -self.scores[::-1]), high
+
+    def value(self, scores: Floats) -> Floats:
+        """The variable's value at each score."""
+        low, high = np.where(self.is_bounded, self.scores[[0, -1]] * (1 - 1e-9), [-np.inf, np.inf])
+        values = _along(scores.clip(low, high), self.scores, self.values)
+        if not self.step:
+            return values
+        return np.asarray(self.origin + self.step * np.rint((values - self.origin) / self.step))
+
+    @classmethod
+    def of(cls, values: Floats, support: Support) -> "Scale":
+        """The scale for these values of both samples; the scores have a spread of about 1."""
+        values = values[(values >= max(support.low, -1e300)) & (values <= min(support.high, 1e300))]
+        values = values[~np.isin(values, support.sentinels)]
+        is_bounded = support.low > -math.inf, support.high < math.inf
+        if not len(values) or values.min() == values.max():  # bounds that leave nothing to move
+            points, scores = np.repeat([*values, 0.0][0], 2), np.array([-FAR, FAR])
+            is_bounded = True, True
+        elif support.step or support.masses:
+            points, scores = _normal_scores(values, support)
+        else:
+            points, scores = _unbounded(values, support)
+        return cls(
+            values=points,
+            scores=scores,
+            is_bounded=is_bounded,
+            step=support.step,
+            origin=math.remainder(values[0], support.step) if support.step and len(values) else 0,
+            sentinels=support.sentinels,
+        )
+
+
+def _along(x: Floats, xs: Floats, ys: Floats) -> Floats:
+    """A broken line that runs on beyond its ends; at a jump, the upper value."""
+    y = np.interp(x, xs, ys)
+    for end, inner, beyond in ((0, 1, x < xs[0]), (-1, -2, x > xs[-1])):
+        if beyond.any() and xs[end] != xs[inner]:
+            y[beyond] += (x[beyond] - xs[end]) * ((ys[end] - ys[inner]) / (xs[end] - xs[inner]))
+    return np.asarray(y)
+
+
+def _unbounded(values: Floats, support: Support) -> tuple[Floats, Floats]:
+    """The variable itself, the logarithm of its distance from a bound, or its logit between two."""
+    low, high = support.low, support.high
+    if (low, high) == (-math.inf, math.inf):
+        points = scores = np.quantile(values, [0, 1])
+    else:
+        inner = values[(values > low) & (values < high)]
+        above, below = (d if np.isfinite(d).all() else 1 for d in (inner - low, high - inner))
+        reached = np.log(above / below)
+        first, last = reached.min() + math.log(_NEAREST), reached.max() - math.log(_NEAREST)
+        scores = np.linspace(first, last, min(int((last - first) / _LOG_STEP), 1000))
+        if high == math.inf:
+            points = low + np.exp(scores)
+        elif low == -math.inf:
+            points = high - np.exp(-scores)
+        else:
+            points = low + (high - low) / (1 + np.exp(-scores))
+        points[[0, -1]] = np.where(np.isfinite([low, high]), [low, high], points[[0, -1]])
+        points, distinct = np.unique(points.clip(low, high), return_index=True)
+        scores = scores[distinct]
+    left, centre, right = np.interp(np.quantile(values, [0.1, 0.5, 0.9]), points, scores)
+    return points, (scores - centre) / ((right - left) / 2.5 or scores[-1] - scores[0])
+
+
+def _normal_scores(values: Floats, support: Support) -> tuple[Floats, Floats]:
+    """The scale on which these values, with their ties spread out, are Gaussian."""
+    distinct, counts = counted(values)
+    upto = np.cumsum(counts) / counts.sum()
+    levels = [NormalDist().cdf(z) for z in np.arange(-3.5, 3.6, 0.25)]
+    chosen = np.unique([0, *upto.searchsorted(levels), len(distinct) - 1])
+    chosen = np.union1d(chosen, np.flatnonzero(np.isin(distinct, support.masses)))
+    x, below, upto = distinct[chosen], (upto - counts / counts.sum())[chosen], upto[chosen]
+    if support.step:  # the edges between values
+        points, shares = np.r_[x[0] - support.step / 2, x + support.step / 2], np.r_[0, upto]
+    else:
+        is_mass = np.isin(x, support.masses)
+        is_kept = np.c_[is_mass, np.ones(len(x), bool)].ravel()
+        points = np.repeat(x, 2)[is_kept]
+        shares = np.c_[below, np.where(is_mass, upto, (below + upto) / 2)].ravel()[is_kept]
+    least = 0.25 / counts.sum()
+    scores = np.array([NormalDist().inv_cdf(share) for share in shares.clip(least, 1 - least)])
+
+    # The table goes on to a bound, and a tie at a bound takes all scores beyond it.
+    low, high = support.low - support.step / 2, support.high + support.step / 2
+    if low > -math.inf:
+        start = int(points[0] < low + support.step / 2 or points[0] == points[1] == low)
+        points, scores = np.r_[low, points[start:]], np.r_[-FAR, scores[start:]]
+    if high < math.inf:
+        stop = len(points) - (points[-1] > high - support.step / 2 or points[-2] == high)
+        points, scores = np.r_[points[:stop], high], np.r_[scores[:stop], FAR]
+    return points, scores

@@ -1,0 +1,89 @@
+"""The terms among which a function of the conditions is sought, and what is asked of each."""
+
+from collections.abc import Sequence
+from statistics import NormalDist
+
+import numpy as np
+
+from reweightkit.arrays import Floats
+from reweightkit.morph.expansion import Term, Unit
+from reweightkit.reweight.auto.coordinates import curves_of
+from reweightkit.reweight.auto.predictor import Coordinate
+from reweightkit.trees.binning import MISSING
+
+_SLOPE = 0.6  # of the smooth units, per standard deviation
+_STEP_SLOPE = 12.0
+_STEP_PLACES = [NormalDist().inv_cdf(k / 20) for k in range(1, 20)]
+_LEVELS = [NormalDist().cdf(z) for z in np.linspace(-4.5, 4.5, 181)]
+
+
+class Dictionary:
+    """It grows with the conditions."""
+
+    def __init__(self) -> None:
+        self.singles: list[Term] = [()]  # the constant, and the terms of one condition
+        self.factors: list[Unit] = []  # the units by which a term may be multiplied
+        self.trends: list[Term] = []  # the simplest one of each condition
+        self._condition_of: list[int] = []  # for each coordinate
+
+    def add_given(self, condition: int, values: Floats, sentinels: Floats) -> list[Coordinate]:
+        """Take a given feature, and return its coordinates."""
+        return self._add(condition, values, sentinels, ("flag", "rank", "value", "log"), 12)
+
+    def add_variable(self, condition: int, score: Floats, residual: Floats) -> list[Coordinate]:
+        """Take the two conditions that an earlier variable makes, and return their coordinates."""
+        of_score = self._add(condition, score, np.empty(0), ("flag", "rank", "value"), 6)
+        return of_score + self._add(condition + 1, residual, np.empty(0), ("value",), 0)
+
+    def _add(
+        self, condition: int, values: Floats, sentinels: Floats, kinds: Sequence[str], degree: int
+    ) -> list[Coordinate]:
+        coordinates = []
+        centres, counts = _histogram(values, sentinels)
+        marked = np.flatnonzero(np.isin(centres, sentinels))
+        for kind, knots, heights, missing in curves_of(centres, counts, marked):
+            if kind not in kinds:
+                continue
+            c = len(self._condition_of)
+            self._condition_of.append(condition)
+            knots, heights = knots.tolist(), heights.tolist()  # type: ignore[assignment]
+            coordinates.append(
+                Coordinate(feature=condition, knots=knots, values=heights, missing=missing)
+            )
+            most = min(degree if kind == "rank" else 2 * (not degree), len(centres) - 2)
+            units = [Unit(c), *(Unit(c, n, 0.0, _SLOPE) for n in range(1, most + 1))]
+            self.factors += units[: 2 + degree // 3]
+            self.trends += [(units[0],)] * (kind == "rank")
+            if most > 6:
+                units += [Unit(c, 1, place, _STEP_SLOPE) for place in _STEP_PLACES]
+            self.singles += [(unit,) for unit in units]
+        return coordinates
+
+    def conditions(self, term: Term) -> tuple[int, ...]:
+        """Those that a term depends on."""
+        return tuple(sorted({self._condition_of[unit.coordinate] for unit in term}))
+
+
+def price(term: Term) -> float:
+    """The gain in twice the log likelihood that a term must bring to be taken alone."""
+    return 6 + 4 * len(term) + 3 * any(unit.slope == _STEP_SLOPE for unit in term) if term else 0
+
+
+def smoothness(term: Term) -> float:
+    """A term's prior width among the many small ones: the higher its degree, the narrower."""
+    if any(unit.slope == _STEP_SLOPE for unit in term):
+        return 0.0
+    return float(np.prod([max(unit.degree, 1) ** -1.5 * (1 + bool(unit.degree)) for unit in term]))
+
+
+def _histogram(values: Floats, sentinels: Floats) -> tuple[Floats, Floats]:
+    """Rising values that occur, out into the tails, and how many events are nearest to each."""
+    known = values[~np.isnan(values)]
+    ordinary = known[~np.isin(known, sentinels)]
+    centres = np.quantile(ordinary, _LEVELS, method="nearest") if len(ordinary) else ordinary
+    centres = np.union1d(centres, sentinels).clip(-1e150, 1e150)
+    counts = np.bincount(
+        (centres[1:] / 2 + centres[:-1] / 2).searchsorted(known), None, MISSING + 1
+    )
+    counts[MISSING] = len(values) - len(known)
+    return centres, counts.astype(np.float64)

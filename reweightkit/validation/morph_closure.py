@@ -1,0 +1,104 @@
+"""A new morph, judged on its own samples: each event by the fold that never saw it."""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from reweightkit.arrays import Floats
+from reweightkit.compare.coverage import uncovered
+from reweightkit.compare.distances import distances
+from reweightkit.compare.samples import Reweighting, Side
+from reweightkit.models.events import Category, Stream, describe_category
+from reweightkit.models.morph import MorphModel
+from reweightkit.morph.chain import overlap_factors
+from reweightkit.report.coverage import Uncovered
+from reweightkit.report.morph import MorphCategory, VariableClosure
+from reweightkit.sample.profile.assume import Assume
+from reweightkit.serving.tally import count_status
+from reweightkit.stats.weighted import effective_size
+from reweightkit.validation.comparison import HeldOutComparison
+from reweightkit.validation.folds import ModelFolds
+from reweightkit.validation.rows import RowCollector, default_size
+
+_CHANCE = 2.0  # a KS distance of so many 1 / sqrt(events) is rare between like samples
+_MOST_ROWS = 300_000
+
+
+class MorphClosure:
+    """Making one reads both samples once more.
+
+    A morph leaves the samples' differences in the given features alone. So both are weighted to
+    the same distribution of those, and what then remains is the morph's to mend.
+    """
+
+    def __init__(self, model: MorphModel, original: Stream, target: Stream, assume: Assume) -> None:
+        self._model, folds = model, ModelFolds(model)
+        size = partial(default_size, 2 * len(model.features) + len(folds) + 1)
+        originals, targets = (
+            RowCollector(side, model.categories, lambda count: min(size(count), _MOST_ROWS))
+            for side in ("original", "target")
+        )
+        self._status: dict[Category, Counter[str]] = defaultdict(Counter)
+        for events in original:
+            held_out, status = folds.weigh(events)
+            originals.add(events, [held_out])
+            for category, rows in events.category_rows():
+                self._status[category].update(count_status(status[0, rows]))
+        for events in target:
+            targets.add(events, [folds.assign(events)])
+        first, second = originals.finish(), targets.finish()
+        self._comparisons = {
+            c: HeldOutComparison.of(model.features, first[c], second[c], assume) for c in first
+        }
+        self._sides = {c: self._alike(one) for c, one in self._comparisons.items()}
+
+    def _alike(self, comparison: HeldOutComparison) -> tuple[Side, Side, Side]:
+        """The original before and after, and the target, all at like given features."""
+        before, target = comparison.original.side, comparison.target.side
+        after, count = comparison.corrected([0])[0], len(self._model.variables)
+        own, other = overlap_factors(
+            before.x[count:], before.weight, target.x[count:], target.weight
+        )
+        return (
+            replace(before, weight=before.weight * own),
+            replace(after, weight=before.weight * own),
+            replace(target, weight=target.weight * other),
+        )
+
+    def reports(self) -> list[MorphCategory]:
+        """The figures of each category."""
+        return [self._report(category) for category in self._comparisons]
+
+    def _report(self, category: Category) -> MorphCategory:
+        model, comparison = self._model, self._comparisons[category]
+        count, sides = len(model.variables), self._sides[category]
+        before, after, target = (replace(side, x=side.x[:count]) for side in sides)
+        plain = Reweighting.without_folds(np.ones(len(before)), len(target))
+        chance = _CHANCE * math.sqrt(sum(1 / effective_size(s.weight) for s in (before, target)))
+        found = zip(model.variables, distances(before, target, after, plain), strict=True)
+        whole = comparison.original.side, comparison.target.side
+        closure = []
+        for j, (name, ks) in enumerate(found):
+            mean, rms = _moves(before.x[j], after.x[j], whole[0].weight)
+            figures = {"ks_before": ks.before, "ks_after": ks.after, "ks_chance": chance}
+            closure.append(VariableClosure(variable=name, mean_move=mean, rms_move=rms, **figures))
+        own, other = (replace(side, x=side.x[count:]) for side in whole)
+        return MorphCategory(
+            category=describe_category(model.categories, category),
+            original_events=comparison.original.count,
+            target_events=comparison.target.count,
+            status=dict(self._status[category]),
+            closure=closure,
+            lacking=[Uncovered.of(gap, model.given) for gap in uncovered(other, own)],
+        )
+
+
+def _moves(before: Floats, after: Floats, weight: Floats) -> tuple[float, float]:
+    """The mean and the root mean square of the change."""
+    is_finite = np.abs(before) < 1e150
+    moves, share = after[is_finite] - before[is_finite], np.abs(weight[is_finite])
+    share /= share.sum() or 1
+    return float((moves * share).sum()), math.sqrt((moves**2 * share).sum())

@@ -1,0 +1,210 @@
+"""`train-morph` and its model in other commands, against samples whose true map is known."""
+
+import json
+import re
+from contextlib import chdir
+from pathlib import Path
+
+import awkward as ak
+import numpy as np
+import pytest
+
+import reweightkit
+from support import command, read_tree, run_job, write_tree
+
+N = 8000
+JOB = {
+    "original": {"files": "mc.root"},
+    "target": {"files": "data.root"},
+    "variables": ["a", "b"],
+    "given": ["p"],
+    "folds": 2,
+    "output": {"model": "m.json", "file": "o.root"},
+}
+
+
+def sample(seed, *, is_data=False, n=N, harder=0.0):
+    """With one seed, the data are the simulation's true corrected values."""
+    rng = np.random.default_rng(seed)
+    g, e, f, iso, hits = rng.normal(size=(5, n))
+    g, year = g + harder, rng.integers(2017, 2019, n)
+    rho = 0.3 + 0.3 * is_data
+    return {
+        "event": np.arange(n) + seed * 10**6,
+        "p": np.exp(g),
+        "year": year,
+        "a": g + is_data * (0.5 + 0.2 * g) + (1 + 0.2 * is_data) * e,
+        "b": rho * e + np.sqrt(1 - rho**2) * f,
+        "c": f + is_data * (year - 2017.5),
+        "iso": np.maximum(iso + 0.3 * g + 0.4 * is_data, 0),
+        "hits": np.floor(np.exp(1 + 0.5 * hits + 0.3 * is_data)).astype(np.int32),
+        "prob": 1 / (1 + np.exp(-2 * f - is_data)),
+        "pid": np.where(rng.random(n) < 0.1, -999, e + 0.5 * is_data),
+    }
+
+
+def write_samples():
+    write_tree("mc.root", sample(1))
+    write_tree("data.root", sample(2, is_data=True, harder=0.3))
+
+
+TRUTH = sample(1, is_data=True)
+
+
+@pytest.fixture
+def files(here):
+    write_samples()
+
+
+@pytest.fixture(scope="module")
+def _trained(tmp_path_factory):
+    with chdir(folder := tmp_path_factory.mktemp("morph")):
+        write_samples()
+        return folder, train(replicas=30).report
+
+
+@pytest.fixture
+def report(_trained, monkeypatch):
+    """In the folder of the model m.json, and of its values o.root."""
+    monkeypatch.chdir(_trained[0])
+    return _trained[1]
+
+
+def train(**changes):
+    return run_job("train-morph", JOB | changes, "--json")
+
+
+def distance(values, truth):
+    return np.sqrt(np.mean((values - truth) ** 2))
+
+
+def test_values_and_their_correlation_are_corrected_though_the_given_feature_differs(report):
+    out = read_tree("o.root")
+    assert distance(out["morph_a"], TRUTH["a"]) < 0.07
+    assert distance(out["morph_b"], TRUTH["b"]) < 0.07
+    first, second = report["categories"][0]["closure"]
+    assert first["ks_before"] > 0.1 and max(first["ks_after"], second["ks_after"]) < 0.02
+    assert first["mean_move"] == pytest.approx(0.5, abs=0.05)
+    assert not report["categories"][0]["lacking"]
+
+
+def test_the_map_rises_and_continues_beyond_the_training_range(report):
+    a = np.linspace(-1, 1, 6001) ** 7 * 30 + np.linspace(-1, 1, 6001)
+    events = {"a": a, "b": 0 * a, "p": 1 + 0 * a}
+    found = reweightkit.load("m.json").evaluate(events)
+    assert (np.diff(found["morph_a"]) > 0).all()
+    np.testing.assert_allclose(found["morph_a"][[0, -1]], [-36.7, 37.7], rtol=0.35)
+    assert found["morph_status"][[0, 3000]].tolist() == [8, 0]
+
+
+def test_load_and_inspect(report):
+    model, out = reweightkit.load("m.json"), read_tree("o.root")
+    assert sorted(model.inputs) == ["a", "b", "p"]
+    for name, values in model.evaluate(sample(1)).items():
+        np.testing.assert_array_equal(values, out[name])
+    assert "morph_a, morph_b" in command("inspect", "m.json").out
+
+
+def test_correctionlib_is_refused_with_the_reason(report):
+    done = command("export", "m.json", "-o", "c.json")
+    assert done.code == 3 and "cannot hold a morph" in done.err
+
+
+def test_a_missing_given_feature_leaves_the_values_alone(report):
+    events = {"a": np.array([1.0, np.nan]), "b": np.array([2.0, 2.0]), "p": np.array([np.nan, 1])}
+    found = reweightkit.load("m.json").evaluate(events)
+    np.testing.assert_array_equal(found["morph_a"], events["a"])
+    assert found["morph_b"][0] == 2 and 1 < found["morph_b"][1] < 2
+    assert found["morph_status"].tolist() == [4, 4]
+
+
+def test_measure_has_the_error_of_the_target(report):
+    write_tree("large.root", sample(3, n=4 * N))
+    job = {
+        "samples": {"mc": {"files": "large.root", "models": "m.json", "define": {"a": "morph_a"}}},
+        "quantities": {"eff": {"efficiency": "a > 1", "of": "mc"}},
+    }
+    found = run_job("measure", job, "--json").report["quantities"]["eff"]
+    truth = (sample(3, is_data=True, n=4 * N)["a"] > 1).mean()
+    counting = np.sqrt(truth * (1 - truth) / N)
+    assert 0.9 * counting < found["statistical"] < 1.8 * counting
+    assert abs(found["value"] - truth) < 3 * found["statistical"]
+
+
+def test_check_compares_the_corrected_values(report):
+    write_tree("alike.root", sample(4, is_data=True))
+    job = {"original": JOB["original"], "target": {"files": "alike.root"}, "model": "m.json"}
+    found = run_job("check", job | {"features": ["year"]}, "--json").report
+    before, after = (stage["verdict"]["outcome"] for stage in found["stages"])
+    assert before == "differ" and after != "differ"
+
+
+def test_bounds_integers_point_masses_and_sentinels(files):
+    names = ["iso", "hits", "prob", "pid"]
+    assumptions = " ".join(train(variables=names).report["assumptions"])
+    assert all(name in assumptions for name in names)
+    mc, out = sample(1), read_tree("o.root")
+    iso, hits, prob, pid = (out[f"morph_{name}"] for name in names)
+    assert iso.min() == 0 and (iso == 0).mean() == pytest.approx((TRUTH["iso"] == 0).mean(), 0.05)
+    assert iso.mean() == pytest.approx(TRUTH["iso"].mean(), 0.05)
+    assert (hits == np.rint(hits)).all() and hits.min() == 0
+    assert hits.mean() == pytest.approx(TRUTH["hits"].mean(), 0.03)
+    assert prob.min() > 0 and prob.max() < 1 and distance(prob, TRUTH["prob"]) < 0.02
+    assert ((pid == -999) == (mc["pid"] == -999)).all() and distance(pid, TRUTH["pid"]) < 0.07
+
+
+def test_categories_and_signed_weights(files):
+    signal, rng = sample(2, is_data=True), np.random.default_rng(5)
+    data = {name: np.tile(values, 2) for name, values in signal.items()}
+    data["c"][N:], data["event"] = rng.normal(2, 1, N), np.arange(2 * N)
+    data["sw"] = np.r_[np.ones(N), rng.choice([-0.5, 0.5], N)]
+    write_tree("data.root", data)
+    train(variables="c", given=[], categories="year", target={"files": "data.root", "weight": "sw"})
+    assert distance(read_tree("o.root")["morph_c"], TRUTH["c"]) < 0.12
+
+
+def test_the_objects_of_an_event_are_parted_independently(here):
+    for name, flat in (("mc", sample(1)), ("data", sample(2, is_data=True))):
+        lists = {key: ak.unflatten(flat[key], 2) for key in ("iso", "p")}
+        write_tree(f"{name}.root", lists | {"event": flat["event"][::2]})
+    each = {key: JOB[key] | {"each": "p"} for key in ("original", "target")}
+    train(variables="iso", **each)
+    was_zero = (sample(1)["iso"].reshape(-1, 2) == 0).all(axis=1)
+    stays = np.stack(read_tree("o.root")["morph_iso"])[was_zero] == 0
+    assert 0.5 < stays.mean() < 0.8 and abs(np.corrcoef(stays.T)[0, 1]) < 0.1
+
+
+def test_a_range_that_the_target_lacks_is_named(files):
+    job = JOB | {"variables": "a", "target": JOB["target"] | {"cut": "p < 2"}}
+    done = run_job("train-morph", job)
+    low = re.search(r"lies where p is from (\S+)", " ".join(done.out.split()))[1]
+    assert float(low) == pytest.approx(2, abs=0.05)
+    mc, out = sample(1), read_tree("o.root")
+    assert (out["morph_status"][mc["p"] > 2] == 8).all()
+    done = train(
+        given="q",
+        original=JOB["original"] | {"define": {"q": "p"}},
+        target=JOB["target"] | {"define": {"q": "1000 + p"}},
+    )
+    assert done.code == 3 and "given feature q" in " ".join(done.err.split())
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"given": ["p", "b"]}, "'b' is in both"),
+        ({"given": ["abs(a)"]}, "both follow from a"),
+        ({"variables": ["-a", "a"]}, "would share a branch"),
+        ({"bounds": {"p": [0, 1]}}, "'p' is none of the `variables`"),
+    ],
+)
+def test_contradictory_jobs_are_refused(report, changes, message):
+    done = train(**changes)
+    assert done.code == 2 and message in " ".join(done.err.split())
+
+
+def test_a_map_that_reads_beyond_its_inputs_is_refused(report):
+    model = json.loads(Path("m.json").read_text())
+    model["parts"][0]["folds"][0][0]["coordinates"][0]["feature"] = 1
+    Path("broken.json").write_text(json.dumps(model))
+    assert "does not exist" in " ".join(command("inspect", "broken.json").err.split())
