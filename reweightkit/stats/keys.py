@@ -73,23 +73,6 @@ def fold_of(key: Keys, folds: int, seed: int) -> Bytes:
 
 
 @jit()
-def _poisson(key: Keys, salt: np.uint64) -> Bytes:
-    counts = np.empty(len(key), np.uint8)
-    for i in range(len(key)):
-        draw = _mix(key[i] ^ salt) >> np.uint64(32)
-        count = 0
-        for k in range(len(_POISSON_STEPS)):
-            count += int(draw >= _POISSON_STEPS[k])
-        counts[i] = count
-    return counts
-
-
-def bootstrap_counts(key: Keys, *salts: int) -> Bytes:
-    """How often each event occurs in a bootstrap replica; equal keys are drawn together."""
-    return _poisson(key, salted(np.zeros(1, np.uint64), *salts, 2)[0])
-
-
-@jit()
 def _replica_counts(identity: Keys, counts: Bytes) -> None:
     for i in range(len(identity)):
         row = counts[i]
