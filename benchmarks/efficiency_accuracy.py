@@ -1,0 +1,150 @@
+"""`train-efficiency` beside the best table, the coverage of its replicas, and real protons.
+
+An error is the root mean square of efficiency minus truth, over fresh signal probes. The best
+table is chosen against that same truth, which no user could do.
+"""
+
+import time
+from itertools import product
+
+import numpy as np
+import uproot
+
+import efficiency_toys as toys
+from common import DATA, arguments, table
+from reweightkit.models.events import Events
+from reweightkit.reweight.auto import Auto
+from reweightkit.threads import set_threads
+from reweightkit.training.efficiency.calibrate import calibrate
+from reweightkit.training.efficiency.probes import Probes
+from reweightkit.training.path import Options
+
+BINS = [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64]
+FRESH = 30_000
+BACKGROUND = 0.5  # of the probes that have sWeights
+
+
+def trained(*samples, replicas=0, seed=0):
+    """The efficiency of (features, outcomes, weights), or its scale factor over a second such."""
+    rng, probes = np.random.default_rng(seed), []
+    for name, (x, passed, weight) in zip(("data", "simulation"), samples, strict=False):
+        key = rng.integers(0, 2**64, len(weight), np.uint64)
+        probes.append(Probes(name, [Events.of(np.vstack([x, passed]), weight, key)], "pass"))
+    return calibrate(probes, Auto(), Options(replicas=replicas), toys.FEATURES[: len(x)]).parts[()]
+
+
+def best_table(sample, fresh, loss):
+    """The least loss of a table's values at `fresh`, and that table's numbers of bins.
+
+    Each axis in turn tries all numbers of bins, even in rank or in value, until none gains.
+    """
+    x, passed, weight = sample
+    choices = [*product(BINS, (True, False))]
+
+    def axis(values, others, bins, by_rank):
+        ends = np.quantile(values[:50_000], np.linspace(0, 1, bins + 1) if by_rank else [0, 0.999])
+        edges = (ends if by_rank else np.linspace(*ends, bins + 1))[1:-1]
+        return [edges.searchsorted(v, "right").astype(np.uint8) for v in (values, others)]
+
+    codes = [{c: axis(*both, *c) for c in choices} for both in zip(x, fresh, strict=True)]
+
+    def loss_of(chosen):
+        shape = [bins for bins, _ in chosen]
+        if np.prod(shape) > len(weight):
+            return np.inf
+        axes = zip(*(own[choice] for own, choice in zip(codes, chosen, strict=True)), strict=True)
+        cell, fresh_cell = (np.ravel_multi_index(own, shape) for own in axes)
+        total, passing = (np.bincount(cell, w, np.prod(shape)) for w in (weight, weight * passed))
+        mean = np.full(len(total), passing.sum() / total.sum())
+        return loss(np.divide(passing, total, out=mean, where=total > 0).clip(0, 1)[fresh_cell])
+
+    best = ((4, True),) * 2 + ((1, True),) * (len(x) - 2)
+    losses, before = {}, None
+    while best != before:
+        before = best
+        for j in range(len(x)):
+            trials = [(*best[:j], choice, *best[j + 1 :]) for choice in choices]
+            losses |= {trial: loss_of(trial) for trial in trials if trial not in losses}
+            best = min(losses, key=losses.get)
+    return losses[best], " x ".join(str(bins) for bins, _ in best)
+
+
+def problem(truth, n, background):
+    """The probes, fresh features, and the error of an efficiency at those."""
+    fresh = toys.probes(truth, FRESH, 1)[0]
+
+    def error(efficiency):
+        return float(np.sqrt(np.mean((efficiency - truth(*fresh)) ** 2)))
+
+    return toys.probes(truth, n, 0, background), fresh, error
+
+
+def accuracy_rows(truths, sizes):
+    for truth, n, background in product(truths, sizes, (0, BACKGROUND)):
+        sample, fresh, error = problem(truth, n, background)
+        start = time.process_time()
+        ours = error(trained(sample).evaluate(fresh, None).values[0])
+        seconds = time.process_time() - start
+        theirs, bins = best_table(sample, fresh, error)
+        yield truth.__name__, n, bool(background), ours, theirs, bins, ours / theirs, seconds
+
+
+def coverage_rows(n, count):
+    """Of the mean efficiency in some regions, as a signal's efficiency would be measured."""
+    for truth, background in ((toys.turn_on, 0), (toys.turn_on, BACKGROUND), (toys.cracks, 0)):
+        pt, eta, pileup, *_ = fresh = toys.probes(truth, 10_000, 1)[0]
+        regions = [pt > 0, pt > 50, (pt > 22) & (pt < 30), np.abs(eta) > 1.8, pileup > 42]
+        regions = np.array([*regions, (pt > 35) & (np.abs(eta) < 1)], float)
+        regions /= regions.sum(axis=1, keepdims=True)
+        errors, quoted = np.zeros((2, count, len(regions)))
+        for toy in range(count):
+            fit = trained(toys.probes(truth, n, 100 + toy, background), replicas=30, seed=toy)
+            nominal, replicas = fit.evaluate(fresh, None).values
+            errors[toy] = regions @ (nominal - truth(*fresh))
+            quoted[toy] = (regions @ replicas).std(axis=1, ddof=1)
+        pulls = errors / quoted
+        covered = (float(np.mean(np.abs(pulls) < limit)) for limit in (1, 2))
+        worst = float(np.abs(pulls.mean(axis=0)).max())
+        yield truth.__name__, bool(background), float(np.sqrt(np.mean(pulls**2))), worst, *covered
+
+
+def proton_rows():
+    """Trained on every other probe, and judged on the rest. So is the best table chosen."""
+    probes = uproot.open(DATA / "lhcb_run3_lc_proton_calib.root:DecayTree").arrays(library="np")
+    x = np.array([probes[name] for name in ("P", "ETA", "nLongTracks")], float)
+    for cut, parity in product((0, 5, 15), (0, 1)):
+        whole = x, probes["DLLp"] > cut, probes["sWeight"].astype(float)
+        sample, (fresh, passed, weight) = (
+            [np.ascontiguousarray(a[..., start::2]) for a in whole] for start in (parity, 1 - parity)
+        )
+
+        def brier(efficiency, passed=passed, weight=weight):
+            return float(np.average((passed - efficiency) ** 2, weights=weight))
+
+        ours = brier(trained(sample).evaluate(fresh, None).values[0])
+        constant = brier(np.average(sample[1], weights=sample[2]))
+        yield f"DLLp > {cut}", parity, ours, *best_table(sample, fresh, brier), constant
+
+
+def main():
+    parser = arguments(__doc__)
+    parts = ["tuned", "unseen", "scale", "coverage", "protons"]
+    parser.add_argument("--only", choices=parts, nargs="+", default=parts)
+    parser.add_argument("--probes", type=int, nargs="+", default=[20_000, 100_000, 1_000_000])
+    parser.add_argument("--toys", type=int, default=30, help="for the coverage")
+    options = parser.parse_args()
+    set_threads(options.threads)
+    sizes, count = ([20_000], 3) if options.quick else (options.probes, options.toys)
+    header = ["Toy", "Probes", "sWeights", "Error", "Best table", "Its bins", "Ratio", "CPU s"]
+    if "tuned" in options.only:
+        table(header, accuracy_rows(toys.TUNED, sizes))
+    if "coverage" in options.only:
+        header = ["Toy", "sWeights", "RMS pull", "Worst mean pull", "Within 1", "Within 2"]
+        table(header, coverage_rows(20_000, count))
+    if "protons" in options.only:
+        header = ["Cut", "Half", "Brier score", "Best table", "Its bins", "A constant"]
+        table(header, proton_rows())
+
+
+if __name__ == "__main__":
+    main()
