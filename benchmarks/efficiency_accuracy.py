@@ -13,10 +13,10 @@ import uproot
 import efficiency_toys as toys
 from common import DATA, arguments, table
 from reweightkit.models.events import Events
-from reweightkit.reweight.auto import Auto
 from reweightkit.threads import set_threads
 from reweightkit.training.efficiency.calibrate import calibrate
 from reweightkit.training.efficiency.probes import Probes
+from reweightkit.training.efficiency.smooth import EfficiencyAuto
 from reweightkit.training.path import Options
 
 BINS = [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64]
@@ -30,7 +30,9 @@ def trained(*samples, replicas=0, seed=0):
     for name, (x, passed, weight) in zip(("data", "simulation"), samples, strict=False):
         key = rng.integers(0, 2**64, len(weight), np.uint64)
         probes.append(Probes(name, [Events.of(np.vstack([x, passed]), weight, key)], "pass"))
-    return calibrate(probes, Auto(), Options(replicas=replicas), toys.FEATURES[: len(x)]).parts[()]
+    return calibrate(
+        probes, EfficiencyAuto(), Options(replicas=replicas), toys.FEATURES[: len(x)]
+    ).parts[()]
 
 
 def best_table(sample, fresh, loss):
@@ -115,7 +117,8 @@ def proton_rows():
     for cut, parity in product((0, 5, 15), (0, 1)):
         whole = x, probes["DLLp"] > cut, probes["sWeight"].astype(float)
         sample, (fresh, passed, weight) = (
-            [np.ascontiguousarray(a[..., start::2]) for a in whole] for start in (parity, 1 - parity)
+            [np.ascontiguousarray(a[..., start::2]) for a in whole]
+            for start in (parity, 1 - parity)
         )
 
         def brier(efficiency, passed=passed, weight=weight):

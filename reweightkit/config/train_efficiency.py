@@ -9,8 +9,8 @@ from reweightkit.errors import JobError
 from reweightkit.expr import Formula
 from reweightkit.record import ByName
 from reweightkit.report.plots.settings import PlotSettings
-from reweightkit.reweight.auto import Auto
 from reweightkit.sample.part import Location, Sample
+from reweightkit.training.efficiency.smooth import EfficiencyAuto
 from reweightkit.training.efficiency.tables import EfficiencyBins
 from reweightkit.training.path import Options
 
@@ -32,8 +32,8 @@ class TrainEfficiencyJob(Options):
     simulation: Sample | None = Field(
         None, description="Simulated probes. The model then gives their scale factor, `sf`."
     )
-    method: Annotated[Auto | EfficiencyBins, Field(discriminator="name"), ByName] = Field(
-        Auto(), description="`auto` for a smooth function, or `bins` for a table."
+    method: Annotated[EfficiencyAuto | EfficiencyBins, Field(discriminator="name"), ByName] = Field(
+        EfficiencyAuto(), description="`auto` for a smooth function, or `bins` for a table."
     )
     categories: Formulas = Field([], description="Train a model for each value of these.")
     plots: PlotSettings = Field(PlotSettings(), description="How the plots look.")

@@ -28,13 +28,16 @@ class Binning:
     sentinels: Sequence[Floats] = ()  # each feature's values that stand for no measurement
 
     @classmethod
-    def from_sample(cls, x: Floats) -> "Binning":
+    def from_sample(cls, x: Floats, starts: Sequence[Floats] = ()) -> "Binning":
         """Quantile edges from a sample of shape (features, events), finer in the tails.
 
         Sentinels, infinities and other often repeated values get bins of their own, as does each
         value of a feature that has few. Edges lie midway between the values that they part.
+        `starts` has, for each feature, a few more values at which a bin is to begin.
         """
-        found = parallel_map(_bins, x)
+        found = parallel_map(
+            lambda j: _bins(x[j], starts[j] if starts else x[j, :0]), range(len(x))
+        )
         return cls([edges for edges, _ in found], [centres for _, centres in found])
 
     def encode(self, x: Floats) -> Bytes:
@@ -98,10 +101,10 @@ class Binned:
         return Binned(self.codes.compress(rows, axis=1), self.weight[rows])
 
 
-def _bins(column: Floats) -> tuple[Floats, Floats]:
+def _bins(column: Floats, starts: Floats) -> tuple[Floats, Floats]:
     """One feature's edges and centres."""
     values = _sorted_finite(column)
-    cuts = _cuts(values)
+    cuts = _cuts(values, values.searchsorted(starts))
     below, above = values[cuts - 1], values[cuts]
     midway = below / 2 + above / 2
     bounds = np.concatenate([[0], cuts, [len(values)]])
@@ -118,7 +121,7 @@ def _sorted_finite(column: Floats) -> Floats:
     return values[:end] if end else np.zeros(1)
 
 
-def _cuts(values: Floats) -> Ints:
+def _cuts(values: Floats, wanted: Ints) -> Ints:
     """The positions in the sorted values at which a new bin starts."""
     events, room = len(values), MISSING - 1
     steps = np.flatnonzero(values[1:] != values[:-1]) + 1
@@ -129,7 +132,7 @@ def _cuts(values: Floats) -> Ints:
         return steps[np.searchsorted(steps[:-1], positions.astype(np.int64))]
 
     tails = events * _TAILS[events * _TAILS >= _TAIL_EVENTS]
-    fixed = np.concatenate([snapped(tails), snapped(events - tails), _around_spikes(steps, events)])
+    fixed = np.r_[snapped(np.r_[tails, events - tails, wanted]), _around_spikes(steps, events)]
     cuts = np.unique(fixed)
     quantiles = 0
     for _ in range(12):  # quantiles that fall on one value leave codes over: ask for more

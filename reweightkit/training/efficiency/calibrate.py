@@ -12,9 +12,8 @@ from reweightkit.models.domain import Domain
 from reweightkit.models.efficiency import Calibration, Efficiency
 from reweightkit.models.events import Category, Subsample, describe_category
 from reweightkit.reweight.cap import choose_cap
-from reweightkit.reweight.method import Method
 from reweightkit.training.efficiency.probes import Probes
-from reweightkit.training.efficiency.smooth import fit_smooth
+from reweightkit.training.efficiency.smooth import EfficiencyAuto, fit_smooth
 from reweightkit.training.efficiency.tables import Counts, EfficiencyBins, fit_tables
 from reweightkit.training.path import Options
 
@@ -32,7 +31,7 @@ class Calibrated:
 
 def calibrate(
     samples: Sequence[Probes],
-    method: Method | EfficiencyBins,
+    method: EfficiencyAuto | EfficiencyBins,
     options: Options,
     features: Sequence[str],
     categories: Sequence[str] = (),

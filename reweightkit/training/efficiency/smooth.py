@@ -7,8 +7,9 @@ import numpy as np
 from reweightkit.arrays import Floats
 from reweightkit.models.efficiency import Efficiency, Odds, logistic
 from reweightkit.models.events import Category
-from reweightkit.reweight.method import Method
+from reweightkit.reweight.auto import Auto
 from reweightkit.training.efficiency.probes import Probes
+from reweightkit.training.efficiency.thresholds import around_thresholds
 from reweightkit.training.path import FoldData, Options, Training
 from reweightkit.training.ratio import Ratio, RatioFitter
 from reweightkit.training.table import bootstrap
@@ -18,9 +19,19 @@ _REPLICA_VALUES = 4_000_000  # rows times replicas that show how a replica moves
 _MOST_STEPS = 50
 
 
+class EfficiencyAuto(Auto):
+    """Soft steps: smooth in a turn-on, sharp at a threshold, and nothing to tune."""
+
+    def binning(self, original: Floats, target: Floats) -> Binning:
+        """With finer bins around the thresholds of the failing (first) and passing probes."""
+        x = np.hstack([original, target])
+        passed = np.arange(x.shape[1]) >= original.shape[1]
+        return Binning.from_sample(x, [around_thresholds(values, passed) for values in x])
+
+
 def fit_smooth(
     probes: Probes,
-    method: Method,
+    method: EfficiencyAuto,
     options: Options,
     features: Sequence[str],
     categories: Sequence[str],
