@@ -1,7 +1,6 @@
 """Reports on stdout."""
 
 import json
-import math
 import sys
 from contextlib import suppress
 
@@ -12,7 +11,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from reweightkit.errors import StorageError
-from reweightkit.report.base import Cell, Note, Report, Table, brief
+from reweightkit.report.base import Note, Report, Table, brief, cell_text
 
 _STYLES = {"plain": "", "good": "green", "warning": "yellow", "bad": "bold red"}
 
@@ -53,13 +52,5 @@ def _table(table: Table) -> RichTable:
     for index, name in enumerate(table.header):
         drawn.add_column(Text(name), justify="right" if index else "left", overflow="fold")
     for row in table.rows:
-        drawn.add_row(*(Text(_text(cell)) for cell in row))
+        drawn.add_row(*(Text(cell_text(cell)) for cell in row))
     return drawn
-
-
-def _text(cell: Cell) -> str:
-    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
-        return "-"
-    if isinstance(cell, float):
-        return f"{cell:,.0f}" if 1e4 <= abs(cell) < 1e10 else f"{cell:.4g}"
-    return f"{cell:,}" if isinstance(cell, int) else cell

@@ -12,9 +12,11 @@ from reweightkit.config.check import CheckJob
 from reweightkit.errors import InputError
 from reweightkit.jobs.workspace import RunOptions, Workspace
 from reweightkit.models.events import describe_category
-from reweightkit.report.base import Report
+from reweightkit.report.base import Note, Report
 from reweightkit.report.check import CategoryCheck, CheckReport, ModelStatus, Stage, StageCheck
+from reweightkit.sample.dataset import Dataset
 from reweightkit.sample.profile.identity import Identities
+from reweightkit.sample.reader import SAMPLE_ALONE
 from reweightkit.validation.check_reader import ComparedColumns, look_up, read
 from reweightkit.validation.checked_model import CheckedModel
 from reweightkit.validation.comparison import Chain, HeldOutComparison
@@ -117,7 +119,8 @@ def run(job: CheckJob, options: RunOptions) -> Report:
     )
     with work:
         if work.wants_plots:
-            work.save_plots(_plots(job, tested, stages, judged, chains[judged]), job.plots)
+            plots = _plots(job, tested, stages, judged, chains[judged], datasets[1])
+            work.save_plots(plots, job.plots)
         return work.finish(report)
 
 
@@ -171,21 +174,33 @@ def _category_check(tested: _Tested, stages: Sequence[Stage], judged: Chain) -> 
 
 
 def _plots(
-    job: CheckJob, tested: Sequence[_Tested], stages: Sequence[Stage], judged: int, chain: Chain
-) -> Iterator["Plot"]:
+    job: CheckJob,
+    tested: Sequence[_Tested],
+    stages: Sequence[Stage],
+    judged: int,
+    chain: Chain,
+    target: Dataset,
+) -> Iterator["Plot | Note"]:
+    from reweightkit.report.plots.categories import by_category
     from reweightkit.report.plots.check import check_plots
-    from reweightkit.report.plots.style import stems
+    from reweightkit.report.plots.closure import Compared
 
-    for one, prefix in zip(tested, stems(one.category for one in tested), strict=True):
-        original, reweighting = one.samples.corrected(chain)
-        plots = check_plots(
-            original,
-            one.samples.target.side,
-            one.samples.features,
-            reweighting.held_out() if judged else None,
-            {stage.name: test.classifier for stage, test in zip(stages, one.tests, strict=True)},
-            job.plots,
+    def draw(k: int) -> Iterator["Plot"]:
+        one, samples = tested[k], tested[k].samples
+        corrected, reweighting = samples.corrected(chain)
+        correction = reweighting.held_out()
+        compared = Compared(
+            samples.features,
+            samples.original.side if judged else corrected,
+            samples.target.side,
+            correction if judged and (correction != 1).any() else None,
+            corrected.x if judged else None,
             yields=one.tests[judged].yields is not None,
+            category=one.category,
+            cuts=SAMPLE_ALONE.cuts(target),
         )
-        for stem, figure in plots:
-            yield f"{prefix}_{stem}" if one.category else stem, figure
+        tests = {stage.name: t.classifier for stage, t in zip(stages, one.tests, strict=True)}
+        return check_plots(compared, tests, job.plots)
+
+    sizes = [one.samples.target.count for one in tested]
+    return by_category([one.category for one in tested], sizes, draw, job.plots)

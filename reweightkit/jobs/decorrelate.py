@@ -41,7 +41,7 @@ def run(job: DecorrelateJob, options: RunOptions) -> Report:
     if options.dry_run:
         return work.dry_run()
 
-    keep = ["controls"] + ["features"] * bool(job.score)
+    keep = ["controls", "variables"] + ["features"] * bool(job.score)
     memory = max(m.bytes_a_row for m in (get_args(AnyMethod) if job.compare else [job.method]))
     folds = Options(folds=job.folds, seed=job.seed, assume=job.assume)
     loaded = source.load(folds, keep, memory, job.needed_classes())
@@ -96,7 +96,15 @@ def run(job: DecorrelateJob, options: RunOptions) -> Report:
         if work.wants_plots:
             from reweightkit.report.plots.decorrelate import decorrelate_plots
 
-            work.save_plots(decorrelate_plots(report, problem, learned, job.plots), job.plots)
+            scored = Scored(learned.score, events.signal, events.background)
+            names, values = (
+                [*job.control, *source.variables],
+                [*control, *loaded.columns["variables"]],
+            )
+            variables, cuts = dict(zip(names, values, strict=True)), source.cuts(job.flat_for)
+            fitted = [] if events.labelled else source.variables
+            plots = decorrelate_plots(report, scored, variables, fitted, cuts, job.plots)
+            work.save_plots(plots, job.plots)
         return work.finish(report)
 
 

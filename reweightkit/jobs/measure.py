@@ -96,8 +96,7 @@ def run(job: MeasureJob, options: RunOptions) -> Report:
         if work.wants_plots:
             from reweightkit.report.plots.measure import measure_plots
 
-            axes = {name: histogram.expression for name, histogram in measurement.axes.items()}
-            work.save_plots(measure_plots(report, axes, job.plots), job.plots)
+            work.save_plots(measure_plots(report, measurement.axes, job.plots), job.plots)
         return work.finish(report)
 
 

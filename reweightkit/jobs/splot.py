@@ -21,7 +21,7 @@ from reweightkit.models.events import (
     describe_category,
 )
 from reweightkit.models.splot import SplotModel
-from reweightkit.report.base import Report
+from reweightkit.report.base import Note, Report
 from reweightkit.report.splot import CategoryReport, FitReport, SplotReport, Value
 from reweightkit.sample.dataset import Dataset
 from reweightkit.sample.profile.values import stored_values
@@ -42,7 +42,6 @@ from reweightkit.splot.settings import Sidebands
 from reweightkit.splot.shapes import Gaps
 from reweightkit.splot.sidebands import SidebandWeights
 from reweightkit.splot.simulation import learn, taken
-from reweightkit.splot.weights import FitWeights
 
 if TYPE_CHECKING:
     from reweightkit.report.plots.style import Plot
@@ -117,8 +116,7 @@ def _stored_values(job: SplotJob, dataset: Dataset, axis: int) -> Floats:
 
 def _gaps(job: SplotJob, stream: SampleStream) -> list[Gaps]:
     """What the sample's cut takes out of each variable's range."""
-    one_of_each_part = {id(input.part): input for input in stream.dataset.inputs}.values()
-    cuts = [(input.part.cut, stream.query.defines(input)) for input in one_of_each_part]
+    cuts = stream.query.cuts(stream.dataset)
     return [gaps_of(cuts, *axis) for axis in zip(job.variable, job.ranges, strict=True)]
 
 
@@ -299,31 +297,21 @@ def _model(
     )
 
 
-def _plots(job: SplotJob, fitted: list[_Fitted]) -> Iterator["Plot"]:
-    from reweightkit.report.plots import splot as draw
-    from reweightkit.report.plots.style import stems
+def _plots(job: SplotJob, fitted: list[_Fitted]) -> Iterator["Plot | Note"]:
+    from reweightkit.report.plots.splot import Fitted, splot_plots
 
-    variables, look = job.variable, job.plots
-    axes = [f"_{stem}" for stem in stems(variables)] if len(variables) > 1 else [""]
-    for one, stem in zip(fitted, stems(one.title for one in fitted), strict=True):
-        suffix, fit, weights = one.title and f"_{stem}", one.result.fit, one.result.weights
-        windows = job.method if isinstance(job.method, Sidebands) and one.is_data else None
-        entry = "Data" if one.is_data else "Simulation"
-        for axis, name in enumerate(variables):
-            data = draw.spectrum(one.events, axis, fit)
-            figure = draw.fit_plot(data, fit, axis, name, one.title, look, windows, entry)
-            yield f"fit{axes[axis]}{suffix}", figure
-        if isinstance(weights, FitWeights) and len(variables) > 1:
-            for species in weights.species:
-                figure = draw.weight_map(weights, species, variables, one.title, look)
-                yield f"weights_{species}{suffix}", figure
-        elif weights:
-            yield f"weights{suffix}", draw.weights_plot(weights, variables[0], one.title, look)
-        if weights and (sample := one.sample):
-            scaled = sample.weight * (one.events.count / len(sample))
-            products = weights(sample.x[: len(variables)]) * scaled
-            by_species = dict(zip(weights.species, products, strict=True))
-            rows = sample.x[len(variables) :]
-            for name, feature, values in zip(job.features, stems(job.features), rows, strict=True):
-                figure = draw.feature_plot(values, by_species, name, one.title, look)
-                yield f"feature_{feature}{suffix}", figure
+    windows = job.method if isinstance(job.method, Sidebands) else None
+    drawn = [
+        Fitted(
+            one.title,
+            job.variable,
+            one.events,
+            one.result.fit,
+            one.result.weights,
+            one.sample,
+            windows if one.is_data else None,
+            one.is_data,
+        )
+        for one in fitted
+    ]
+    return splot_plots(drawn, job.features, job.plots)

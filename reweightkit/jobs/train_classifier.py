@@ -98,7 +98,10 @@ def run(job: TrainClassifierJob, options: RunOptions) -> Report:
         if work.wants_plots:
             from reweightkit.report.plots.classifier import classifier_plots
 
-            plots = classifier_plots(report, scored, held_out, trained_on, variables, job.plots)
+            selections = source.cuts("background")
+            plots = classifier_plots(
+                report, scored, held_out, trained_on, variables, selections, job.plots
+            )
             work.save_plots(plots, job.plots)
         return work.finish(report)
 

@@ -1,17 +1,18 @@
 """What every job does with files: open its inputs, check its targets, and write them whole."""
 
-import io
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+from reweightkit import progress
 from reweightkit.errors import JobError, without_tokens
 from reweightkit.formats import check_replaceable
 from reweightkit.models import file as model_file
 from reweightkit.models.base import Model
 from reweightkit.record import Record
-from reweightkit.report.base import DryRunReport, Report, SampleFound
+from reweightkit.report.base import DryRunReport, Note, Report, SampleFound
+from reweightkit.report.plots import page
 from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.report.samples import add_findings
 from reweightkit.sample.account import assumptions
@@ -20,10 +21,10 @@ from reweightkit.sample.chain import omitted
 from reweightkit.sample.dataset import Dataset
 from reweightkit.sample.part import ModelEntry, Part
 from reweightkit.storage import paths, remote
-from reweightkit.storage.staging import Staging, check_folder, check_target
+from reweightkit.storage.staging import Staging, check_folder, check_target, exists
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from reweightkit.report.plots.style import Plot
 
 AnyReport = TypeVar("AnyReport", bound=Report)
 
@@ -49,6 +50,8 @@ class Workspace:
         self._datasets: list[Dataset] = []
         self._inputs = [options.job_file] if options.job_file else []
         self._targets: list[tuple[str, str, bool]] = []
+        self._pictures: list[page.Picture] = []
+        self._plot_notes: list[Note] = []
         self._model, self._report, self._plots = (
             self.name_of(getattr(output, key, None), key) for key in ("model", "report", "plots")
         )
@@ -109,6 +112,8 @@ class Workspace:
                 check_replaceable(target, by_data=is_root, key=key)
         if self._plots and not remote.is_remote(self._plots):
             check_folder(self._plots, key="output.plots")
+        if self._plots and not self.options.force:
+            self._check_index()
 
     def dry_run(self) -> DryRunReport:
         samples = []
@@ -149,19 +154,36 @@ class Workspace:
     def wants_plots(self) -> bool:
         return self._plots is not None
 
-    def save_plots(self, figures: Iterable[tuple[str, "Figure"]], settings: PlotSettings) -> None:
-        """Draw and save figures by their stems. Call it only if `wants_plots`."""
-        from reweightkit.report.plots.style import save
+    def save_plots(self, plots: Iterable["Plot | Note"], settings: PlotSettings) -> None:
+        """Run a generator of plots, and of notes for their index. Call it only if `wants_plots`."""
+        from reweightkit.report.plots.files import rendered
 
+        with progress.task("drawing", None):
+            for made in rendered(plots, settings):
+                if isinstance(made, Note):
+                    self._plot_notes.append(made)
+                else:
+                    self._pictures.append(made[0])
+                    self.staging.write(self._among_plots(made[0].file), made[1])
+
+    def _among_plots(self, name: str) -> str:
         folder, mark, query = (self._plots or "").partition("?")
-        for stem, figure in figures:
-            save(figure, content := io.BytesIO(), settings)
-            name = f"{folder.rstrip('/')}/{stem}.{settings.format}{mark}{query}"
-            self.staging.write(name, content.getvalue())
+        return f"{folder.rstrip('/')}/{name}{mark}{query}"
+
+    def _check_index(self) -> None:
+        """Plots often go to a folder on the web, whose own page must survive."""
+        index, ours = self._among_plots(page.NAME), page.SIGNATURE.encode()
+        check_target(index, key="output.plots")
+        if exists(index) and not paths.read_bytes(index, len(ours)).startswith(ours):
+            problem = "exists and is not an earlier output; replace it with --force"
+            raise JobError(f"{remote.redact(index)} {problem}", key="output.plots")
 
     def finish(self, report: AnyReport) -> AnyReport:
         """Put every file in place; the report, which lists the others, comes last."""
         add_findings(report, self._datasets)
+        if self._plots:
+            index = page.index_page(report, self._pictures, self._plot_notes)
+            self.staging.write(self._among_plots(page.NAME), index.encode(errors="replace"))
         self.staging.commit()
         if self.options.depfile and not report.failure:
             self.staging.write(self.options.depfile, self._make_rule().encode())

@@ -1,5 +1,6 @@
 """A report is data. Its JSON form holds every figure; its blocks are what a terminal shows."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -101,6 +102,15 @@ class DryRunReport(Report):
             Table("Samples", ("sample", "files", "entries"), rows),
             Note(f"The job is valid. It would write {brief(self.would_write)}.", "good"),
         ]
+
+
+def cell_text(cell: Cell) -> str:
+    """A table's cell as it is shown."""
+    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
+        return "-"
+    if isinstance(cell, float):
+        return f"{cell:,.0f}" if 1e4 <= abs(cell) < 1e10 else f"{cell:.4g}"
+    return f"{cell:,}" if isinstance(cell, int) else cell
 
 
 def brief(names: Sequence[str], most: int = 6) -> str:

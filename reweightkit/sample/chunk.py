@@ -13,7 +13,7 @@ from reweightkit.expr import Scope, branches_behind, branches_needed, defines_be
 from reweightkit.expr.names import uses
 from reweightkit.models.base import KeyRule, Model
 from reweightkit.models.events import Events
-from reweightkit.sample.dataset import Input
+from reweightkit.sample.dataset import Dataset, Input
 from reweightkit.sample.hashing import hash_branches, hash_numbers
 
 
@@ -46,6 +46,11 @@ class Query:
     def defines(self, input: Input) -> dict[str, str]:
         """What names stand for in this input."""
         return {**input.tree.aliases, **self.define, **input.part.define, **self.override}
+
+    def cuts(self, dataset: Dataset) -> list[tuple[str | None, dict[str, str]]]:
+        """The cut of each part of a sample, with what the names in it stand for."""
+        one_of_each_part = {id(input.part): input for input in dataset.inputs}.values()
+        return [(input.part.cut, self.defines(input)) for input in one_of_each_part]
 
     def event_id(self, input: Input) -> Sequence[str]:
         """The numbers that decide the folds of this input's events; none, if their values do."""

@@ -135,6 +135,11 @@ class Source:
             usable &= ~rows
         return events if usable.all() else events[usable]
 
+    def cuts(self, name: str) -> list[tuple[str | None, dict[str, str]]]:
+        """`Query.cuts` of the sample that holds this class."""
+        stream = self.streams.get(name) or self.streams["data"]
+        return stream.query.cuts(stream.dataset)
+
     def fit_events(self, events: Events) -> Events:
         """As the `splot` model sees them."""
         x, category = events.columns["variables"], events.columns["fit_categories"]

@@ -14,9 +14,11 @@ from reweightkit.compare.distances import Distances
 from reweightkit.compare.samples import Side
 from reweightkit.models.events import Category, Stream, describe_category
 from reweightkit.models.reweighter import Correction, ReweighterModel
+from reweightkit.report.base import Note
 from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.report.reweighter import CategoryReport, FeatureClosure
 from reweightkit.sample.profile.assume import Assume
+from reweightkit.sample.stream import SampleStream
 from reweightkit.serving.tally import count_status
 from reweightkit.stats.variance import influence_on_mean
 from reweightkit.stats.weighted import effective_size
@@ -26,6 +28,7 @@ from reweightkit.validation.folds import ModelFolds
 from reweightkit.validation.rows import RowCollector, default_size
 
 if TYPE_CHECKING:
+    from reweightkit.report.plots.closure import Compared
     from reweightkit.report.plots.style import Plot
 
 _CHANCE = 2.0  # a KS distance of so many 1 / sqrt(events) is rare between like samples
@@ -67,6 +70,8 @@ class Closure:
         assume: Assume,
     ) -> None:
         self._model, self._trained, folds = model.without_replicas(), trained, ModelFolds(model)
+        self._parts = model.parts  # with their replicas
+        self._cuts = target.query.cuts(target.dataset) if isinstance(target, SampleStream) else []
         self._sums = {
             c: _WeightSums(t.original.weight, t.correction.mean) for c, t in trained.items()
         }
@@ -122,22 +127,80 @@ class Closure:
             ),
         )
 
-    def plots(self, settings: PlotSettings) -> Iterator["Plot"]:
-        """All categories together, each with the share that it has in the target."""
-        from reweightkit.report.plots.closure import closure_plots
+    def plots(self, settings: PlotSettings) -> Iterator["Plot | Note"]:
+        """Each category's closure and learned weight; before them, all categories together."""
+        from reweightkit.report.plots import categories
+        from reweightkit.report.plots.closure import closure_plots, learned_weights
 
-        pairs = [(self._comparisons[c], trained) for c, trained in self._trained.items()]
+        titles = [describe_category(self._model.categories, c) for c in self._trained]
+        if len(titles) > 1:
+            reports = self.reports()
+            before = [max(feature.ks_before for feature in r.closure) for r in reports]
+            after = [max(feature.ks_after for feature in r.closure) for r in reports]
+            yield categories.distances(titles, before, after, settings)
+            yield from closure_plots(self._pooled(), settings)
 
-        def pooled(sides: list[Side]) -> Side:
-            totals = (trained.target.weight for _, trained in pairs)
-            weights = [s.weight * (t / s.weight.sum()) for s, t in zip(sides, totals, strict=True)]
-            fold = np.hstack([side.fold for side in sides])
-            return Side(np.hstack([side.x for side in sides]), np.hstack(weights), fold)
+        def draw(k: int) -> Iterator["Plot"]:
+            compared = self._compared(k, titles[k])
+            yield from closure_plots(compared, settings)
+            drivers = _driving(list(self._trained.values())[k].drivers)
+            yield from learned_weights(compared, drivers or range(len(compared.names)), settings)
 
-        original = pooled([one.original.side for one, _ in pairs])
-        target = pooled([one.target.side for one, _ in pairs])
-        factors = [one.corrected([0])[1].held_out() / t.correction.mean for one, t in pairs]
-        return closure_plots(original, target, self._model.features, np.hstack(factors), settings)
+        sizes = [trained.target.events for trained in self._trained.values()]
+        yield from categories.by_category(titles, sizes, draw, settings)
+
+    def _compared(self, k: int, title: str) -> "Compared":
+        from reweightkit.report.plots.closure import Compared, Replicas
+
+        comparison, part = list(self._comparisons.values())[k], self._parts[k]
+        original, reweighting = comparison.corrected([0])
+        return Compared(
+            self._model.features,
+            original,
+            comparison.target.side,
+            reweighting.held_out(),
+            replicas=Replicas.of(
+                len(original), lambda rows: part.evaluate(original.x.take(rows, 1), None).values
+            ),
+            yields=self._model.normalize == "target",
+            category=title,
+            cuts=self._cuts,
+        )
+
+    def _pooled(self) -> "Compared":
+        """All categories together. Unless yields matter, each has its share in the target."""
+        from reweightkit.report.plots.closure import Compared
+
+        yields, comparisons = self._model.normalize == "target", self._comparisons.values()
+        originals, targets = zip(
+            *((c.original.side, c.target.side) for c in comparisons), strict=True
+        )
+
+        def pooled(sides: Sequence[Side]) -> Side:
+            scales = [
+                1 if yields else t.weight.sum() / s.weight.sum()
+                for s, t in zip(sides, targets, strict=True)
+            ]
+            weight = np.hstack([s.weight * scale for s, scale in zip(sides, scales, strict=True)])
+            return Side(np.hstack([s.x for s in sides]), weight, np.hstack([s.fold for s in sides]))
+
+        return Compared(
+            self._model.features,
+            pooled(originals),
+            pooled(targets),
+            np.hstack([comparison.corrected([0])[1].held_out() for comparison in comparisons]),
+            yields=yields,
+            category="All categories",
+            cuts=self._cuts,
+        )
+
+
+def _driving(gains: Mapping[tuple[int, ...], float]) -> list[int]:
+    """The features in terms with a hundredth of the gain or more, the strongest first."""
+    shares: Counter[int] = Counter()
+    for features, gain in gains.items():
+        shares.update(dict.fromkeys(features, gain))
+    return [j for j, gain in shares.most_common() if gain >= 0.01 * sum(gains.values()) > 0]
 
 
 def _helped(

@@ -11,6 +11,7 @@ import yaml
 
 from reweightkit.models import file as model_file
 from reweightkit.models.events import Events
+from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.report.plots.splot import spectrum
 from reweightkit.sample import reader
 from reweightkit.splot.events import Events as FitEvents
@@ -50,7 +51,7 @@ def data(here):
 
 
 def plots():
-    return {path.stem for path in Path("plots").iterdir() if path.stat().st_size > 5000}
+    return {path.stem for path in Path("plots").glob("*.png") if path.stat().st_size > 5000}
 
 
 def test_a_row_for_each_row_with_its_status(here):
@@ -285,8 +286,8 @@ def test_rounded_masses(here, more, signal):
 
 def test_the_plot_s_bins_hold_equally_many_rounded_values():
     events = FitEvents([(4999.5, 5601.5)]).add(np.tile(np.arange(5000.0, 5602), (1, 20)))
-    drawn = spectrum(events, 0, None)
-    assert len(drawn.edges) == 101 and drawn.edges[0] == pytest.approx(4999.5, abs=0.02)
+    bins, drawn, _ = spectrum(events, 0, None, "m", PlotSettings())
+    assert len(bins) == 100 and bins.edges[0] == pytest.approx(4999.5, abs=0.02)
     assert drawn.values.tolist() == [120] * 100
 
 

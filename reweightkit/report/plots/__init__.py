@@ -1,1 +1,1 @@
-"""Figures. Only `settings` is light: import the other modules when a plot is wanted."""
+"""Figures. Only `settings` and `page` are light: import the rest when a plot is wanted."""

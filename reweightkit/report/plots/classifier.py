@@ -1,6 +1,7 @@
 """The plots of `train-classifier`."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,9 +11,15 @@ from reweightkit.arrays import Floats, Mask
 from reweightkit.classify.cuts import Cut
 from reweightkit.classify.performance import Scored
 from reweightkit.report.classifier import ClassifierReport
-from reweightkit.report.plots import style
-from reweightkit.report.plots.histograms import Histogram, choose_edges
+from reweightkit.report.plots import layout, panels, style, text
+from reweightkit.report.plots.histograms import Bins
+from reweightkit.report.plots.sculpting import efficiency_plot
 from reweightkit.report.plots.settings import PlotSettings
+from reweightkit.splot.gaps import Selection
+from reweightkit.stats.roc import roc
+from reweightkit.stats.weighted import effective_size
+
+_MOST_FEATURES = 15
 
 
 def classifier_plots(
@@ -21,50 +28,70 @@ def classifier_plots(
     held_out: Scored,
     trained_on: Scored,
     variables: Floats,
+    cuts: Sequence[Selection],
     settings: PlotSettings,
 ) -> Iterator[style.Plot]:
-    """`held_out` and `trained_on` hold the same events, scored by different folds."""
-    yield "roc", _roc(report)
-    yield "calibration", _calibration(report)
-    yield "overtraining", _overtraining(held_out, trained_on)
-    yield "importance", _importance(report, settings)
+    """`held_out` and `trained_on` hold the same events, scored by different folds.
+
+    `variables` are the masses of the `scored` events, and `cuts` those that the background passed.
+    """
+    yield style.Plot("roc", _roc(report, settings), "What cuts on the held-out score keep.")
+    caption = "The signal's share against the score; on the diagonal the score is a probability."
+    yield style.Plot("calibration", _calibration(report, settings), caption)
+    caption = "The score from a fold that trained on an event, and from the one that did not."
+    yield style.Plot("overtraining", _overtraining(held_out, trained_on, settings), caption)
+    caption = "Each feature's share of what the training gained."
+    yield style.Plot("importance", _importance(report, settings), caption)
     if report.best_cut:
-        yield "significance", _scan(report, report.best_cut)
+        figure = _scan(report, report.best_cut, settings)
+        yield style.Plot("significance", figure, "The figure of merit against the cut.")
     # Without a best cut, one that keeps half of the signal shows any sculpting as well.
     shown = report.best_cut or min(
         report.scan, key=lambda c: abs(2 * c.signal - report.scan[0].signal)
     )
-    weight, passed = scored.signal + scored.background, scored.score > shown.cut
+    entry, of = _entry(shown), "background" if report.labelled else "all"
+    weight = scored.background if report.labelled else scored.signal + scored.background
     for name, stem, x in zip(
-        report.variables, style.stems(report.variables), variables, strict=True
+        report.variables, text.stems(report.variables), variables, strict=True
     ):
-        title = style.axis_title(name, settings)
-        yield f"spectrum_{stem}", _spectrum(x, weight, passed, shown.cut, title)
+        figure = _spectrum(name, x, weight, scored.score > shown.cut, entry, of, cuts, settings)
+        yield style.Plot(f"spectrum_{stem}", figure, f"{name} before and after the cut.")
+        figure = efficiency_plot(
+            name, x, scored, {entry: shown.cut}, settings, of=of, selections=cuts
+        )
+        caption = f"The background's efficiency against {name}; a bump would fake a peak."
+        yield style.Plot(f"efficiency_{stem}", figure, caption)
 
 
-def efficiency_axes(axes: Axes) -> None:
+def _entry(cut: Cut) -> str:
+    return f"Score > {cut.cut!r}"
+
+
+def _class(name: str, settings: PlotSettings) -> str:
+    return text.entry(name, settings, name.title())
+
+
+def efficiency_axes(axes: Axes, settings: PlotSettings) -> None:
     """For ROC curves."""
     axes.plot([0, 1], [0, 1], color="0.7", linewidth=0.8, linestyle="--")
-    axes.set(xlabel="Background efficiency", ylabel="Signal efficiency")
-    axes.set(xlim=(-0.02, 1), ylim=(0, 1.04))
+    axes.set(xlim=(-0.02, 1), xlabel=f"{_class('background', settings)} efficiency")
+    axes.set(ylim=(0, 1.04), ylabel=f"{_class('signal', settings)} efficiency")
 
 
-@style.styled
-def _roc(report: ClassifierReport) -> Figure:
+def _roc(report: ClassifierReport, settings: PlotSettings) -> Figure:
     figure, axes = style.single_panel()
     entry = f"Held out: AUC {report.auc:.3f} ± {report.auc_error:.3f}"
     axes.plot(*np.transpose(report.roc), color=style.BLUE, label=entry)
     best, whole = report.best_cut, report.scan[0]
     if best and whole.background > 0:
         point = best.background / whole.background, best.signal / whole.signal
-        axes.plot(*point, "o", color=style.RED, label=f"score > {best.cut!r}")
-    efficiency_axes(axes)
-    axes.legend(loc="lower right")
+        axes.plot(*point, "o", color=style.RED, label=_entry(best))
+    efficiency_axes(axes, settings)
+    layout.annotate(axes, settings, corner="lower right")
     return figure
 
 
-@style.styled
-def _calibration(report: ClassifierReport) -> Figure:
+def _calibration(report: ClassifierReport, settings: PlotSettings) -> Figure:
     figure, axes = style.single_panel()
     score, share, error = np.transpose(
         [(b.score, b.signal_share, b.error) for b in report.calibration]
@@ -72,95 +99,104 @@ def _calibration(report: ClassifierReport) -> Figure:
     top = 1.1 * max(score.max(), share.max())
     axes.plot([0, top], [0, top], color="0.7", linewidth=0.8, linestyle="--")
     entry = f"Held out: mean error {report.calibration_error:.2g}"
-    axes.errorbar(score, share, error, fmt="o", color=style.BLUE, ms=4, label=entry)
-    axes.set(
-        xlabel="Mean score", ylabel="Signal's share of the weight", xlim=(0, top), ylim=(0, top)
-    )
-    axes.legend(loc="upper left")
+    axes.errorbar(score, share, error, label=entry, **style.POINTS)
+    axes.set(xlim=(0, top), xlabel="Mean score")
+    axes.set(ylim=(min(0, 1.1 * share.min()), top), ylabel="Signal's share of the weight")
+    layout.annotate(axes, settings, corner="lower right")
     return figure
 
 
-@style.styled
-def _overtraining(held_out: Scored, trained_on: Scored) -> Figure:
+def overtraining_test(held_out: Floats, trained_on: Floats, weight: Floats) -> tuple[float, float]:
+    """The KS distance of two scores of the same events, and its p-value.
+
+    That is Kolmogorov's for two independent samples of this effective size, as is the custom.
+    """
+    none = np.zeros(len(weight))
+    curve = roc(np.r_[held_out, trained_on], np.r_[weight, none], np.r_[none, weight])
+    distance = float(np.abs(curve.true_rate - curve.false_rate).max())
+    z = max(distance * math.sqrt(effective_size(weight) / 2), 0.1)
+    p = 2 * sum((-1) ** (k - 1) * math.exp(-2 * (k * z) ** 2) for k in range(1, 101))
+    return distance, min(p, 1.0)
+
+
+def _overtraining(held_out: Scored, trained_on: Scored, settings: PlotSettings) -> Figure:
     figure, axes = style.single_panel()
-    edges = np.linspace(0, np.nextafter(held_out.score.max(), 2), 26)
-    for name, weight, colour in (
-        ("Signal", held_out.signal, style.RED),
-        ("Background", held_out.background, style.BLUE),
-    ):
+    stated = settings.of_axis("score")
+    low, high = stated.range or (0, held_out.score.max())
+    edges = np.linspace(low, high, (stated.bins or 25) + 1)
+    bins = Bins("score", np.array(stated.edges or edges), overflow=stated.overflow is not False)
+    quantity, factor = bins.per_bin("Share of the class", settings)
+    shown, notes = [], []
+    for name, colour, marker in (("signal", style.RED, "o"), ("background", style.BLUE, "s")):
+        weight, entry = getattr(held_out, name), _class(name, settings)
         seen, new = (
-            Histogram.of(s.score, weight / weight.sum(), edges) for s in (trained_on, held_out)
+            bins.fill(s.score, weight).times(factor / weight.sum()) for s in (trained_on, held_out)
         )
-        axes.stairs(
-            seen.values, edges, color=colour, fill=True, alpha=0.3, label=f"{name}, trained on"
-        )
-        axes.errorbar(
-            new.centres,
-            new.values,
-            new.errors,
-            fmt="o",
-            ms=4,
-            color=colour,
-            label=f"{name}, held out",
-        )
-    axes.set(xlabel="Score", ylabel="Share of the class per bin", xlim=edges[[0, -1]])
-    axes.set_ylim(top=1.25 * axes.get_ylim()[1])
-    axes.legend(loc="upper center", ncols=2, fontsize="x-small")
+        seen_entry = f"{entry}, trained on"
+        axes.stairs(seen.values, bins.edges, color=colour, fill=True, alpha=0.3, label=seen_entry)
+        panels.points(axes, bins, new, color=colour, fmt=marker, label=f"{entry}, held out")
+        rows = np.flatnonzero(weight)
+        distance, p = overtraining_test(held_out.score[rows], trained_on.score[rows], weight[rows])
+        chance = f"= {p:.2g}" if p >= 0.001 else "< 0.001"
+        notes.append(f"{entry}: KS = {distance:.3f}, p {chance}")
+        shown += [seen, new]
+    bins.set_axis(settings, axes)
+    axes.set(xlabel=text.label(settings.labels.get("score", "Score")), ylabel=quantity)
+    panels.set_range(axes, shown, stated.log_y)
+    layout.annotate(axes, settings, notes=notes)
     return figure
 
 
-@style.styled
 def _importance(report: ClassifierReport, settings: PlotSettings) -> Figure:
-    figure = Figure(figsize=(6.4, 5.2), layout="tight")  # the names may be of any length
-    axes = figure.subplots()
-    shown, revealing = report.importance[:15], report.revealing_features()
+    shown, revealing = report.importance[:_MOST_FEATURES], report.revealing_features()
+    names = [text.axis_title(entry.feature, settings, unit=False) for entry in shown]
+    figure, axes = layout.row_panel(names, len(names))
     for reveals, colour in ((False, style.BLUE), (True, style.ORANGE)):
         places = [k for k, entry in enumerate(shown) if (entry.feature in revealing) == reveals]
-        entry = "Reveals the mass" if reveals else None
-        axes.barh(places, [100 * shown[k].share for k in places], color=colour, label=entry)
-    names = (style.axis_title(entry.feature, settings, unit=False) for entry in shown)
-    axes.set_yticks(range(len(shown)), names, size="small")
-    axes.tick_params(axis="y", which="both", length=0)
-    axes.set(xlabel="Share of the gain [%]", ylim=(len(shown) - 0.4, -0.6))
-    if revealing:
-        axes.legend(loc="lower right")
+        entry = "Reveals the mass" if reveals and places else None
+        shares = [100 * shown[k].share for k in places]
+        axes.barh(np.add(places, 1), shares, color=colour, label=entry)
+    axes.set(xlabel="Share of the gain [%]", ylim=(len(shown) + 0.7, 0.3))
+    layout.annotate(axes, settings)
     return figure
 
 
-@style.styled
-def _scan(report: ClassifierReport, best: Cut) -> Figure:
+def _scan(report: ClassifierReport, best: Cut, settings: PlotSettings) -> Figure:
     figure, axes = style.single_panel()
     merits = [cut.significance or 0 for cut in report.scan]
     axes.plot([cut.cut for cut in report.scan], merits, color=style.BLUE)
-    entry = f"score > {best.cut!r}: {max(merits):.3g}, from {merits[0]:.3g}"
+    entry = f"{_entry(best)}: {text.number(max(merits))}, from {text.number(merits[0])}"
     axes.plot(best.cut, max(merits), "o", color=style.RED, label=entry)
-    title = report.figure_of_merit.replace("sqrt", "√")
-    axes.set(xlabel="Cut on the score", ylabel=title, ylim=(0, 1.25 * max(merits)))
+    formula = report.figure_of_merit.replace("sqrt(", r"\sqrt{").replace("B)", "B}")
+    formula = formula.replace("eff", r"\varepsilon")
+    axes.set(xlabel="Cut on the score", ylabel=f"${formula}$", ylim=(0, 1.1 * max(merits) or 1))
     axes.set_xlim(left=0)
-    axes.legend(loc="upper right")
+    layout.annotate(axes, settings)
     return figure
 
 
-@style.styled
-def _spectrum(x: Floats, weight: Floats, passed: Mask, cut: float, title: str) -> Figure:
+def _spectrum(
+    name: str,
+    x: Floats,
+    weight: Floats,
+    passed: Mask,
+    entry: str,
+    of: str,
+    cuts: Sequence[Selection],
+    settings: PlotSettings,
+) -> Figure:
     figure, axes = style.single_panel()
-    edges = choose_edges(x, bins=int(np.clip(np.sqrt(len(x)) / 1.5, 20, 100)))
-    for rows, colour, entry in (
-        (slice(None), "black", "Before"),
-        (passed, style.RED, f"score > {cut!r}"),
-    ):
-        counts = Histogram.of(x[rows], weight[rows], edges)
-        axes.errorbar(
-            counts.centres,
-            counts.values,
-            counts.errors,
-            fmt="o",
-            ms=2.5,
-            lw=1,
-            color=colour,
-            label=entry,
-        )
-    axes.set(xlabel=title, ylabel="Events per bin", xlim=edges[[0, -1]])
-    axes.set_ylim(0, 1.15 * axes.get_ylim()[1])
-    axes.legend(loc="upper right")
+    rows = weight != 0
+    count = int(np.clip(np.sqrt(rows.sum()) / 2, 20, 100))
+    bins = Bins.choose(name, settings, (x[rows], weight[rows]), count=count, cuts=cuts)
+    before, after = (bins.fill(x[mine], weight[mine]) for mine in (rows, rows & passed))
+    quantity, factor = bins.per_bin(text.events(settings, not before.is_counted), settings)
+    shown = [h.times(np.where(bins.is_blind, np.nan, factor)) for h in (before, after)]
+    whose = _class("background", settings) if of == "background" else "All events"
+    panels.points(axes, bins, shown[0], label=whose)
+    panels.points(axes, bins, shown[1], color=style.RED, fmt="s", label=entry)
+    bins.set_axis(settings, axes)
+    axes.set_ylabel(quantity)
+    panels.set_range(axes, shown, settings.of_axis(name).log_y)
+    layout.annotate(axes, settings, notes=panels.coverage_notes({whose: before}))
     return figure

@@ -1,137 +1,226 @@
 """Closure plots: each feature before and after a correction, and the correction itself."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
-import mplhep
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from reweightkit.arrays import Floats
+from reweightkit.arrays import Floats, Ints
 from reweightkit.compare.samples import Side
-from reweightkit.report.plots import style
-from reweightkit.report.plots.histograms import Histogram, choose_edges
+from reweightkit.report.plots import layout, panels, style, text
+from reweightkit.report.plots.histograms import Bins, Histogram, Weighted
 from reweightkit.report.plots.settings import PlotSettings
-from reweightkit.stats.ranks import quantiles
+from reweightkit.splot.gaps import Selection
 from reweightkit.stats.weighted import effective_size
 
+_REPLICATED_ROWS = 30_000  # enough to tell by how much a replica changes a bin
+_OTHER_YIELD = 1.5  # a stage whose yield is further off is scaled, to show its shape
 
-def closure_plots(
-    original: Side,
-    target: Side,
-    names: Sequence[str],
-    correction: Floats | None,
+
+@dataclass(frozen=True)
+class Replicas:
+    """Some of the original's rows, and each replica's correction over the nominal one."""
+
+    rows: Ints
+    ratios: Floats  # (replicas, rows)
+
+    @classmethod
+    def of(cls, events: int, weigh: Callable[[Ints], Sequence[Floats]]) -> "Replicas | None":
+        """`weigh` gives rows' corrections and then, if there are any, (rows, replicas)."""
+        rows = np.arange(0, events, 1 + events // _REPLICATED_ROWS)
+        nominal, *others = weigh(rows)
+        if not others or others[0].shape[1] < 2:
+            return None
+        return cls(rows, np.divide(others[0].T, np.where(nominal == 0, 1, nominal)))
+
+    def vary(self, histogram: Histogram, bins: Bins, x: Floats, weight: Floats) -> Histogram:
+        """The histogram of these values and corrected weights, with its replicas."""
+        index, weight = bins.index(x[self.rows]), weight[self.rows]
+        varied = np.array([bins.sums(index, weight * ratio) for ratio in self.ratios])
+        nominal = bins.sums(index, weight)
+        factors = varied / np.where(nominal > 0, nominal, np.nan)
+        return replace(histogram, replicas=histogram.values * factors)
+
+
+@dataclass(frozen=True)
+class Compared:
+    """One category of two samples, and what a model makes of the original's held-out rows."""
+
+    names: Sequence[str]
+    original: Side
+    target: Side
+    correction: Floats | None = None  # a factor for each weight
+    new_values: Floats | None = None  # in place of `original.x`
+    replicas: Replicas | None = None
+    yields: bool = False  # whether the corrected original is meant to have the target's total
+    category: str = ""
+    cuts: Sequence[Selection] = ()  # the target's
+
+    def stages(self, feature: int) -> dict[str, Weighted]:
+        """The original's values of a feature and its weights: before, and after any model."""
+        x, weight = self.original.x[feature], self.original.weight
+        if self.correction is None and self.new_values is None:
+            return {"before": (x, weight)}
+        new_x = x if self.new_values is None else self.new_values[feature]
+        new_weight = weight if self.correction is None else weight * self.correction
+        return {"before": (x, weight), "after": (new_x, new_weight)}
+
+
+def closure_plots(compared: Compared, settings: PlotSettings) -> Iterator[style.Plot]:
+    """An overlay for each feature, then the distribution of the correction."""
+    for j, stem in enumerate(text.stems(compared.names)):
+        figure = overlay(
+            compared.names[j],
+            (compared.target.x[j], compared.target.weight),
+            compared.stages(j),
+            settings,
+            yields=compared.yields,
+            replicas=compared.replicas,
+            cuts=compared.cuts,
+            title=compared.category,
+        )
+        caption = f"{compared.names[j]} in the target (points) and in the original (lines)."
+        yield style.Plot(f"feature_{stem}", figure, caption)
+    if compared.correction is not None:
+        figure = _corrections(compared, compared.correction, settings)
+        yield style.Plot("weights", figure, "The held-out correction of every event.")
+
+
+def overlay(
+    expression: str,
+    target: Weighted,
+    stages: Mapping[str, Weighted],
     settings: PlotSettings,
+    *,
     yields: bool = False,
-) -> Iterator[style.Plot]:
-    """An overlay for each feature, then the weights; with `yields`, nothing is normalised.
-
-    `correction` is each original event's factor from the fold that never saw it.
-    """
-    weights = {"before": original.weight}
-    if correction is not None:
-        weights["after"] = original.weight * correction
-    target_weight = target.weight
-    if not yields:
-        weights = {stage: weight / weight.sum() for stage, weight in weights.items()}
-        target_weight = target_weight / target_weight.sum()
-    size = min(effective_size(original.weight), effective_size(target.weight))
-    bins = int(np.clip(np.sqrt(size) / 3, 10, 40))
-    for name, stem, x, y in zip(names, style.stems(names), original.x, target.x, strict=True):
-        edges = choose_edges(_bulk(x, original.weight), _bulk(y, target.weight), bins=bins)
-        stages = {stage: Histogram.of(x, weight, edges) for stage, weight in weights.items()}
-        data = Histogram.of(y, target_weight, edges)
-        outside = 1 - data.values.sum() / target_weight.sum()
-        yield f"feature_{stem}", _overlay(stages, data, outside, name, settings, yields)
-    if correction is not None:
-        yield "weights", _corrections(correction, original.weight)
-
-
-def _bulk(values: Floats, weight: Floats) -> Floats:
-    """The values where the weight lies: a background that sWeights remove may reach further."""
-    values, weight = (a[:: 1 + len(a) // 100_000] for a in (values, weight))
-    finite = np.isfinite(values)
-    if not weight[finite].sum() > 0:
-        return values
-    low, high = quantiles(values[finite], weight[finite], [0.0005, 0.9995])
-    return values.compress((values >= low) & (values <= high))
-
-
-@style.styled
-def _overlay(
-    stages: dict[str, Histogram],
-    data: Histogram,
-    outside: float,
-    name: str,
-    settings: PlotSettings,
-    yields: bool,
+    replicas: Replicas | None = None,
+    cuts: Sequence[Selection] = (),
+    title: str = "",
+    bins: Bins | None = None,
 ) -> Figure:
-    figure, main, lower = style.ratio_panels()
-    original, target = style.label(settings.original), style.label(settings.target)
-    with np.errstate(divide="ignore"):
-        per_target = np.where(data.values > data.errors, 1 / data.values, np.nan)
-    band = data.errors * per_target
-    lower.stairs(1 + band, data.edges, baseline=1 - band, fill=True, color="0.85", linewidth=0)
-    lower.axhline(1, color="black", linewidth=0.8)
-    for stage, histogram in stages.items():
-        colour = style.BLUE if stage == "before" else style.RED
-        entry = f"{original}, {stage}" if len(stages) > 1 else original
-        _steps(main, data.edges, histogram.values, histogram.errors, colour, entry)
-        ratio, error = histogram.values * per_target, histogram.errors * per_target
-        lower.errorbar(data.centres, ratio, error, fmt="o", color=colour, ms=3, elinewidth=1)
-    main.errorbar(data.centres, data.values, data.errors, fmt="ko", ms=3.5, lw=1, label=target)
+    """The target over the original's `stages`: `before` and perhaps `after`.
 
-    shown = np.concatenate([h.values for h in (*stages.values(), data)])
-    main.set_ylim(min(0, 1.1 * shown.min()), 1.35 * shown.max() if shown.max() > 0 else 1)
-    main.set_xlim(data.edges[0], data.edges[-1])
-    main.set_ylabel("Weighted events per bin" if yields else "Share of events per bin")
-    main.legend(loc="upper right")
-    if outside >= 0.01:
-        main.set_title(f"{outside:.0%} of the target is not shown", loc="right", size="x-small")
-    ratios = np.nan_to_num([stage.values * per_target for stage in stages.values()], nan=1)
-    reach = np.quantile(np.abs(ratios - 1).max(axis=0), 0.9)
-    reach = float(np.clip(1.3 * reach, 0.12, 0.95))
-    lower.set_ylim(1 - reach, 1 + reach)
-    for ratio, colour in zip(ratios, (style.BLUE, style.RED), strict=False):
-        for side, marker in ((1, "^"), (-1, "v")):  # or the worst bins would look empty
-            beyond = data.centres[side * (ratio - 1) > reach]
-            lower.plot(beyond, np.full(len(beyond), 1 + 0.9 * side * reach), marker, c=colour, ms=4)
-    lower.set_ylabel("Ratio", loc="center")
-    lower.set_xlabel(style.axis_title(name, settings))
-    style.whole_ticks(data.edges, main, lower)
-    figure.align_ylabels()
-    return figure
+    Each stage has its own values and weights. All are scaled to the target's total, unless their
+    `yields` matter. `replicas` are those of the last stage, and `cuts` those of the target.
+    """
+    *_, last = stages
+    bins = bins or Bins.choose(expression, settings, stages[last], target, cuts=cuts)
+    data, predictions = bins.fill(*target), {}
+    original_entry, target_entry = text.sample_entries(settings)
+    for stage, (x, weight) in stages.items():
+        histogram = bins.fill(x, weight)
+        entry = original_entry
+        if len(stages) > 1:
+            entry = text.entry(stage, settings, "") or f"{original_entry}, {text.plain(stage)}"
+        if replicas and stage == last:
+            histogram = replicas.vary(histogram, bins, x, weight)
+        scale = data.total / histogram.total if histogram.total else 1.0
+        if not yields:
+            histogram = _of_one_total(histogram).times(scale)
+        elif stage != last and not 1 / _OTHER_YIELD < scale < _OTHER_YIELD:
+            histogram, entry = histogram.times(scale), f"{entry} (\xd7 {text.number(scale)})"
+        predictions[entry + " " * (entry in predictions)] = histogram
+    return panels.comparison(
+        bins,
+        (target_entry, data),
+        predictions,
+        settings,
+        quantity=text.events(settings, is_weighted=not data.is_counted),
+        ratio=f"{target_entry} / {original_entry}",
+        title=title,
+        notes=[] if yields else ["Normalised to equal totals"],
+    )
 
 
-def _steps(
-    axes: Axes, edges: Floats, values: Floats, errors: Floats, colour: str, entry: str | None
-) -> None:
-    """A line with its error as a band."""
-    low, high = values - errors, values + errors
-    axes.stairs(high, edges, baseline=low, fill=True, color=colour, alpha=0.25, linewidth=0)
-    mplhep.histplot(values, edges, ax=axes, yerr=False, color=colour, label=entry, flow="none")
+def _of_one_total(histogram: Histogram) -> Histogram:
+    """With every replica scaled to the nominal total, as it would be if it stood alone."""
+    if (replicas := histogram.replicas) is None:
+        return histogram
+    totals = np.where(np.isnan(replicas), histogram.values, replicas).sum(axis=1)
+    totals += histogram.total - histogram.values.sum()
+    return replace(histogram, replicas=replicas * (histogram.total / totals[:, None]))
 
 
-@style.styled
-def _corrections(correction: Floats, weight: Floats) -> Figure:
+def _corrections(compared: Compared, correction: Floats, settings: PlotSettings) -> Figure:
     """Every correction above 0, on logarithmic axes: here the outliers are the point."""
     figure, axes = style.single_panel()
-    logarithm = np.log10(correction[correction > 0])
-    low, high = (logarithm.min(), logarithm.max()) if len(logarithm) else (0, 0)
-    edges = np.linspace(max(low, high - 8) - 0.05, high + 0.05, 61)
-    counts = Histogram.of(logarithm, np.ones(len(logarithm)), edges)
-    _steps(axes, 10**edges, counts.values, counts.errors, style.RED, None)
-    axes.set_ylim(0.5, 8 * max(counts.values.max(), 1))
-    axes.set(xscale="log", yscale="log", xlim=10 ** edges[[0, -1]])
-    axes.xaxis.set_major_formatter("{x:g}")
-    if high - low < 2:
-        axes.xaxis.set_minor_formatter(lambda x, _: _minor_tick(x, every=high - low < 0.6))
-    axes.set(xlabel="Correction", ylabel="Events per bin")
+    positive, weight = correction[correction > 0], compared.original.weight
+    low, high = (positive.min(), positive.max()) if len(positive) else (1, 1)
+    edges = np.geomspace(max(low, 1e-8 * high) / 1.1, 1.1 * high, 51)
+    bins = Bins("Correction", edges, log_x=True, overflow=True)
+    counts = bins.fill(positive, np.ones(len(positive))).values
+    bins.set_axis(settings, axes)
+    axes.stairs(counts, edges, color=style.RED, facecolor=style.PALE_RED, fill=True, lw=1.2)
+    axes.set(yscale="log", ylim=(0.5, 2 * max(counts.max(), 1)))
+    axes.set_ylabel(f"{text.events(settings)} / bin")
     kept = effective_size(weight * correction) / effective_size(weight)
-    note = f"largest {correction.max():.3g}\neffective size {kept:.0%} of before"
-    axes.text(0.96, 0.96, note, transform=axes.transAxes, ha="right", va="top", size="small")
+    notes = [f"Largest: {text.number(high)}; effective size: {text.percent(kept)} of that before"]
+    if others := len(correction) - len(positive):
+        notes.append(f"Not drawn: {others:,} corrections of 0 or less")
+    layout.annotate(axes, settings, compared.category, notes)
     return figure
 
 
-def _minor_tick(value: float, every: bool) -> str:
-    return f"{value:g}" if every or f"{value:e}"[0] in "25" else ""
+def learned_weights(
+    compared: Compared, drivers: Sequence[int], settings: PlotSettings
+) -> Iterator[style.Plot]:
+    """The correction against each of these features."""
+    stems = text.stems(compared.names)
+    for j in drivers:
+        caption = (
+            f"The learned weight against {compared.names[j]}: its mean, the range that the other "
+            "features give it, and the ratio of the two samples' histograms, which the mean "
+            "should follow."
+        )
+        yield style.Plot(f"weight_vs_{stems[j]}", _learned_weight(compared, j, settings), caption)
+
+
+def _learned_weight(compared: Compared, j: int, settings: PlotSettings) -> Figure:
+    assert compared.correction is not None
+    figure, axes = style.single_panel()
+    x, weight, correction = compared.original.x[j], compared.original.weight, compared.correction
+    target = compared.target.x[j], compared.target.weight
+    bins = Bins.choose(compared.names[j], settings, (x, weight), target, cuts=compared.cuts)
+    before, after, data = (
+        bins.fill(x, weight),
+        bins.fill(x, weight * correction),
+        bins.fill(*target),
+    )
+    per_event = np.where(bins.is_blind, np.nan, panels.inverse(before))
+    if compared.replicas:
+        after = compared.replicas.vary(after, bins, x, weight * correction)
+    mean = after.times(per_event)
+    counted = data.times(per_event * (1 if compared.yields else after.total / data.total))
+    errors = np.hypot(counted.errors, counted.values * before.errors * per_event)
+    counted = Histogram(counted.values, errors)
+
+    bins.set_axis(settings, axes)
+    low, high = _central_range(bins, x, correction, weight) + 0 * per_event
+    panels.steps(axes, bins, mean.values, color=style.RED, label="Mean learned weight")
+    if mean.spread is not None:
+        ends = mean.values - mean.spread, mean.values + mean.spread
+        panels.band(axes, bins, *ends, color=style.PALE_RED, zorder=2, label=panels.REPLICAS)
+    panels.band(axes, bins, low, high, color="#d5e3fb", label="Central 68% of the events")
+    original_entry, target_entry = text.sample_entries(settings)
+    panels.points(axes, bins, counted, label=f"{target_entry} / {original_entry}")
+    shown = [counted, *(Histogram(ends, np.zeros(len(bins))) for ends in (low, high, mean.values))]
+    span = mean.values[mean.values > 0]
+    log_y = bool(len(span) and span.max() > 30 * span.min())
+    panels.set_range(axes, shown, log_y, is_spectrum=False)
+    axes.set_ylabel("Weight")
+    layout.annotate(axes, settings, compared.category)
+    return figure
+
+
+def _central_range(bins: Bins, x: Floats, correction: Floats, weight: Floats) -> Floats:
+    """The 16% and 84% quantiles of the correction in each bin: (2, bins)."""
+    rows = slice(None, None, 1 + len(x) // 200_000)
+    index, correction, weight = bins.index(x[rows]), correction[rows], np.abs(weight[rows])
+    ends = np.full((2, len(bins)), np.nan)
+    for k in np.flatnonzero(bins.sums(index, weight)):
+        mine = index == k
+        ends[:, k] = np.quantile(
+            correction[mine], [0.16, 0.84], weights=weight[mine], method="inverted_cdf"
+        )
+    return ends

@@ -1,92 +1,106 @@
 """The plots of `decorrelate`. `comparison` is figure 10 of Martschei et al."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from reweightkit.arrays import Floats
-from reweightkit.decorrelate.method import Learned, Problem
+from reweightkit.classify.performance import Scored
 from reweightkit.report.decorrelate import DecorrelateReport
-from reweightkit.report.plots import style
+from reweightkit.report.plots import layout, panels, style, text
 from reweightkit.report.plots.classifier import efficiency_axes
-from reweightkit.report.plots.histograms import Histogram, choose_edges
+from reweightkit.report.plots.histograms import Bins, Histogram
+from reweightkit.report.plots.sculpting import efficiency_plot
 from reweightkit.report.plots.settings import PlotSettings
-
-_COLOURS = (*style.COLOURS, "black", "#2a9d8f")
-_MARKERS = "osD^v<>P"
+from reweightkit.splot.gaps import Selection
 
 
 def decorrelate_plots(
-    report: DecorrelateReport, problem: Problem, learned: Learned, settings: PlotSettings
+    report: DecorrelateReport,
+    scored: Scored,
+    variables: Mapping[str, Floats],
+    fitted: Sequence[str],
+    selections: Sequence[Selection],
+    settings: PlotSettings,
 ) -> Iterator[style.Plot]:
-    flat = problem.sides(problem.events)[0]
-    rows = np.flatnonzero(flat)
-    for axis, stem in enumerate(style.stems(report.controls)):
-        title = style.axis_title(report.controls[axis], settings)
-        values = problem.control[axis, rows]
-        yield (
-            f"spectra_{stem}",
-            _spectra(report, axis, values, flat[rows], learned.score[rows], title),
+    """`variables` are the events' controls and any masses; weights subtract in the `fitted` ones.
+
+    `selections` are the cuts of the flat class's sample.
+    """
+    usable = [cut for cut in report.methods[0].cuts if cut.kept > 0]
+    usable.sort(key=lambda cut: cut.efficiency)
+    shown = [*usable[:2], *usable[3:4]][::-1]  # the hardest cuts sculpt most
+    cuts = {f"Keeps {100 * cut.efficiency:.4g}%": cut.cut for cut in shown}
+    flat = report.flat_for
+    for (name, x), stem in zip(variables.items(), text.stems(variables), strict=True):
+        of = "all" if name in fitted else flat
+        figure = efficiency_plot(name, x, scored, cuts, settings, of=of, selections=selections)
+        caption = (
+            f"The efficiency of the {'background' if name in fitted else flat} against {name}."
         )
-        kind = "comparison" if len(report.methods) > 1 else "performance"
-        yield f"{kind}_{stem}", _comparison(report, axis, settings)
+        yield style.Plot(f"efficiency_{stem}", figure, caption)
+        if name not in fitted:
+            figure = _spectra(report, name, x, scored, cuts, selections, settings)
+            yield style.Plot(f"spectra_{stem}", figure, f"The {flat}'s shape in {name} after cuts.")
+        if name in report.controls:
+            kind = "comparison" if len(report.methods) > 1 else "performance"
+            figure = _comparison(report, report.controls.index(name), settings)
+            caption = f"What cuts keep, and the slope that they give the {flat} in {name}."
+            yield style.Plot(f"{kind}_{stem}", figure, caption)
 
 
-@style.styled
 def _spectra(
-    report: DecorrelateReport, axis: int, x: Floats, weight: Floats, score: Floats, title: str
+    report: DecorrelateReport,
+    name: str,
+    x: Floats,
+    scored: Scored,
+    cuts: Mapping[str, float],
+    selections: Sequence[Selection],
+    settings: PlotSettings,
 ) -> Figure:
     """The flat class's shape after cuts, and below it its ratio to the shape before."""
     figure, main, lower = style.ratio_panels()
-    edges = choose_edges(x, bins=20)
-    before = Histogram.of(x, weight / weight.sum(), edges)
-    main.stairs(before.values, edges, color="0.85", fill=True, label="No cut")
-    per_before = 1 / np.where(before.values > before.errors, before.values, np.nan)
-    cuts = [cut for cut in report.methods[0].cuts if cut.kept > 0][::-1]
-    shown = [*cuts[:2], *cuts[3:4]][::-1]  # the hardest cuts sculpt most
-    for k, cut in enumerate(shown):
-        passed = score > cut.cut
-        after = Histogram.of(x[passed], weight[passed] / weight[passed].sum(), edges)
-        places = after.centres + (k - (len(shown) - 1) / 2) * 0.22 * np.diff(edges)
-        entry = f"Keeps {100 * cut.efficiency:.4g}%"
-        for axes, scale in ((main, 1.0), (lower, per_before)):
-            values, errors = after.values * scale, after.errors * scale
-            axes.errorbar(
-                places,
-                values,
-                errors,
-                fmt=_MARKERS[k],
-                ms=3.5,
-                lw=1,
-                color=_COLOURS[k],
-                label=entry,
-            )
-    if report.peaks:
-        lower.axvspan(*report.peaks[axis], color="0.93", zorder=0)
-    lower.axhline(1, color="black", linewidth=0.8)
-    lower.set(xlabel=title, xlim=edges[[0, -1]], ylim=np.clip(lower.get_ylim(), 0, 3))
-    lower.set_ylabel("Ratio", loc="center")
-    main.set_ylabel(f"Share of the {report.flat_for} per bin")
-    main.set_ylim(0, 1.3 * main.get_ylim()[1])
-    main.legend(loc="upper right", ncols=2, fontsize="small")
-    figure.align_ylabels()
+    rows = np.flatnonzero(weight := getattr(scored, report.flat_for))
+    x, weight, score = x[rows], weight[rows], scored.score[rows]
+    bins = Bins.choose(name, settings, (x, weight), count=20, cuts=selections)
+    quantity, factor = bins.per_bin(f"Share of the {report.flat_for}", settings)
+    factor = np.where(bins.is_blind, np.nan, factor)
+    before = bins.fill(x, weight).times(factor / weight.sum())
+    main.stairs(before.values, bins.edges, color="0.85", fill=True, label="No cut")
+    shown, ratios = [before], []
+    for k, (entry, cut) in enumerate(cuts.items()):
+        passed = score > cut
+        shown.append(bins.fill(x[passed], weight[passed]).times(factor / weight[passed].sum()))
+        ratios.append(shown[-1].times(panels.inverse(before)))
+        look: dict[str, Any] = {"color": style.COLOURS[k], "fmt": style.MARKERS[k], "label": entry}
+        for axes, histogram in ((main, shown[-1]), (lower, ratios[-1])):
+            panels.points(axes, bins, histogram, (k - (len(cuts) - 1) / 2) * 0.22, **look)
+    notes = panels.coverage_notes({report.flat_for: before})
+    if report.peaks and name in report.controls:
+        lower.axvspan(*report.peaks[report.controls.index(name)], color="#fdf1dc", zorder=0)
+        notes.append("Shaded below: 95% of the signal")
+    bins.set_axis(settings, main, lower)
+    main.set_ylabel(quantity)
+    panels.set_range(main, shown, settings.of_axis(name).log_y)
+    hardest = ratios[-1] if ratios else Histogram(np.ones(len(bins)), np.zeros(len(bins)))
+    panels.ratio_range(lower, bins, hardest, ratios[:-1], "Cut / no cut")
+    layout.annotate(main, settings, notes=notes)
     return figure
 
 
-@style.styled
 def _comparison(report: DecorrelateReport, axis: int, settings: PlotSettings) -> Figure:
     """The ROC curves, if there are two classes, beside the slopes."""
-    if report.methods[0].roc:
-        figure = Figure(figsize=(12.8, 5.2))
-        margins = {"left": 0.07, "right": 0.98, "top": 0.94, "bottom": 0.13, "wspace": 0.22}
-        curves, slopes = figure.subplots(1, 2, gridspec_kw=margins)
+    has_curves, name = bool(report.methods[0].roc), report.controls[axis]
+    if has_curves:
+        figure = style.new_figure(12.8, 5.2)
+        curves, slopes = figure.subplots(1, 2, gridspec_kw=style.margins(figure) | {"wspace": 0.26})
         for k, method in enumerate(report.methods):
-            entry = f"{method.method} ({method.auc:.3f})"
+            entry = f"{text.entry(method.method, settings)}: AUC {method.auc:.3f}"
             curves.plot(*np.transpose(method.roc), markevery=(k, 12), label=entry, **_look(k))
-        efficiency_axes(curves)
-        curves.legend(loc="lower right", fontsize="small", title="Method (AUC)")
+        efficiency_axes(curves, settings)
+        layout.annotate(curves, settings, corner="lower right")
     else:
         figure, slopes = style.single_panel()
     for k, method in enumerate(report.methods):
@@ -94,14 +108,16 @@ def _comparison(report: DecorrelateReport, axis: int, settings: PlotSettings) ->
             (c.efficiency, c.shapes[axis].slope, c.shapes[axis].slope_error) for c in method.cuts
         ]
         efficiency, slope, error = np.reshape(sorted(points), (-1, 3)).T
-        slopes.errorbar(efficiency, 100 * slope, 100 * error, lw=1, label=method.method, **_look(k))
+        named = None if has_curves else text.entry(method.method, settings)
+        slopes.errorbar(efficiency, 100 * slope, 100 * error, lw=1, label=named, **_look(k))
     slopes.axhline(0, color="black", linewidth=0.8)
     slopes.set(xlabel=f"{report.flat_for.title()} efficiency of the cut", xlim=(1, -0.02))
-    slopes.set_ylabel(f"Slope in {style.axis_title(report.controls[axis], settings)} [% per unit]")
-    if not report.methods[0].roc:
-        slopes.legend(loc="upper left")
+    unit = text.label(settings.units.get(name, "unit"))
+    slopes.set_ylabel(f"Slope in {text.axis_title(name, settings, unit=False)} [% / {unit}]")
+    if not has_curves:
+        layout.annotate(slopes, settings)
     return figure
 
 
 def _look(k: int) -> dict[str, Any]:
-    return {"color": _COLOURS[k], "marker": _MARKERS[k], "ms": 4.5, "zorder": 10 - k / 10}
+    return {"color": style.COLOURS[k], "marker": style.MARKERS[k], "ms": 4.5, "zorder": 10 - k / 10}

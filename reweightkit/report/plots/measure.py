@@ -1,12 +1,16 @@
-"""The plots of `measure`: each histogram with its band, and the correlations."""
+"""The plots of `measure`: each histogram with its band, budgets, and the correlations."""
 
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from reweightkit.measure import quantities
+from reweightkit.models.events import describe_category
+from reweightkit.report.base import Note
 from reweightkit.report.measure import MeasureReport, QuantityResult
-from reweightkit.report.plots import style
+from reweightkit.report.plots import categories, layout, matrices, panels, style, text
+from reweightkit.report.plots.histograms import Bins, Histogram
 from reweightkit.report.plots.settings import PlotSettings
 
 _MOST_LINES = 4  # variations that are drawn: the largest
@@ -14,63 +18,74 @@ _LARGEST_MATRIX = 30
 
 
 def measure_plots(
-    report: MeasureReport, axes: Mapping[str, str], settings: PlotSettings
-) -> Iterator[style.Plot]:
-    """`axes` has the expression on each histogram's axis."""
-    names = list(report.quantities) * (1 + len(report.categories))
-    labels, results = zip(*report.labelled(), strict=True)
-    for name, title, stem, result in zip(names, labels, style.stems(labels), results, strict=True):
-        if result.edges:
-            yield f"histogram_{stem}", _band(result, title, axes[name], settings)
-    if 1 < len(report.correlation.names) <= _LARGEST_MATRIX:
-        yield "correlations", _matrix(report.correlation.names, report.correlation.total)
+    report: MeasureReport, axes: Mapping[str, quantities.Histogram], settings: PlotSettings
+) -> Iterator[style.Plot | Note]:
+    """`axes` has the job's histograms."""
+    titles = [describe_category([*c.category], (*c.category.values(),)) for c in report.categories]
+    views = [report.quantities, *(category.quantities for category in report.categories)]
+    sizes = [sum(np.abs(view[name].value).sum() for name in axes) for view in views[1:]]
+    shown, notes = categories.largest(sizes, settings) if axes else ([], [])
+    yield from notes
+    stems = iter(text.stems(label for label, _ in report.labelled()))
+    for k, (title, view) in enumerate(zip(["", *titles], views, strict=True)):
+        for (name, result), stem in zip(view.items(), stems, strict=False):
+            if name in axes and (not k or k - 1 in shown):
+                figure = _band(result, name, title, axes[name], settings)
+                caption = f"The histogram {name} with its uncertainty, and its largest variations."
+                yield style.Plot(f"histogram_{stem}", figure, caption, title)
+            elif titles and not k:
+                values, errors = np.transpose([(v[name].value, v[name].total) for v in views[1:]])
+                series = {"With the total uncertainty": (values, errors)}
+                quantity = text.axis_title(name, settings)
+                figure = categories.overview(titles, series, quantity, settings)
+                yield style.Plot(f"categories_{stem}", figure, f"{name} in each category.")
+    names, matrix = report.correlation.names, np.array(report.correlation.total)
+    if len(names) > _LARGEST_MATRIX:  # leave out the categories
+        names = names[: len(report.quantities) - len(axes)]
+    if 1 < len(names) <= _LARGEST_MATRIX:
+        labels = [text.axis_title(name, settings, unit=False) for name in names]
+        shown_part = {"": matrix[: len(names), : len(names)]}
+        figure = matrices.triangles(shown_part, labels, "Correlation", 1, settings)
+        yield style.Plot("correlations", figure, "The correlations of the total uncertainties.")
 
 
-@style.styled
-def _band(result: QuantityResult, title: str, expression: str, settings: PlotSettings) -> Figure:
+def _band(
+    result: QuantityResult,
+    name: str,
+    title: str,
+    axis: quantities.Histogram,
+    settings: PlotSettings,
+) -> Figure:
     figure, main, lower = style.ratio_panels()
-    edges, value = np.array(result.edges), np.array(result.value)
-    unit = np.where(value != 0, value, np.nan)
-    bands = [("Total", result.total, "0.85")] if np.any(result.systematic) else []
-    for entry, error, colour in [*bands, ("Statistical", result.statistical, "#a9c8f0")]:
-        look = {"fill": True, "color": colour, "linewidth": 0}
-        main.stairs(value + error, edges, baseline=value - error, label=entry, **look)
-        lower.stairs(1 + error / unit, edges, baseline=1 - error / unit, **look)
-    main.stairs(value, edges, baseline=None, color="black", linewidth=1.4)
-    lower.axhline(1, color="black", linewidth=0.8)
+    stated = settings.of_axis(axis.expression)
+    log_x = bool(stated.log_x and axis.edges[0] > 0)
+    bins = Bins(axis.expression, np.array(axis.edges), log_x, axis.overflow)
+    bins.set_axis(settings, main, lower)
+    quantity, factor = bins.per_bin(text.events(settings, is_weighted=True), settings)
+    value, total = np.array(result.value), np.array(result.total)
+    relative = 1 / np.where(value != 0, value, np.nan)
+    panels.steps(main, bins, value * factor, color="black", label=text.entry(name, settings))
+    bands = [("Total uncertainty", total, "0.8")] if np.any(result.systematic) else []
+    for entry, error, colour in [*bands, ("Statistical", np.array(result.statistical), "#a9c8f0")]:
+        for axes, scale in ((main, factor), (lower, relative)):
+            ends = (value - error) * scale, (value + error) * scale
+            panels.band(axes, bins, *ends, color=colour, label=entry)
 
     variations = [source for source in result.sources if source.kind == "variation"]
     variations.sort(key=lambda source: -np.nansum(source.share))
     for source, colour in zip(variations[:_MOST_LINES], style.COLOURS[1:], strict=False):
         for shift, dashes in ((source.up, "-"), (source.down, ":")):
-            ratio = 1 + np.array(shift) / unit
-            lower.stairs(ratio, edges, baseline=None, color=colour, linestyle=dashes, linewidth=1.3)
-        main.plot([], [], color=colour, label=style.plain(source.name))
+            ratio = 1 + np.array(shift) * relative
+            panels.steps(lower, bins, ratio, color=colour, linestyle=dashes, linewidth=1.3)
+        main.plot([], [], color=colour, label=text.entry(source.name, settings))
 
-    filled = np.append(np.nan_to_num(value - result.total), np.nan_to_num(value + result.total))
-    main.set_ylim(min(0, 1.1 * filled.min()), 1.35 * filled.max() if filled.max() > 0 else 1)
-    main.set(xlim=edges[[0, -1]], ylabel=f"{style.plain(title)} per bin")
-    main.legend(loc="upper right")
-    reach = float(np.clip(1.3 * np.nan_to_num(np.abs(result.total / unit)).max(), 1e-3, 0.95))
-    lower.set_ylim(1 - reach, 1 + reach)
-    lower.set_ylabel("/ nominal", loc="center")
-    lower.set_xlabel(style.axis_title(expression, settings))
-    figure.align_ylabels()
-    return figure
-
-
-@style.styled
-def _matrix(names: list[str], correlation: list[list[float]]) -> Figure:
-    side = 4 + 0.45 * len(names)
-    figure = Figure(figsize=(side + 1, side), layout="constrained")
-    axes = figure.subplots()
-    image = axes.imshow(correlation, cmap="RdBu_r", vmin=-1, vmax=1)
-    for (i, j), value in np.ndenumerate(np.array(correlation)):
-        colour = "white" if abs(value) > 0.6 else "black"
-        axes.text(j, i, f"{value:z.2f}", ha="center", va="center", size="x-small", color=colour)
-    labels = [style.plain(name) for name in names]
-    axes.set_xticks(range(len(names)), labels, rotation=45, ha="right", size="small")
-    axes.set_yticks(range(len(names)), labels, size="small")
-    axes.tick_params(which="both", length=0)
-    figure.colorbar(image, label="Correlation", shrink=0.8)
+    panels.set_range(main, [Histogram(value, total).times(factor)], stated.log_y)
+    main.set_ylabel(quantity)
+    nominal = Histogram(value, total).times(relative)
+    panels.ratio_range(lower, bins, nominal, [], "Ratio to nominal")
+    if stated.range:
+        lower.set_xlim(stated.range)
+    notes = ["Outer bins hold the overflow"] * bins.overflow
+    notes += ["Variations: up solid, down dotted"] * bool(variations)
+    layout.annotate(main, settings, title, notes)
     return figure

@@ -1,6 +1,7 @@
 """The plots of `splot`: the fit with its pulls, the weight functions, and weighted features."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import cycle
 
 import numpy as np
@@ -8,146 +9,222 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from reweightkit.arrays import Floats
-from reweightkit.report.plots import style
-from reweightkit.report.plots.histograms import Histogram, choose_edges
+from reweightkit.models.events import Events as Rows
+from reweightkit.report.base import Note
+from reweightkit.report.plots import categories, layout, panels, style, text
+from reweightkit.report.plots.histograms import Bins, Histogram
 from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.splot.density import Mixture, add
 from reweightkit.splot.events import Events
 from reweightkit.splot.fit import Fit
+from reweightkit.splot.shapes import outside
 from reweightkit.splot.sidebands import SidebandWeights, Windows
 from reweightkit.splot.weights import FitWeights
 from reweightkit.stats.weighted import effective_size
 
-_COLOURS = (style.RED, style.ORANGE, style.PURPLE, style.GREY, style.VIOLET, "teal", "olive")
+_COLOURS = style.RED, *(colour for colour in style.COLOURS[1:] if colour != style.RED)
+_DASHES = "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1))
 _CURVE_POINTS = 2000
 
 
-def spectrum(events: Events, axis: int, fit: Fit | None) -> Histogram:
-    """In as many bins as the events fill, and in more where a peak is narrow."""
-    effective = events.total / events.unit
-    bins = 25 if effective < 400 else 50 if effective < 4000 else 100
+@dataclass(frozen=True)
+class Fitted:
+    """A category of the data, or a species' simulation."""
+
+    title: str
+    variables: Sequence[str]
+    events: Events
+    fit: Fit | None
+    weights: FitWeights | SidebandWeights | None
+    sample: Rows | None = None  # the variables, then the features
+    windows: Windows | None = None
+    is_data: bool = True
+
+
+def splot_plots(
+    fitted: Sequence[Fitted], features: Sequence[str], settings: PlotSettings
+) -> Iterator[style.Plot | Note]:
+    """Every fit; and for the largest categories, the weights and the weighted features."""
+    data = [one for one in fitted if one.is_data]
+    shown, notes = categories.largest([one.events.count for one in data], settings)
+    yield from notes
+    for one, stem in zip(fitted, text.stems(one.title for one in fitted), strict=True):
+        is_shown = any(one is data[k] for k in shown)
+        for plot in _plots_of(one, features, is_shown, settings):
+            yield plot._replace(stem=plot.stem + (one.title and f"_{stem}"), section=one.title)
+
+
+def _plots_of(
+    one: Fitted, features: Sequence[str], with_weights: bool, settings: PlotSettings
+) -> Iterator[style.Plot]:
+    weights, count = one.weights, len(one.variables)
+    for axis, stem in enumerate(text.stems(one.variables)):
+        caption = f"The spectrum of {one.variables[axis]}"
+        caption += ", the fit and its pulls." if one.fit else "."
+        yield style.Plot("fit" + f"_{stem}" * (count > 1), _fit(one, axis, settings), caption)
+    if not (weights and with_weights):
+        return
+    if isinstance(weights, FitWeights) and count > 1:
+        for species in weights.species:
+            figure = _weight_map(one, weights, species, settings)
+            yield style.Plot(f"weights_{species}", figure, f"The weight of {species}.")
+    else:
+        yield style.Plot("weights", _weights(one, weights, settings), "Each species' weight.")
+    if sample := one.sample:
+        products = weights(sample.x[:count]) * sample.weight * (one.events.count / len(sample))
+        by_species = dict(zip(weights.species, products, strict=True))
+        for name, stem, values in zip(
+            features, text.stems(features), sample.x[count:], strict=True
+        ):
+            figure = _feature(values, by_species, name, one.title, settings)
+            yield style.Plot(f"feature_{stem}", figure, f"{name} with each species' weights.")
+
+
+def spectrum(
+    events: Events, axis: int, fit: Fit | None, name: str, settings: PlotSettings
+) -> tuple[Bins, Histogram, Floats]:
+    """The bins, their contents, and the edges of the fit's fine bins that these lie between.
+
+    By default there are as many bins as the events fill, and more where a peak is narrow.
+    """
+    stated, effective = settings.of_axis(name), events.total / events.unit
+    fine, limits = events.spectra[axis], events.ranges[axis]
+    wanted = np.array(stated.edges or stated.range or limits)
+    wanted = np.unique(wanted.clip(*limits))  # the fit knows nothing beyond its range
+    low, high = wanted[[0, -1]] if len(wanted) > 1 else limits
+    count = 25 if effective < 400 else 50 if effective < 4000 else 100
     if fit and effective > 4000:
-        edges = np.linspace(*events.ranges[axis], bins + 1)
+        edges = np.linspace(low, high, count + 1)
         tallest = max(c.factors[axis].shares(edges).max() for c in fit.mixture.species.values())
-        bins *= 4 if tallest > 0.5 else 2 if tallest > 0.25 else 1
-    fine, (low, high) = events.spectra[axis], events.ranges[axis]
-    if 0 < (step := events.rounding(axis)) < (high - low) / 3:  # equally many values in each bin
+        count *= 4 if tallest > 0.5 else 2 if tallest > 0.25 else 1
+    count, log_x = stated.bins or count, bool(stated.log_x and low > 0)
+    edges = (np.geomspace if log_x else np.linspace)(low, high, count + 1)
+    if stated.edges and len(wanted) > 1:
+        edges = wanted
+    elif 0 < (step := events.rounding(axis)) < (high - low) / 3 and not log_x:
+        # Equally many values in each bin.
         start = low + (events.lowest[axis] + step / 2 - low + step / 100) % step - step / 100
-        width = step * max(round((high - low) / bins / step), 1)
-        edges = np.arange(start, high + step / 100, width)
-        cuts = np.minimum(fine.edges[0].searchsorted(edges), len(fine.weight))
-        weight, square = (np.diff(np.r_[0, c.cumsum()][cuts]) for c in (fine.weight, fine.square))
-        return Histogram(edges, weight, np.sqrt(square))
-    coarse = fine.rebinned(bins)
-    return Histogram(coarse.edges[0], coarse.weight, np.sqrt(coarse.square))
+        edges = np.arange(start, high + step / 100, step * max(round((edges[1] - low) / step), 1))
+    grid = fine.edges[0]
+    cuts = np.rint((edges - grid[0]) / (grid[1] - grid[0])).astype(int).clip(0, len(grid) - 1)
+    weight, square = (np.diff(np.r_[0, c.cumsum()][cuts]) for c in (fine.weight, fine.square))
+    data = Histogram(weight, np.sqrt(square), is_counted=not events.weighted)
+    return Bins(name, edges, log_x, gaps=events.gaps[axis]), data, grid[cuts]
 
 
-def _legend(axes: Axes, height: Floats) -> None:
-    """In the upper corner that is emptier."""
-    third = max(len(height) // 3, 1)
-    side = "left" if height[:third].max() < height[-third:].max() else "right"
-    frame = {"frameon": bool(axes.patches), "edgecolor": "none"}  # over shaded windows
-    axes.legend(loc=f"upper {side}", fontsize="small", **frame)  # type: ignore[call-overload]
-
-
-def _titles(axes: Axes, left: str, right: str = "") -> None:
-    axes.set_title(style.plain(left), loc="left", size="small")
-    axes.set_title(right, loc="right", size="x-small")
-
-
-def _draw_windows(axes: Axes, windows: Windows) -> None:
-    shade = {"alpha": 0.13, "linewidth": 0, "zorder": 0}
-    axes.axvspan(*windows.signal, color=style.RED, label="Signal window", **shade)
-    for number, band in enumerate(windows.sidebands):
-        axes.axvspan(*band, color=style.BLUE, label=None if number else "Sidebands", **shade)
-
-
-def _draw_fit(main: Axes, lower: Axes, data: Histogram, mixture: Mixture, axis: int) -> Floats:
-    """Returns the expected content of the bins."""
-    x = np.linspace(data.edges[0], data.edges[-1], _CURVE_POINTS)
-    width, components = data.edges[1] - data.edges[0], mixture.species.values()
-    curves = np.array([c.events * width * c.factors[axis](x) for c in components])
-    main.plot(x, curves.sum(axis=0), color=style.BLUE, label="Fit", zorder=3)
-    for name, curve, colour in zip(mixture.species, curves, cycle(_COLOURS), strict=False):
-        if len(curves) > 1:
-            main.plot(x, curve, "--", color=colour, label=name.lstrip("_"))
-    lower.axhspan(-2, 2, color="0.9", linewidth=0, zorder=0)
-    lower.axhline(0, color="black", linewidth=0.8)
-    lower.set_ylabel("Pull", loc="center")
-    return add(c.events * c.factors[axis].shares(data.edges) for c in components)
-
-
-@style.styled
-def fit_plot(
-    data: Histogram,
-    fit: Fit | None,
-    axis: int,
-    name: str,
-    title: str,
-    settings: PlotSettings,
-    windows: Windows | None = None,
-    entry: str = "Data",
-) -> Figure:
+def _fit(one: Fitted, axis: int, settings: PlotSettings) -> Figure:
+    fit, name = one.fit, one.variables[axis]
     figure, main, *rest = style.ratio_panels() if fit else style.single_panel()
-    bottom, top, summary = rest[0] if rest else main, data.values + data.errors, ""
-    main.errorbar(data.centres, data.values, data.errors, fmt="ko", ms=2.8, lw=0.9, label=entry)
+    bins, data, edges = spectrum(one.events, axis, fit, name, settings)
+    quantity, factor = bins.per_bin(text.events(settings, not data.is_counted), settings)
+    shown = [data.times(np.where(bins.is_blind, np.nan, factor))]
+    sample = "data" if one.is_data else "simulation"
+    panels.points(main, bins, shown[0], label=text.entry(sample, settings, sample.title()))
+    notes = []
     if fit:
-        expected = _draw_fit(main, bottom, data, fit.mixture, axis)
-        unit = np.square(data.errors).sum() / data.values.sum()
-        pulls = (data.values - expected) / np.sqrt(np.maximum(expected, unit) * unit)
-        if windows and "signal" not in fit.mixture.species:  # only the sidebands were fitted
-            ends = (windows.regions(e[None])[1] for e in (data.edges[:-1], data.edges[1:]))
-            pulls *= np.logical_and(*ends)
-        bottom.stairs(pulls, data.edges, fill=True, color=style.BLUE, linewidth=0)
-        reach = float(np.clip(1.1 * np.abs(pulls).max(), 4.5, 30))
-        bottom.set_ylim(-reach, reach)
-        top, good = np.maximum(top, expected), fit.goodness
-        summary = rf"$\chi^2$/ndf = {good.chi2:.0f}/{good.ndf},  KS = {good.ks_distance:.3f}"
-    if windows:
-        _draw_windows(main, windows)
-    unit_name = f" {style.label(settings.units[name])}" if name in settings.units else ""
-    main.set_ylabel(f"Events / {data.edges[1] - data.edges[0]:.3g}{unit_name}")
-    main.set_xlim(data.edges[0], data.edges[-1])
-    is_crowded = min(part.max() for part in np.array_split(top, 3)[::2]) > 0.6 * top.max()
-    main.set_ylim(min(0, 1.1 * data.values.min()), top.max() * (1.6 if is_crowded else 1.12))
-    bottom.set_xlabel(style.axis_title(name, settings))
-    _legend(main, top)
-    _titles(main, title, summary)
-    figure.align_ylabels()
+        _curves(main, bins, factor, fit.mixture, axis, settings)
+        species = fit.mixture.species
+        expected = add(c.events * c.factors[axis].shares(edges) for c in species.values())
+        shown.append(Histogram(expected, np.zeros(len(bins))).times(factor))
+        is_fitted = ~bins.is_blind
+        if one.windows and "signal" not in species:  # only the sidebands were fitted
+            is_fitted &= ~replace(
+                bins, gaps=one.windows.between_sidebands((edges[0], edges[-1]))
+            ).is_blind
+        _pulls(rest[0], bins, np.where(is_fitted, pulls(data, expected), 0))
+        good = fit.goodness
+        notes = [rf"$\chi^2$/ndf = {good.chi2:.1f}/{good.ndf}", f"KS = {good.ks_distance:.3f}"]
+    if one.windows:
+        shade = {"alpha": 0.13, "linewidth": 0, "zorder": 0}
+        main.axvspan(*one.windows.signal, color=style.RED, label="Signal window", **shade)
+        for number, band in enumerate(one.windows.sidebands):
+            main.axvspan(*band, color=style.BLUE, label=None if number else "Sidebands", **shade)
+    bins.set_axis(settings, main, *rest)
+    main.set_ylabel(quantity)
+    log_y = settings.of_axis(name).log_y
+    panels.set_range(main, shown, panels.is_steep(shown[0]) if log_y is None else log_y)
+    if main.get_yscale() == "log":  # the curves' tails need not set the scale
+        panels.set_range(main, shown[:1], True)
+    layout.annotate(main, settings, one.title, notes)
     return figure
 
 
-@style.styled
-def weights_plot(
-    weights: FitWeights | SidebandWeights, name: str, title: str, settings: PlotSettings
-) -> Figure:
+def pulls(data: Histogram, expected: Floats) -> Floats:
+    """Each bin's excess in standard deviations, from Poisson's likelihood ratio.
+
+    Weighted contents are counted in units of the mean weight, or of a bin's own if that is larger.
+    """
+    unit = np.square(data.errors).sum() / (data.values.sum() or 1) or 1.0
+    seen, due = data.values / unit, np.maximum(expected / unit, 1e-9)
+    if data.is_counted:
+        deviance = 2 * (due - seen + seen * np.log(np.maximum(seen, 1e-300) / due))
+        return np.asarray(np.sign(seen - due) * np.sqrt(deviance.clip(0)))
+    return np.asarray((seen - due) / np.maximum(np.sqrt(due.clip(1)), data.errors / unit))
+
+
+def _curves(
+    axes: Axes,
+    bins: Bins,
+    factor: Floats | float,
+    mixture: Mixture,
+    axis: int,
+    settings: PlotSettings,
+) -> None:
+    x = np.interp(np.linspace(0, len(bins), _CURVE_POINTS), np.arange(len(bins) + 1), bins.edges)
+    width = np.interp(x, bins.centres, np.diff(bins.edges) * factor)
+    width[~outside(x, bins.gaps)] = np.nan
+    curves = [c.events * width * c.factors[axis](x) for c in mixture.species.values()]
+    axes.plot(x, add(curves), color=style.BLUE, label=text.entry("fit", settings, "Fit"), zorder=4)
+    looks = zip(cycle(_COLOURS), cycle(_DASHES))
+    for name, curve, (colour, dashes) in zip(mixture.species, curves, looks, strict=False):
+        if len(curves) > 1:
+            axes.plot(x, curve, linestyle=dashes, color=colour, label=_entry(name, settings))
+
+
+def _entry(species: str, settings: PlotSettings) -> str:
+    is_word = species in ("signal", "background")
+    return text.entry(species, settings, species.title() if is_word else species)
+
+
+def _pulls(axes: Axes, bins: Bins, values: Floats) -> None:
+    for level in (-2, 2):
+        axes.axhline(level, color="0.5", linewidth=0.8, linestyle=":")
+    axes.axhline(0, color="black", linewidth=0.8)
+    axes.stairs(values, bins.edges, fill=True, color=style.BLUE, linewidth=0)
+    reach = float(np.clip(1.1 * np.abs(values).max(), 4.9, 99))
+    axes.set_ylim(-reach, reach)
+    axes.set_ylabel("Pull", loc="center")
+
+
+def _weights(one: Fitted, weights: FitWeights | SidebandWeights, settings: PlotSettings) -> Figure:
     """The weight functions of one variable."""
     figure, axes = style.single_panel()
     ends = np.ravel(weights.support)
-    x = np.linspace(ends.min(), ends.max(), _CURVE_POINTS)
-    curves = weights(x[None])
+    x, gaps = np.linspace(ends.min(), ends.max(), _CURVE_POINTS), one.events.gaps[0]
+    curves = np.where(outside(x, gaps), weights(x[None]), np.nan)
+    has_replicas = weights.replicas is not None
+    spreads = [w.std(axis=1) for w in weights.in_replicas(x[None])] if has_replicas else []
     axes.axhline(0, color="0.7", linewidth=0.8)
-    for species, curve, colour in zip(weights.species, curves, cycle(_COLOURS), strict=False):
-        axes.plot(x, curve, color=colour, label=species.lstrip("_"))
+    looks = zip(cycle(_COLOURS), cycle(["-", *_DASHES]))
+    for k, (species, (colour, dashes)) in enumerate(zip(weights.species, looks, strict=False)):
+        axes.plot(x, curves[k], color=colour, linestyle=dashes, label=_entry(species, settings))
+        if spreads:
+            band = curves[k] - spreads[k], curves[k] + spreads[k]
+            axes.fill_between(x, *band, color=colour, alpha=0.3, linewidth=0)
     axes.plot(x, curves.sum(axis=0), ":", color="black", label="Sum")
-    low, high = min(curves.min(), 0), max(curves.max(), 1)
-    rows = -(-(len(curves) + 1) // 3)
-    axes.set_ylim(low - 0.05 * (high - low), high + (0.1 + 0.1 * rows) * (high - low))
-    axes.set(xlim=x[[0, -1]], xlabel=style.axis_title(name, settings), ylabel="Weight")
-    axes.legend(loc="upper center", ncols=3, fontsize="small")
-    _titles(axes, title)
+    low, high = min(np.nanmin(curves), 0), max(np.nanmax(curves), 1)
+    axes.set(ylim=(low - 0.06 * (high - low), high + 0.06 * (high - low)), ylabel="Weight")
+    Bins(one.variables[0], x[[0, -1]], gaps=gaps).set_axis(settings, axes)
+    layout.annotate(axes, settings, one.title, ["Bands: spread of the replicas"] * has_replicas)
     return figure
 
 
-@style.styled
-def weight_map(
-    weights: FitWeights, species: str, names: Sequence[str], title: str, settings: PlotSettings
-) -> Figure:
+def _weight_map(one: Fitted, weights: FitWeights, species: str, settings: PlotSettings) -> Figure:
     """One species' weight function of two variables."""
-    figure, axes = style.single_panel()
     x, y = np.meshgrid(*(np.linspace(*limits, 200) for limits in weights.support))
     values = weights(np.array([x.ravel(), y.ravel()]))[weights.species.index(species)]
     reach = max(np.quantile(np.abs(values), 0.999), 1)
+    figure, axes, bar = style.map_panel()
     image = axes.imshow(
         values.reshape(x.shape),
         extent=(x.min(), x.max(), y.min(), y.max()),
@@ -156,30 +233,30 @@ def weight_map(
         cmap="RdBu_r",
         clim=(-reach, reach),
     )
-    figure.colorbar(image, label=f"Weight of {species}", pad=0.02, fraction=0.14)
-    axes.set(
-        xlabel=style.axis_title(names[0], settings), ylabel=style.axis_title(names[1], settings)
-    )
-    _titles(axes, title)
+    figure.colorbar(image, cax=bar, label=f"Weight of {text.entry(species, settings)}")
+    axes.set_xlabel(text.axis_title(one.variables[0], settings))
+    axes.set_ylabel(text.axis_title(one.variables[1], settings))
+    layout.annotate(axes, settings, one.title)
     return figure
 
 
-@style.styled
-def feature_plot(
+def _feature(
     values: Floats, weights: Mapping[str, Floats], name: str, title: str, settings: PlotSettings
 ) -> Figure:
     """Each species' distribution of a feature, on its own scale: the signal may be small."""
-    figure, panels = style.stacked_panels(len(weights))
-    size = max(map(effective_size, weights.values()))
-    edges = choose_edges(values, bins=int(np.clip(np.sqrt(size) / 2, 10, 50)))
-    for axes, species, colour in zip(panels, weights, cycle(_COLOURS), strict=False):
-        h, entry = Histogram.of(values, weights[species], edges), species.lstrip("_")
-        axes.axhline(0, color="0.7", linewidth=0.8)
-        axes.errorbar(h.centres, h.values, h.errors, fmt="o", ms=3.5, lw=1, c=colour, label=entry)
-        axes.set_ylim(top=1.15 * axes.get_ylim()[1])
-        _legend(axes, h.values)
-    panels[-1].set(xlim=edges[[0, -1]], xlabel=style.axis_title(name, settings))
-    style.whole_ticks(edges, *panels)
-    figure.supylabel("Weighted events per bin", size="medium")
-    _titles(panels[0], title)
+    figure, stack = style.stacked_panels(len(weights))
+    count = int(np.clip(np.sqrt(max(map(effective_size, weights.values()))) / 2, 10, 50))
+    bins = Bins.choose(name, settings, (values, np.abs(add(weights.values()))), count=count)
+    bins.set_axis(settings, *stack)
+    quantity, factor = bins.per_bin(text.events(settings, is_weighted=True), settings)
+    for axes, species, colour in zip(stack, weights, cycle(_COLOURS), strict=False):
+        histogram, entry = bins.fill(values, weights[species]), _entry(species, settings)
+        panels.points(axes, bins, histogram.times(factor), color=colour, label=entry)
+        panels.set_range(axes, [histogram.times(factor)], settings.of_axis(name).log_y)
+        axes.set_ylabel(quantity, size="small" if len(stack) > 1 else "medium")
+        notes = panels.coverage_notes({entry: histogram})
+        if axes is stack[0]:
+            layout.annotate(axes, settings, title, notes)
+        else:
+            layout.legend(axes, notes)
     return figure

@@ -1,138 +1,118 @@
 """The look of every plot. Figures are made without pyplot, so they need no closing.
 
-Decorate a function that draws with `@styled`, pass users' text through `plain` or `axis_title`,
-and let `save` write the figure.
+A command's plots are a generator of `Plot`s, which the workspace runs inside `look`. For each,
+take panels from here, draw with labelled artists, set the limits, and call `layout.annotate`.
 """
 
-import re
-from collections.abc import Callable, Iterable
-from functools import wraps
-from typing import IO, Any, ParamSpec, TypeVar
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import matplotlib
 import mplhep
-import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties
-from matplotlib.mathtext import MathTextParser
 
-from reweightkit.arrays import Floats
 from reweightkit.report.plots.settings import PlotSettings
 
-Plot = tuple[str, Figure]  # the file's stem, and the figure
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
-# Petroff's sequence for colour-blind readers, as in mplhep.
-BLUE, ORANGE, RED, PURPLE, GREY, VIOLET = COLOURS = tuple(
-    mplhep.style.ROOT["axes.prop_cycle"].by_key()["color"]
-)
+class Plot(NamedTuple):
+    stem: str  # of the file's name
+    figure: Figure
+    caption: str = ""  # plain text, for the index
+    section: str = ""  # of the index: the category, if there is one
 
-_STYLE: Any = mplhep.style.ROOT | {
-    "font.sans-serif": ["TeX Gyre Heros"],
-    "font.family": ["sans-serif", "DejaVu Sans"],  # the second fills in missing glyphs
+
+# Petroff's sequences for colour-blind readers. A colour means the same in every experiment's style.
+BLUE, ORANGE, RED, PURPLE, GREY, VIOLET = "#5790fc #f89c20 #e42536 #964a8b #9c9ca1 #7a21dd".split()  # noqa: SIM905
+COLOURS = BLUE, ORANGE, RED, PURPLE, GREY, VIOLET, "#a96b59", "#b9ac70", "#717581", "#92dadd"
+PALE_RED = "#f7b9be"
+MARKERS = "osD^v<>PXp"
+POINTS: dict[str, Any] = {"fmt": "o", "color": "black", "ms": 3.6, "lw": 1, "zorder": 5}
+
+# An experiment's style gives the fonts and the ticks. Its sizes are for figures of other sizes.
+_TAKEN = "font.family", "font.s", "mathtext.", "xtick.", "ytick.", "xaxis.", "yaxis."
+_OURS: dict[str, Any] = {
     "font.size": 14,
     "axes.linewidth": 1.1,
     "axes.titlesize": "medium",
-    "axes.unicode_minus": True,
-    "axes.formatter.limits": (-4, 5),
-    "axes.formatter.use_mathtext": True,
+    "axes.formatter.useoffset": False,
+    "axes.formatter.limits": (-99, 99),  # a power of ten goes into the title
+    "axes.formatter.min_exponent": 3,
     "lines.linewidth": 1.6,
-    "legend.borderpad": 0.3,
-    "xtick.major.size": 7,
-    "ytick.major.size": 7,
-    "xtick.minor.size": 3.5,
-    "ytick.minor.size": 3.5,
-    "text.usetex": False,  # whatever the user's matplotlibrc says: TeX runs code
-    "savefig.dpi": 120,
+    "legend.frameon": False,
+    "legend.fontsize": "small",
+    "legend.borderpad": 0.2,
+    "legend.borderaxespad": 0.8,
+    "legend.handlelength": 1.5,
+    "legend.labelspacing": 0.35,
+    "hatch.linewidth": 0.7,
+    "figure.dpi": 120,
 }
+for _tick in ("xtick", "ytick"):
+    _OURS |= {f"{_tick}.labelsize": "small", f"{_tick}.major.pad": 5, f"{_tick}.minor.pad": 5}
+    _OURS |= {f"{_tick}.major.size": 7, f"{_tick}.major.width": 0.9}
+    _OURS |= {f"{_tick}.minor.size": 3.5, f"{_tick}.minor.width": 0.7}
 
 
-def styled(draw: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Run a function (not a generator) in the project's style."""
+@contextmanager
+def look(settings: PlotSettings) -> Iterator[None]:
+    """Draw and save within this. A user's matplotlibrc has no say: its TeX would run code."""
+    name = {None: "ROOT", "LHCb": "LHCb2"}.get(settings.experiment, settings.experiment)
+    theirs = getattr(mplhep.style, str(name))
+    chosen: Any = {key: value for key, value in theirs.items() if key.startswith(_TAKEN)} | _OURS
+    family = chosen["font.family"]
+    chosen[f"font.{family}"] = chosen[f"font.{family}"][:1]  # the one that mplhep brings
+    chosen["font.family"] = [family, "DejaVu Sans"]  # the second fills in missing glyphs
+    with matplotlib.rc_context(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update(chosen)
+        yield
 
-    @wraps(draw)
-    def wrapper(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
-        with matplotlib.rc_context(_STYLE):
-            return draw(*arguments, **keywords)
 
-    return wrapper
+def new_figure(width: float, height: float) -> Figure:
+    """An empty figure of so many inches, whose texts can be measured."""
+    return FigureCanvasAgg(Figure(figsize=(width, height))).figure
+
+
+def margins(figure: Figure, left: float = 1.05, right: float = 0.3) -> dict[str, Any]:
+    """For `gridspec_kw`, from inches. They are fixed: an automatic layout draws twice."""
+    width, height = figure.get_size_inches()
+    return {
+        "left": left / width,
+        "right": 1 - right / width,
+        "top": 1 - 0.4 / height,
+        "bottom": 0.75 / height,
+    }
 
 
 def single_panel() -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(6.4, 5.2))
-    return figure, figure.subplots(gridspec_kw=_margins(bottom=0.13))
+    figure = new_figure(6.4, 5.2)
+    return figure, figure.subplots(gridspec_kw=margins(figure))
 
 
 def ratio_panels() -> tuple[Figure, Axes, Axes]:
     """A main panel above a small one, for ratios or pulls."""
-    figure = Figure(figsize=(6.4, 6.0))
-    layout = _margins(bottom=0.115) | {"height_ratios": (3, 1), "hspace": 0.06}
+    figure = new_figure(6.4, 6.2)
+    layout = margins(figure) | {"height_ratios": (2.7, 1), "hspace": 0.07}
     main, lower = figure.subplots(2, sharex=True, gridspec_kw=layout)
     return figure, main, lower
 
 
+def map_panel() -> tuple[Figure, Axes, Axes]:
+    """A panel for a function of two variables, and one for its colour bar."""
+    figure = new_figure(7.2, 5.2)
+    layout = margins(figure, right=1.0) | {"width_ratios": (24, 1), "wspace": 0.05}
+    axes, bar = figure.subplots(1, 2, gridspec_kw=layout)
+    return figure, axes, bar
+
+
 def stacked_panels(count: int) -> tuple[Figure, list[Axes]]:
     """Panels of one size above each other."""
-    height = 1.2 + 2.4 * count
-    figure = Figure(figsize=(6.4, height))
-    layout = _margins(bottom=0.7 / height) | {"top": 1 - 0.36 / height, "hspace": 0.08}
+    figure = new_figure(6.4, max(1.2 + 2.5 * count, 5.2))
+    layout = margins(figure) | {"hspace": 0.08}
     panels = figure.subplots(count, sharex=True, squeeze=False, gridspec_kw=layout)
     return figure, list(panels[:, 0])
-
-
-def whole_ticks(edges: Floats, *panels: Axes) -> None:
-    """Where each bin is one integer, mark nothing between them."""
-    for axes in panels if (np.diff(edges) == 1).all() else ():
-        axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)  # type: ignore[call-arg]
-        axes.tick_params(axis="x", which="minor", length=0)
-
-
-def _margins(bottom: float) -> dict[str, Any]:
-    # Fixed, since an automatic layout draws every figure twice.
-    return {"left": 0.16, "right": 0.96, "top": 0.94, "bottom": bottom}
-
-
-@styled
-def save(figure: Figure, stream: IO[bytes], settings: PlotSettings) -> None:
-    """Write without a date, so that the same job gives the same bytes."""
-    metadata = {"CreationDate": None} if settings.format == "pdf" else None
-    figure.savefig(stream, format=settings.format, metadata=metadata)
-
-
-def plain(text: str) -> str:
-    """Text that is drawn as it is: `Sum$(x) / Length$(x)` holds no mathematics."""
-    return text.replace("$", r"\$")
-
-
-def label(text: str) -> str:
-    """A title from the job: mathematics between dollars where that parses, else plain."""
-    if re.search(r"\w\$\(", text):  # ROOT's Sum$(x)
-        return plain(text)
-    try:
-        MathTextParser("path").parse(text, prop=FontProperties())
-    except (ValueError, RecursionError):
-        return plain(text)
-    return text
-
-
-def axis_title(expression: str, settings: PlotSettings, unit: bool = True) -> str:
-    title = settings.labels.get(expression)
-    title = plain(expression) if title is None else label(title)
-    if unit and expression in settings.units:
-        return f"{title} [{label(settings.units[expression])}]"
-    return title
-
-
-def stems(names: Iterable[str]) -> list[str]:
-    """File names for expressions: harmless, and distinct even where case is ignored."""
-    taken: dict[str, str] = {}
-    for name in names:
-        base = stem = re.sub(r"[^A-Za-z0-9_]+", "_", name).strip("_")[:80] or "x"
-        copy = 1
-        while stem.lower() in taken:
-            copy += 1
-            stem = f"{base}_{copy}"
-        taken[stem.lower()] = stem
-    return list(taken.values())

@@ -1,0 +1,78 @@
+"""The plots of jobs with categories: whose are drawn, under which names, and an overview."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from reweightkit.report.base import Note
+from reweightkit.report.plots import layout, style, text
+from reweightkit.report.plots.settings import PlotSettings
+
+_MOST_NAMED = 40  # rows of an overview
+
+
+def largest(sizes: Sequence[float], settings: PlotSettings) -> tuple[list[int], list[Note]]:
+    """The categories that get plots of their own, and a note if others do not."""
+    most = settings.max_categories
+    if len(sizes) <= max(most, 1):
+        return list(range(len(sizes))), []
+    note = (
+        f"Of the {len(sizes)} categories, the {most} largest have all their plots; "
+        "`plots.max_categories` changes that."
+    )
+    return sorted(np.argsort(np.negative(sizes), kind="stable")[:most].tolist()), [Note(note)]
+
+
+def by_category(
+    titles: Sequence[str],
+    sizes: Sequence[float],
+    draw: Callable[[int], Iterable[style.Plot]],
+    settings: PlotSettings,
+) -> Iterator[style.Plot | Note]:
+    """What `draw` gives for each category's number, with its title in the stem and the index."""
+    shown, notes = largest(sizes, settings)
+    yield from notes
+    prefixes = text.stems(titles)
+    for k in shown:
+        for plot in draw(k):
+            stem = f"{prefixes[k]}_{plot.stem}" if titles[k] else plot.stem
+            yield plot._replace(stem=stem, section=titles[k])
+
+
+def overview(
+    titles: Sequence[str],
+    series: Mapping[str, tuple[Sequence[float], Sequence[float] | None]],
+    quantity: str,
+    settings: PlotSettings,
+    reference: float | None = None,
+) -> Figure:
+    """A row for each category, with each series' value and any error, by its legend entry."""
+    is_named = len(titles) <= _MOST_NAMED
+    names = [text.plain(title) for title in titles] if is_named else []
+    figure, axes = layout.row_panel(names, rows=min(len(titles), _MOST_NAMED))
+    places = np.arange(1, len(titles) + 1)
+    colours = [*[c for c in style.COLOURS if c != style.RED][: len(series) - 1], style.RED]
+    for k, (entry, (values, errors)) in enumerate(series.items()):
+        look = {"color": colours[k], "ms": 5 if is_named else 2.5, "lw": 1, "label": entry}
+        axes.errorbar(values, places, xerr=errors, fmt=style.MARKERS[k], **look)
+    if reference is not None:
+        axes.axvline(reference, color="0.5", linewidth=0.8, linestyle="--")
+    axes.set(xlabel=quantity, ylim=(len(titles) + 0.7, 0.3))
+    if not is_named:
+        axes.set_ylabel("Category, in the order of the report")
+    layout.annotate(axes, settings)
+    return figure
+
+
+def distances(
+    titles: Sequence[str], before: Sequence[float], after: Sequence[float], settings: PlotSettings
+) -> style.Plot:
+    """Each category's largest KS distance, before and after a correction."""
+    series = {
+        text.entry(stage, settings, stage.title()): (values, None)
+        for stage, values in (("before", before), ("after", after))
+    }
+    figure = overview(titles, series, "Largest KS distance of a feature", settings)
+    figure.axes[0].set_xlim(left=0)
+    return style.Plot("categories", figure, "How far the samples are apart in each category.")

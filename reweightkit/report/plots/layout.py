@@ -1,0 +1,273 @@
+"""Placing the legend, the experiment's label and the titles so that nothing overprints."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.patches import StepPatch
+from matplotlib.text import Text
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, ScalarFormatter
+from matplotlib.transforms import Bbox
+
+from reweightkit.arrays import Floats
+from reweightkit.report.plots import style, text
+from reweightkit.report.plots.settings import PlotSettings
+
+# How each experiment sets its name and the word after it, and whether inside the frame.
+_BOLD: dict[str, Any] = {"weight": "bold"}
+_LABELS: dict[str | None, tuple[dict[str, Any], dict[str, Any], bool]] = {
+    "ALICE": ({}, {}, True),
+    "ATLAS": (_BOLD | {"style": "italic"}, {}, True),
+    "CMS": (_BOLD, {"style": "italic"}, False),
+    "DUNE": (_BOLD, {}, False),
+    "LHCb": ({}, {}, True),
+    None: ({}, _BOLD, False),
+}
+NAME_SIZE = 11  # points, of a row's name
+_SMALLEST = 8.5  # points; a title that is still too long is broken, and then cut
+
+
+def annotate(
+    axes: Axes,
+    settings: PlotSettings,
+    title: str = "",
+    notes: Sequence[str] = (),
+    corner: Literal["lower right"] | None = None,
+) -> None:
+    """Finish a figure's top panel, once it is drawn and has its limits.
+
+    It gets the experiment's label, the `title` (a category, as plain text), `notes` (lines that
+    are safe to draw) and the legend of its labelled artists. Its top rises to make room for them.
+    The legend takes an upper corner, unless another is named.
+    """
+    is_map = bool(axes.images) or axes.yaxis_inverted()  # or rows: no room inside the frame
+    name_font, status_font, is_inside = _LABELS[settings.experiment]
+    is_inside &= not is_map
+    words = [(settings.experiment, name_font | {"size": 17}), (settings.status, status_font)]
+    anchor, shift = (0, 1), (12, -26) if is_inside else (0, 6)
+    label: list[Text] = []
+    for word, font in ((word, font) for word, font in words if word):
+        after: Any = (label[-1], "axes fraction") if label else "axes fraction"
+        place = {"xycoords": after, "textcoords": "offset points", "va": "baseline"}
+        label.append(axes.annotate(text.label(word), anchor, shift, **place, **font))
+        anchor, shift = (1, 1), (5, shift[1])
+    if label:
+        _fit(label[-1], (0.9 if is_inside else 0.4) * axes.bbox.width, lines=1)
+
+    lines, right = list(notes), _conditions(settings)
+    above = [] if is_inside else label
+    if title and is_map and above:
+        right = ", ".join(filter(None, [text.plain(title), right]))
+    elif title and above:
+        lines.insert(0, text.plain(title))
+    elif title:
+        above = [_above(axes, text.plain(title), 0)]
+        _fit(above[0], (0.55 if right else 1) * axes.bbox.width, lines=1)
+    if right:
+        start = above[-1].get_window_extent().x1 + 10 if above else axes.bbox.x0
+        _fit(_above(axes, right, 1), axes.bbox.x1 - start, lines=1)
+    if (is_map or corner) and axes.get_legend_handles_labels()[0]:
+        key = axes.legend(loc=corner or "best", frameon=is_map, edgecolor="none")
+        for words in key.get_texts():
+            _fit(words, 0.75 * axes.bbox.width)
+    if not is_map:
+        legend(axes, lines, label if is_inside else ())
+
+
+def _above(axes: Axes, words: str, side: int) -> Text:
+    place: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points"}
+    return axes.annotate(
+        words, (side, 1), (0, 6), ha=("left", "right")[side], size="small", **place
+    )
+
+
+def _conditions(settings: PlotSettings) -> str:
+    """The luminosity and the energy, as `138 fb^-1 (13 TeV)`."""
+
+    def with_unit(stated: str | None, unit: str) -> str:
+        if stated and re.fullmatch(r"[\d.]+", stated):
+            return f"{stated} {unit}"
+        return text.label(stated or "")
+
+    luminosity = with_unit(settings.luminosity, r"$\mathrm{fb}^{-1}$")
+    energy = with_unit(settings.energy, "TeV")
+    return f"{luminosity} ({energy})" if luminosity and energy else luminosity or energy
+
+
+def legend(axes: Axes, notes: Sequence[str] = (), label: Sequence[Text] = ()) -> None:
+    """Put the legend and the notes in the upper corners, and raise the top until they are clear.
+
+    A legend that the panel already has stays where it is.
+    """
+    frame, boxes = axes.bbox, [words.get_window_extent() for words in label]
+    depth = 34 if label else 11
+    for note in notes:
+        place: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points"}
+        line = axes.annotate(note, (0, 1), (12, -depth), va="top", size=10.5, **place)
+        _fit(line, 0.92 * frame.width)
+        boxes.append(line.get_window_extent())
+        depth += 14 * (1 + line.get_text().count("\n"))
+    drawn = _drawn_points(axes)
+    handles, entries = axes.get_legend_handles_labels()
+    if handles and not axes.get_legend():
+        # Measured points come first, as is the custom.
+        order = sorted(range(len(handles)), key=lambda k: not isinstance(handles[k], tuple))
+        columns = 1 + (len(order) > 6)
+        key = axes.legend(
+            [handles[k] for k in order],
+            [entries[k] for k in order],
+            loc="upper right",
+            ncols=columns,
+            fontsize="small" if len(order) < 6 else 10.5,
+        )
+        for words in key.get_texts():
+            _fit(words, (0.75 if columns == 1 else 0.35) * frame.width)
+        box = key.get_window_extent()
+        mirrored = box.translated(frame.x0 + frame.x1 - box.x0 - box.x1, 0)
+        if not boxes and _stretch(frame, mirrored, drawn) < _stretch(frame, box, drawn):
+            key.set_loc("upper left")
+        elif in_the_way := [other.y0 for other in boxes if other.x1 + 8 > box.x0]:
+            key.set_bbox_to_anchor((1, (min(in_the_way) + 8 - frame.y0) / frame.height))
+        boxes.append(key.get_window_extent())
+    stretch = max((_stretch(frame, box, drawn) for box in boxes), default=1)
+    top = axes.transData.inverted().transform((frame.x0, frame.y0 + stretch * frame.height))[1]
+    axes.set_ylim(axes.get_ylim()[0], top)
+
+
+def _drawn_points(axes: Axes) -> Floats:
+    """Points along all that is drawn from data, in pixels."""
+
+    def paths() -> Iterator[Any]:
+        yield from (a.get_path() for a in axes.lines if a.get_transform() is axes.transData)
+        yield from (a.get_path() for a in axes.patches if isinstance(a, StepPatch))
+        for bars in (a for a in axes.collections if isinstance(a, LineCollection)):
+            yield from bars.get_paths()
+
+    axes.get_ylim()  # settles automatic limits
+    ends = [path.vertices for path in paths() if len(path.vertices)]
+    between = [np.linspace(v[:-1], v[1:], 8).reshape(-1, 2) for v in ends if 2 < len(v) < 60]
+    points = np.vstack([np.empty((0, 2)), *ends, *between])
+    return axes.transData.transform(points[np.isfinite(points).all(axis=1)])
+
+
+def _stretch(frame: Bbox, box: Bbox, drawn: Floats) -> float:
+    """By how much the vertical range must grow for the points to stay below a box."""
+    below = drawn[(drawn[:, 0] > box.x0 - 8) & (drawn[:, 0] < box.x1 + 8), 1]
+    highest = min(below.max(initial=frame.y0), frame.y1)
+    return float(max((highest - frame.y0) / max(box.y0 - 8 - frame.y0, frame.height / 4), 1))
+
+
+def _fit(words: Text, room: float, lines: int = 2) -> None:
+    """Shrink a text, then break it, then cut it, until it is no longer than `room` pixels."""
+
+    def excess() -> float:
+        box = words.get_window_extent()
+        return (box.height if words.get_rotation() == 90 else box.width) / max(room, 1)
+
+    if not words.get_text() or (over := excess()) <= 1:
+        return
+    size = float(words.get_fontsize())
+    if size / over < 11 and lines > 1 and "\n" not in words.get_text():
+        words.set(text=_broken(words.get_text()), size=min(size, 12))
+    words.set_fontsize(max(float(words.get_fontsize()) / max(1.02 * excess(), 1), _SMALLEST))
+    if (over := excess()) > 1.05:
+        words.set_text("\n".join(_cut(line, 1 / over) for line in words.get_text().split("\n")))
+
+
+def _pieces(line: str) -> list[str]:
+    """The characters of a line; a formula and an escaped dollar count as one."""
+    return re.findall(r"\\\$|\$(?:\\\$|[^$])*\$|.", line)
+
+
+def _broken(line: str) -> str:
+    """In two halves: at a space or an operator, if there is one near the middle."""
+    pieces = _pieces(line)
+    middle = len(pieces) / 2
+    place = min(
+        range(1, len(pieces)),
+        key=lambda k: abs(k - middle) + (pieces[k - 1] not in " _/+*,") * middle / 2,
+        default=1,
+    )
+    return "".join(pieces[:place]).rstrip() + "\n" + "".join(pieces[place:]).lstrip()
+
+
+def _cut(line: str, share: float) -> str:
+    """Without its middle, since names often differ only at their ends."""
+    pieces = _pieces(line)
+    kept = max(int(len(pieces) * share / 2) - 1, 1)
+    return "".join([*pieces[:kept], "…", *pieces[-kept:]]) if 2 * kept < len(pieces) else line
+
+
+def short_names(figure: Figure, names: Sequence[str]) -> tuple[list[str], float]:
+    """Names of rows, cut to what a margin can hold; and the longest one's inches."""
+    shortened, widest, most = [], 0.0, 3.0
+    for name in names:
+        words = figure.text(0, 0, name, size=NAME_SIZE)
+        inches = words.get_window_extent().width / figure.dpi
+        words.remove()
+        shortened.append(_cut(name, most / inches) if inches > most else name)
+        widest = max(widest, min(inches, most))
+    return shortened, widest
+
+
+def row_panel(names: Sequence[str], rows: int) -> tuple[Figure, Axes]:
+    """A panel as high as so many rows need, with any names at the heights 1, 2, ..."""
+    figure = style.new_figure(6.4, max(1.2 + 0.24 * rows, 4))
+    names, margin = short_names(figure, names)
+    figure.set_figwidth(5.7 + max(margin, 0.7))
+    axes = figure.subplots(gridspec_kw=style.margins(figure, left=0.3 + max(margin, 0.7)))
+    if names:
+        axes.set_yticks(range(1, len(names) + 1), names, size=NAME_SIZE)
+        axes.yaxis.minorticks_off()
+        axes.tick_params(axis="y", length=0)
+    return figure, axes
+
+
+def tidy(figure: Figure) -> None:
+    """Before saving: make every axis' numbers short, and fit its title to it."""
+    for axes in figure.axes:
+        for axis, length in ((axes.xaxis, axes.bbox.width), (axes.yaxis, axes.bbox.height)):
+            if axis.get_scale() == "log":
+                _number_decades(axis)
+            elif isinstance(axis.get_major_formatter(), ScalarFormatter):
+                _move_power(axis)
+            _fit(axis.label, length + 12)
+    figure.align_ylabels([axes for axes in figure.axes if axes.get_subplotspec()])
+
+
+def _number_decades(axis: Axis) -> None:
+    """Over a short range, number some of the ticks between the powers of ten."""
+    low, high = sorted(axis.get_view_interval())
+    decades = math.log10(high / low)
+    if decades > 2 or low < 1e-3 or high > 1e6:
+        if decades > 1:
+            axis.set_minor_formatter(NullFormatter())
+        return
+    digits = "25" if decades > 1 else "2357" if decades > 0.5 else "123456789"
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter(lambda x, _: f"{x:g}" if f"{x:e}"[0] in digits else "")
+
+
+def _move_power(axis: Axis) -> None:
+    """A common power of ten goes into the title, where it can overprint nothing."""
+    low, high = sorted(axis.get_view_interval())
+    largest = max(-low, high)
+    power = 0
+    if not 2e-3 < largest < 1e5 and high - low > largest / 100 and axis.label.get_text():
+        power = 3 * math.floor(math.log10(largest) / 3)
+        power -= 3 * (largest < 2 * 10.0**power and power > 3)
+        axis.set_major_formatter(FuncFormatter(lambda x, _: text.number(x / 10.0**power, 6)))
+        title, factor = axis.label.get_text(), f"$10^{{{power}}}$"
+        start, bracket, unit = title.rpartition(" [")
+        has_unit = bracket and unit.endswith("]") and not unit.replace(r"\$", "").count("$") % 2
+        axis.label.set_text(f"{start} [{factor} {unit}" if has_unit else f"{title} [{factor}]")
+    locator = axis.get_major_locator()
+    if axis.axis_name == "x" and isinstance(locator, MaxNLocator):  # type: ignore[attr-defined]
+        digits = max(math.log10(largest) - power, 1) + max(power + 1.5 - math.log10(high - low), 0)
+        locator.set_params(nbins=int(np.clip(32 / digits, 3, 9)))

@@ -1,0 +1,177 @@
+"""What many plots are made of: points, steps with bands, and a comparison with its ratio."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from reweightkit.arrays import Floats
+from reweightkit.report.plots import layout, style, text
+from reweightkit.report.plots.histograms import Bins, Histogram
+from reweightkit.report.plots.settings import PlotSettings
+
+REPLICAS = "Spread of the replicas"
+_WORTH_A_NOTE = 0.001  # of the weight
+
+
+def comparison(
+    bins: Bins,
+    data: tuple[str, Histogram],
+    predictions: Mapping[str, Histogram],
+    settings: PlotSettings,
+    *,
+    quantity: str = "Events",
+    is_spectrum: bool = True,
+    ratio: str = "Data / pred.",
+    title: str = "",
+    notes: Sequence[str] = (),
+) -> Figure:
+    """Data as points over predictions as steps, and below, the data over each prediction.
+
+    The histograms come with their legend entries. The last prediction is the final one: its
+    statistical error and its replicas' spread are the bands. `quantity` and `ratio` are the
+    vertical titles. What is no spectrum, such as an efficiency, has no bin width in its title and
+    need not start at 0. Entries, titles and `notes` must be safe to draw (see `text`).
+    """
+    figure, main, lower = style.ratio_panels()
+    bins.set_axis(settings, main, lower)
+    quantity, factor = bins.per_bin(quantity, settings) if is_spectrum else (quantity, 1.0)
+    notes = [*notes, *coverage_notes(dict([data, *list(predictions.items())[-1:]]))]
+    entry, measured = data[0], data[1].times(np.where(bins.is_blind, np.nan, factor))
+    stages = {name: histogram.times(factor) for name, histogram in predictions.items()}
+    *earlier, final = stages.values()
+    colours = [*[c for c in style.COLOURS if c != style.RED][: len(earlier)], style.RED]
+
+    for (name, histogram), colour in zip(stages.items(), colours, strict=True):
+        dashes = "-" if histogram is final else "--"
+        steps(main, bins, histogram.values, color=colour, linestyle=dashes, label=name)
+    _bands(main, bins, final, named=True)
+    points(main, bins, measured, label=entry)
+    main.set_ylabel(quantity)
+    log_y = settings.of_axis(bins.expression).log_y
+    set_range(main, [measured, *stages.values()], log_y, is_spectrum)
+
+    ratios = [measured.times(inverse(histogram)) for histogram in stages.values()]
+    for other, colour in zip(ratios[:-1], colours, strict=False):
+        steps(lower, bins, other.values, color=colour, linestyle="--", linewidth=1.2)
+    _bands(lower, bins, final.times(np.where(bins.is_blind, np.nan, inverse(final))), named=False)
+    points(lower, bins, ratios[-1])
+    ratio_range(lower, bins, ratios[-1], ratios[:-1], ratio)
+    layout.annotate(main, settings, title, notes)
+    return figure
+
+
+def inverse(histogram: Histogram) -> Floats:
+    """One over the contents; NaN where they cannot be told from 0."""
+    return np.asarray(1 / np.where(histogram.values > histogram.errors, histogram.values, np.nan))
+
+
+def points(axes: Axes, bins: Bins, histogram: Histogram, shift: float = 0, **look: Any) -> None:
+    """Markers with error bars, `shift`ed by a share of the bin; an empty bin has none."""
+    values = np.where((histogram.values == 0) & (histogram.errors == 0), np.nan, histogram.values)
+    x = bins.centres + shift * np.diff(bins.edges)
+    small: dict[str, Any] = {"ms": 2.6, "lw": 0.8} if len(bins) > 60 else {}
+    axes.errorbar(x, values, histogram.bars, **style.POINTS | small | look)
+
+
+def steps(axes: Axes, bins: Bins, values: Floats, **look: Any) -> None:
+    look = {"linewidth": 1.6, "zorder": 3} | look
+    axes.stairs(values, bins.edges, baseline=None, **look)
+
+
+def band(axes: Axes, bins: Bins, low: Floats, high: Floats, **look: Any) -> None:
+    """Shade or hatch each bin between two values."""
+    is_known = np.isfinite(low + high)
+    if is_known.any():
+        look = {"fill": "hatch" not in look, "linewidth": 0} | look
+        axes.stairs(np.where(is_known, high, np.nan), bins.edges, baseline=low, **look)
+
+
+def _bands(axes: Axes, bins: Bins, prediction: Histogram, named: bool) -> None:
+    values, spread = prediction.values, prediction.spread
+    if spread is not None:
+        entry = REPLICAS if named else None
+        band(axes, bins, values - spread, values + spread, color=style.PALE_RED, label=entry)
+    if np.nansum(errors := prediction.errors):
+        entry = "Stat. uncertainty" if named else None
+        band(axes, bins, values - errors, values + errors, hatch="/////", ec="0.45", label=entry)
+
+
+def set_range(
+    axes: Axes, histograms: Sequence[Histogram], log_y: bool | None, is_spectrum: bool = True
+) -> None:
+    """The vertical scale and limits. Unless `log_y` says, a steep spectrum's is logarithmic."""
+    values, errors = np.hstack([(h.values, h.errors) for h in histograms])
+    is_known = np.isfinite(values + errors)
+    values, errors = values[is_known], errors[is_known]
+    positive = values[values > 0]
+    if log_y is None:
+        log_y = is_spectrum and is_steep(Histogram(values, errors))
+    if log_y and len(positive):
+        clear = values[values > 0.99 * errors]
+        axes.set_yscale("log")
+        least = max((clear if len(clear) else positive).min(), 1e-9 * positive.max())
+        axes.set_ylim(least / 2.5, 2 * positive.max())
+        return
+    if not is_spectrum and len(values):  # a few vague points should not set the scale
+        errors = np.minimum(errors, 3 * np.median(errors[errors > 0]) if errors.any() else 0)
+    low, high = ((values - errors).min(), (values + errors).max()) if len(values) else (0, 1)
+    low = min(low, 0) if is_spectrum else low
+    margin = 0.06 * (high - low) or 0.06 * abs(high) or 1
+    axes.set_ylim(low - margin * (not is_spectrum or values.min(initial=0) < 0), high + margin)
+    if is_spectrum and values.min(initial=0) < 0:
+        axes.axhline(0, color="0.6", linewidth=0.8, zorder=1)
+    elif is_spectrum:
+        axes.set_ylim(bottom=0)
+
+
+def is_steep(spectrum: Histogram) -> bool:
+    """Whether a linear scale would hide half of the bins, and a logarithmic one next to none."""
+    values, errors = spectrum.values, spectrum.errors
+    filled = values[values > 0]
+    is_positive = (values < 0).mean() < 0.03 if len(values) else False
+    is_positive &= not (values < -2 * errors).any()
+    return bool(is_positive and len(filled) > 5 and np.median(filled) < 0.04 * filled.max())
+
+
+def ratio_range(
+    axes: Axes, bins: Bins, ratio: Histogram, others: Sequence[Histogram], title: str
+) -> None:
+    """Limits that show most of a ratio, and arrows where it is beyond them."""
+    distance = np.abs(ratio.values - 1) + ratio.errors
+    wanted = [1.25 * _most(distance), *(min(_most(np.abs(h.values - 1)), 0.45) for h in others)]
+    reach = max(*wanted, 0.012)
+    high = 1 + min(1.1 * reach, 1.4 if _most(ratio.values) < 2 else 1.25 * _most(ratio.values))
+    low = max(1 - 1.1 * reach, 0)
+    axes.set_ylim(low, high)
+    for beyond, place, marker in (
+        (ratio.values > high, 0.94, "^"),
+        (ratio.values < low, 0.06, "v"),
+    ):
+        x, frame = bins.centres[beyond], axes.get_xaxis_transform()
+        axes.plot(x, np.full(len(x), place), marker, color="black", mfc="w", ms=5, transform=frame)
+    axes.axhline(1, color="0.3", linewidth=0.8, zorder=2)
+    axes.locator_params(axis="y", nbins=4, steps=[1, 2, 5, 10])
+    axes.set_ylabel(title, loc="center", size="small")
+
+
+def _most(values: Floats) -> float:
+    known = values[np.isfinite(values)]
+    return float(np.quantile(known, 0.9, method="higher")) if len(known) else 0.0
+
+
+def coverage_notes(histograms: Mapping[str, Histogram]) -> list[str]:
+    """What the outer bins hold from beyond, and what no bin holds, by the legend's entries."""
+    notes, ends = [], np.abs([h.overflow for h in histograms.values()]).max(axis=0)
+    under, over = ends > _WORTH_A_NOTE / 10
+    if under or over:
+        which = "Outer bins hold" if under and over else f"{'Last' if over else 'First'} bin holds"
+        notes.append(f"{which} the {'overflow' if over else 'underflow'}")
+    for kind in next(iter(histograms.values())).omitted:
+        shares = {name: h.omitted.get(kind, 0) for name, h in histograms.items()}
+        if max(map(abs, shares.values())) > _WORTH_A_NOTE:
+            listed = "; ".join(f"{text.percent(share)} of {name}" for name, share in shares.items())
+            notes.append(f"Not drawn, {kind}: {listed}")
+    return notes
