@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from reweightkit.report.efficiency import EfficiencyReport, ProbeFigures
-from reweightkit.report.plots import style
+from reweightkit.report.plots import layout, style, text
 from reweightkit.report.plots.settings import PlotSettings
 
 
@@ -20,11 +20,10 @@ def efficiency_plots(report: EfficiencyReport, settings: PlotSettings) -> Iterat
         if projection.counted
     ]
     names = (f"{own[0].projections[j].feature} {own[0].category}" for own, j in panels)
-    for stem, (samples, j) in zip(style.stems(names), panels, strict=True):
-        yield f"efficiency_{stem}", _against(samples, j, report, settings)
+    for stem, (samples, j) in zip(text.stems(names), panels, strict=True):
+        yield style.Plot(f"efficiency_{stem}", _against(samples, j, report, settings))
 
 
-@style.styled
 def _against(
     samples: Sequence[ProbeFigures], j: int, report: EfficiencyReport, settings: PlotSettings
 ) -> Figure:
@@ -41,14 +40,10 @@ def _against(
     centres = np.array(first.centre)
     if centres[0] > 0 and centres[-1] - np.median(centres) > 4 * (np.median(centres) - centres[0]):
         main.set_xscale("log")  # a spectrum's tail would squeeze its turn-on
-    low, high = main.get_ylim()
-    main.set_ylim(low, high + 0.12 * (1 + len(samples)) * (high - low))
-    main.set(ylabel=f"Efficiency of {style.axis_title(report.condition, settings)}")
-    main.set_title(style.plain(samples[0].category), loc="right")
-    main.legend(loc="upper left", ncols=len(samples), fontsize="small")
+    main.set(ylabel=f"Efficiency of {text.axis_title(report.condition, settings)}")
     lower.axhspan(-2, 2, color="0.9", linewidth=0, zorder=0)
     lower.set_ylim(-5, 5)
     lower.set_ylabel("Pull", loc="center")
-    lower.set_xlabel(style.axis_title(first.feature, settings))
-    figure.align_ylabels()
+    lower.set_xlabel(text.axis_title(first.feature, settings))
+    layout.annotate(main, settings, samples[0].category)
     return figure
