@@ -29,7 +29,7 @@ _SINGLE, _PAIRED, _LEAST = 0.4, 0.8, 0.2
 _SIGNIFICANT = 3.6  # the best of all cuts on a few features seldom reaches this by chance
 _FEW_FEATURES = 4
 _EVENTS_A_FEATURE = 40
-_GROWTH = 0.3  # the power of the number of features with which the tolerances grow
+_GROWTH = 0.3  # tolerances grow as the number of features up to a few, and then as this power
 
 
 def balance(
@@ -47,8 +47,7 @@ def balance(
     u, some = scales[0].coordinate, binning.decode(sides.both[0].sample.codes[:, :2000])
     fixed = [Ramp(u, u, 1, 0, 0, 0), *single_ramps(scales, events)]  # the first is the constant
     fixed += pair_ramps(scan.ranks, some, events)
-    candidates = [*fixed, *scan.best_cuts()]
-    ramps = _record(candidates, np.zeros(len(candidates)), binning)
+    ramps = _record([*fixed, *scan.best_cuts()], binning)
     columns = RampColumns(ramps, binning)
 
     def at(amplitudes: Floats) -> tuple[float, Floats]:
@@ -71,8 +70,7 @@ def balance(
     pull = np.abs(start[1] - start[1][0] * hessian[0] / hessian[0, 0]) / np.sqrt(variance)
     penalty = tolerances(ramps, len(fixed), pull, events) * np.sqrt(variance)
     amplitudes = minimise(at, start, hessian, ramp_precision(sides, ramps), penalty, dispersion)
-    kept = [k for k, amplitude in enumerate(amplitudes) if k < len(fixed) or amplitude]
-    return _record([candidates[k] for k in kept], amplitudes[kept], binning)
+    return ramps.with_coefficients(amplitudes)
 
 
 def tolerances(ramps: Ramps, fixed: int, pull: Floats, events: float) -> Floats:
@@ -88,7 +86,7 @@ def tolerances(ramps: Ramps, fixed: int, pull: Floats, events: float) -> Floats:
     crowd = features / _FEW_FEATURES
     pairs = np.clip(crowd, 1, MOST_FEATURES / _FEW_FEATURES) ** 2  # over those of a few features
     significant = np.sqrt(_SIGNIFICANT**2 + 2 * np.log(pairs))
-    widening = crowd**_GROWTH * max(_EVENTS_A_FEATURE * features / events, 1) ** 0.5
+    widening = min(crowd, crowd**_GROWTH) * max(_EVENTS_A_FEATURE * features / events, 1) ** 0.5
     return np.asarray(widening * np.minimum(usual, np.maximum(2 * (significant - pull), _LEAST)))
 
 
@@ -99,7 +97,7 @@ def ramp_precision(sides: Sides, ramps: Ramps) -> Floats:
     return precision
 
 
-def _record(ramps: Sequence[Ramp], amplitudes: Floats, binning: Binning) -> Ramps:
+def _record(ramps: Sequence[Ramp], binning: Binning) -> Ramps:
     coordinates = {id(c): c for ramp in ramps for c in (ramp.u, ramp.v)}
     number = {key: k for k, key in enumerate(coordinates)}
     return Ramps(
@@ -107,7 +105,7 @@ def _record(ramps: Sequence[Ramp], amplitudes: Floats, binning: Binning) -> Ramp
         coordinates=list(coordinates.values()),
         inputs=np.array([(number[id(ramp.u)], number[id(ramp.v)]) for ramp in ramps]),
         arguments=np.array([ramp[2:] for ramp in ramps]),
-        amplitudes=amplitudes,
+        amplitudes=np.zeros(len(ramps)),
     )
 
 

@@ -24,6 +24,7 @@ from reweightkit.reweight.method import Pair
 from reweightkit.reweight.sum import Sum
 from reweightkit.stats.resampling import Resampling
 
+_BIAS = 1.3  # a cut's remaining difference, over the part of it that the ramps can see
 _DIGITS = 4  # that are saved of a coefficient's typical change
 
 
@@ -81,7 +82,7 @@ class Refit:
         # A step along the gradient itself would remove the differences that the lasso has left.
         # They are the best estimate of its bias, so each replica takes a random multiple of it.
         steps = np.linalg.solve(hessian, gradients)
-        changes = (steps[:, 1:] + steps[:, :1] * noise).T
+        changes = (steps[:, 1:] + steps[:, :1] * (_BIAS * noise)).T
         rows = np.tile(own, (len(noise), 1))
         decimals = _DIGITS - 1 - int(np.log10(np.abs(steps[:, :2]).mean() + 1e-12))
         rows[:, self._places] = np.round(own[self._places] + changes, decimals)
