@@ -19,7 +19,7 @@ from reweightkit.reweight.auto.lasso import minimise
 from reweightkit.reweight.auto.likelihood import Likelihood
 from reweightkit.reweight.auto.planes import MOST_FEATURES
 from reweightkit.reweight.auto.ramps import Ramps
-from reweightkit.reweight.auto.scan import Scan
+from reweightkit.reweight.auto.scan import Cut, Scan
 from reweightkit.reweight.auto.sides import BLOCK_ROWS, Residuals, Sides
 from reweightkit.threads import blocks
 from reweightkit.trees.binning import Binning
@@ -27,6 +27,8 @@ from reweightkit.trees.binning import Binning
 # The differences that may stay, in standard errors, with few features and many events.
 _SINGLE, _PAIRED, _LEAST = 0.4, 0.8, 0.2
 _SIGNIFICANT = 3.6  # the best of all cuts on a few features seldom reaches this by chance
+_CUTS, _CUTS_BEFORE = 12, 3  # that are taken from the residuals, and from the samples as they came
+_ROWS_BEFORE = 250_000
 _FEW_FEATURES = 4
 _EVENTS_A_FEATURE = 40
 _GROWTH = 0.3  # tolerances grow as the number of features up to a few, and then as this power
@@ -47,7 +49,8 @@ def balance(
     u, some = scales[0].coordinate, binning.decode(sides.both[0].sample.codes[:, :2000])
     fixed = [Ramp(u, u, 1, 0, 0, 0), *single_ramps(scales, events)]  # the first is the constant
     fixed += pair_ramps(scan.ranks, some, events)
-    ramps = _record([*fixed, *scan.best_cuts()], binning)
+    first = _cuts_before_the_fit(likelihood, scales, used) if used else []
+    ramps = _record([*fixed, *(cut.ramp for cut in first + scan.best_cuts(_CUTS))], binning)
     columns = RampColumns(ramps, binning)
 
     def at(amplitudes: Floats) -> tuple[float, Floats]:
@@ -68,9 +71,21 @@ def balance(
     start = at(ramps.amplitudes)
     hessian, variance = sides.hessian_and_variance(evaluate, dispersion)
     pull = np.abs(start[1] - start[1][0] * hessian[0] / hessian[0, 0]) / np.sqrt(variance)
+    for k, cut in enumerate(first, len(fixed)):
+        pull[k] = max(pull[k], cut.chi2**0.5)
     penalty = tolerances(ramps, len(fixed), pull, events) * np.sqrt(variance)
     amplitudes = minimise(at, start, hessian, ramp_precision(sides, ramps), penalty, dispersion)
     return ramps.with_coefficients(amplitudes)
+
+
+def _cuts_before_the_fit(likelihood: Likelihood, scales: Sequence[Scale], used: set[int]) -> list[Cut]:
+    """Smooth terms can take so much of a sharp difference that the residuals no longer show it."""
+    sides = likelihood.sides.at_most(_ROWS_BEFORE)
+    residuals = [
+        sides.residuals(k, slice(0, side.rows), np.zeros(side.rows))[1]
+        for k, side in enumerate(sides.both)
+    ]
+    return Scan(scales, sides, residuals, used).best_cuts(_CUTS_BEFORE)
 
 
 def tolerances(ramps: Ramps, fixed: int, pull: Floats, events: float) -> Floats:
@@ -85,7 +100,7 @@ def tolerances(ramps: Ramps, fixed: int, pull: Floats, events: float) -> Floats:
     features = len({coordinate.feature for coordinate in ramps.coordinates})
     crowd = features / _FEW_FEATURES
     pairs = np.clip(crowd, 1, MOST_FEATURES / _FEW_FEATURES) ** 2  # over those of a few features
-    significant = np.sqrt(_SIGNIFICANT**2 + 2 * np.log(pairs))
+    significant = np.sqrt(_SIGNIFICANT**2 + np.log(pairs))
     widening = min(crowd, crowd**_GROWTH) * max(_EVENTS_A_FEATURE * features / events, 1) ** 0.5
     return np.asarray(widening * np.minimum(usual, np.maximum(2 * (significant - pull), _LEAST)))
 

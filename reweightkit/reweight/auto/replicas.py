@@ -24,7 +24,8 @@ from reweightkit.reweight.method import Pair
 from reweightkit.reweight.sum import Sum
 from reweightkit.stats.resampling import Resampling
 
-_BIAS = 1.3  # a cut's remaining difference, over the part of it that the ramps can see
+_UNSEEN = 1.3  # a cut's remaining difference, over the part of it that the ramps can see
+_MISSED = 0.25  # the share by which ramps in two features fall short of a sharp difference
 _DIGITS = 4  # that are saved of a coefficient's typical change
 
 
@@ -79,10 +80,12 @@ class Refit:
         return np.vstack([own, self._moved(own, hessian, gradients, expansions[0].noise)])
 
     def _moved(self, own: Floats, hessian: Floats, gradients: Floats, noise: Floats) -> Floats:
-        # A step along the gradient itself would remove the differences that the lasso has left.
-        # They are the best estimate of its bias, so each replica takes a random multiple of it.
         steps = np.linalg.solve(hessian, gradients)
-        changes = (steps[:, 1:] + steps[:, :1] * (_BIAS * noise)).T
+        # The step along the gradient itself would remove the differences that the lasso has left.
+        # It estimates the fit's bias, of which each replica takes a random multiple.
+        bias, paired = _UNSEEN * steps[:, 0], np.flatnonzero(np.diff(self._ramps.inputs))
+        bias[paired] += _MISSED * own[self._places[paired]]
+        changes = steps[:, 1:].T + np.outer(noise, bias)
         rows = np.tile(own, (len(noise), 1))
         decimals = _DIGITS - 1 - int(np.log10(np.abs(steps[:, :2]).mean() + 1e-12))
         rows[:, self._places] = np.round(own[self._places] + changes, decimals)

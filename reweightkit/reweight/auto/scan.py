@@ -25,7 +25,6 @@ from reweightkit.reweight.auto.planes import (
 from reweightkit.reweight.auto.predictor import Coordinate
 from reweightkit.reweight.auto.sides import Residuals, Sides
 
-_CUTS = 12
 _BINS = 128
 _LINES = np.radians([15, 30, 45, 60, 75, 105, 120, 135, 150, 165])
 _ELLIPSES = np.radians([25, 45, 65])
@@ -45,7 +44,7 @@ class _Direction(NamedTuple):
     angle: float
 
 
-class _Cut(NamedTuple):
+class Cut(NamedTuple):
     chi2: float
     ramp: Ramp
 
@@ -66,29 +65,29 @@ class Scan:
         self._features = sorted(self._rank, key=lambda f: (f not in used, -chi2[f]))
         self.ranks = [self._rank[feature] for feature in self._features]
 
-    def best_cuts(self) -> list[Ramp]:
+    def best_cuts(self, count: int) -> list[Cut]:
         """The most significant cuts, of which only a few are on the same features."""
         pairs = list(combinations(self._features[:MOST_FEATURES], 2))
         planes = self._planes(pairs)
         cuts = [*self._windows, *map(self._box, pairs, planes)]
         cuts += self._lines_and_ellipses(pairs, planes) if pairs else []
-        return [cut.ramp for cut in sorted(cuts, key=lambda cut: -cut.chi2)[:_CUTS]]
+        return sorted(cuts, key=lambda cut: -cut.chi2)[:count]
 
     def _planes(self, pairs: Sequence[tuple[int, int]]) -> Array:
         return fill_planes(self._sides, self._residuals, self._grids, pairs)
 
-    def _box(self, pair: tuple[int, int], plane: Array) -> _Cut:
+    def _box(self, pair: tuple[int, int], plane: Array) -> Cut:
         """The best box in any corner of a plane."""
         corners = list(product((1, -1), repeat=2))
         sums = np.array([plane[::a, ::b] for a, b in corners]).cumsum(axis=1).cumsum(axis=2)
         chi2 = _chi2(sums[..., 0], sums[..., 1], *sums[0, -1, -1])
         corner, *last = map(int, np.unravel_index(chi2.argmax(), chi2.shape))
         u, v = map(_switch, (self._rank[f].coordinate for f in pair), last, corners[corner])
-        return _Cut(float(chi2.max()), Ramp.between(0, 1, u, v, (0, 0, 1)))
+        return Cut(float(chi2.max()), Ramp.between(0, 1, u, v, (0, 0, 1)))
 
     def _lines_and_ellipses(
         self, pairs: Sequence[tuple[int, int]], planes: Array
-    ) -> Iterator[_Cut]:
+    ) -> Iterator[Cut]:
         """The best two in each plane."""
         axes = {f: self._axes(f) for f in self._features[:MOST_FEATURES]}
         directions = []
@@ -111,7 +110,7 @@ class Scan:
                 u, v = directions[d].first.coordinate, directions[d].second.coordinate
                 low, high = _soft_edge(variance[d] / variance[d, -1], int(chi2[d].argmax()))
                 slopes = np.cos(angle[d, 0]), np.sin(angle[d, 0]), 0
-                yield _Cut(float(best[d]), Ramp.between(low, high, u, v, slopes))
+                yield Cut(float(best[d]), Ramp.between(low, high, u, v, slopes))
 
     def _axes(self, feature: int) -> dict[str, _Axis]:
         """The feature's coordinates, and its squared distances from its mean and from zero."""
