@@ -6,7 +6,6 @@ at the cut itself, the worst case). Errors are in units of the counting error: t
 difference between the cut's efficiencies in the two samples.
 """
 
-from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -170,7 +169,10 @@ def study(problem, setup, count, seed, kinds=KINDS):
     for kind in kinds:
         own = variables[kind]
         effects = enumerate(np.linspace(0, 8, count))
-        yield kind, [toy(simulate, own[k // 2 % len(own)], k % 2, e, setup, rng) for k, e in effects]
+        yield (
+            kind,
+            [toy(simulate, own[k // 2 % len(own)], k % 2, e, setup, rng) for k, e in effects],
+        )
 
 
 def summary(outcomes):
@@ -187,3 +189,16 @@ def summary(outcomes):
     ]
     covered = [round(100 * np.mean(np.abs(error) < z * quoted)) for z in (1, 1.96)]
     return *(round(float(value), 2) for value in (*errors, np.sqrt(np.mean(quoted**2)))), *covered
+
+
+def main():
+    parser = arguments(__doc__)
+    options = parser.parse_args()
+    set_threads(options.threads)
+    outcomes = study("decay", Setup(), 8 if options.quick else 120, 0)
+    header = ["Cut", "Error", "Hardest", "Quoted", "Covered at 68%", "At 95%"]
+    table(header, ((kind, *summary(own)) for kind, own in outcomes))
+
+
+if __name__ == "__main__":
+    main()

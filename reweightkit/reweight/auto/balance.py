@@ -78,7 +78,9 @@ def balance(
     return ramps.with_coefficients(amplitudes)
 
 
-def _cuts_before_the_fit(likelihood: Likelihood, scales: Sequence[Scale], used: set[int]) -> list[Cut]:
+def _cuts_before_the_fit(
+    likelihood: Likelihood, scales: Sequence[Scale], used: set[int]
+) -> list[Cut]:
     """Smooth terms can take so much of a sharp difference that the residuals no longer show it."""
     sides = likelihood.sides.at_most(_ROWS_BEFORE)
     residuals = [

@@ -25,7 +25,7 @@ from reweightkit.reweight.sum import Sum
 from reweightkit.stats.resampling import Resampling
 
 _UNSEEN = 1.3  # a cut's remaining difference, over the part of it that the ramps can see
-_MISSED = 0.25  # the share by which ramps in two features fall short of a sharp difference
+_MISSED = 0.08  # the share by which ramps in two features fall short of a sharp difference
 _DIGITS = 4  # that are saved of a coefficient's typical change
 
 

@@ -85,9 +85,7 @@ class Scan:
         u, v = map(_switch, (self._rank[f].coordinate for f in pair), last, corners[corner])
         return Cut(float(chi2.max()), Ramp.between(0, 1, u, v, (0, 0, 1)))
 
-    def _lines_and_ellipses(
-        self, pairs: Sequence[tuple[int, int]], planes: Array
-    ) -> Iterator[Cut]:
+    def _lines_and_ellipses(self, pairs: Sequence[tuple[int, int]], planes: Array) -> Iterator[Cut]:
         """The best two in each plane."""
         axes = {f: self._axes(f) for f in self._features[:MOST_FEATURES]}
         directions = []
