@@ -12,6 +12,7 @@ import uproot
 
 import efficiency_toys as toys
 from common import DATA, arguments, table
+from reweightkit.models.efficiency import scale_factor
 from reweightkit.models.events import Events
 from reweightkit.threads import set_threads
 from reweightkit.training.efficiency.calibrate import calibrate
@@ -35,12 +36,13 @@ def trained(*samples, replicas=0, seed=0):
     ).parts[()]
 
 
-def best_table(sample, fresh, loss):
-    """The least loss of a table's values at `fresh`, and that table's numbers of bins.
+def best_table(samples, fresh, loss):
+    """The least loss of the samples' tables' values at `fresh`, and that table's numbers of bins.
 
     Each axis in turn tries all numbers of bins, even in rank or in value, until none gains.
     """
-    x, passed, weight = sample
+    x, passed, weight = map(np.hstack, zip(*samples, strict=True))
+    side = np.repeat(range(len(samples)), [len(own) for _, own, _ in samples])
     choices = [*product(BINS, (True, False))]
 
     def axis(values, others, bins, by_rank):
@@ -56,9 +58,11 @@ def best_table(sample, fresh, loss):
             return np.inf
         axes = zip(*(own[choice] for own, choice in zip(codes, chosen, strict=True)), strict=True)
         cell, fresh_cell = (np.ravel_multi_index(own, shape) for own in axes)
-        total, passing = (np.bincount(cell, w, np.prod(shape)) for w in (weight, weight * passed))
-        mean = np.full(len(total), passing.sum() / total.sum())
-        return loss(np.divide(passing, total, out=mean, where=total > 0).clip(0, 1)[fresh_cell])
+        cell, cells = cell * len(samples) + side, np.prod(shape) * len(samples)
+        total, passing = (np.bincount(cell, w, cells) for w in (weight, weight * passed))
+        mean = np.full(cells, passing.sum() / total.sum())
+        values = np.divide(passing, total, out=mean, where=total > 0).clip(0, 1)
+        return loss(*values.reshape(-1, len(samples))[fresh_cell].T)
 
     best = ((4, True),) * 2 + ((1, True),) * (len(x) - 2)
     losses, before = {}, None
@@ -87,27 +91,54 @@ def accuracy_rows(truths, sizes):
         start = time.process_time()
         ours = error(trained(sample).evaluate(fresh, None).values[0])
         seconds = time.process_time() - start
-        theirs, bins = best_table(sample, fresh, error)
+        theirs, bins = best_table([sample], fresh, error)
         yield truth.__name__, n, bool(background), ours, theirs, bins, ours / theirs, seconds
 
 
+def scale_factor_rows(n):
+    """The error is that of the simulation's chances to pass and to fail, once they are scaled."""
+    for truth, shift in product(toys.TUNED[:4], (False, True)):
+        real, fresh = toys.in_data(truth, shift), toys.probes(truth, FRESH, 1)[0]
+        samples = toys.probes(real, n, 0), toys.probes(truth, 2 * n, 2)
+        wanted, simulated = (np.array([1 - f(*fresh), f(*fresh)]) for f in (real, truth))
+
+        def error(factors, wanted=wanted, simulated=simulated):
+            return float(np.sqrt(np.mean((simulated * factors - wanted) ** 2)))
+
+        def of_tables(*efficiencies, error=error):
+            return error(scale_factor(*(np.array([1 - e, e]) for e in efficiencies), 10)[0])
+
+        fit = trained(*samples)
+        outcomes = (np.vstack([fresh, np.full(FRESH, passed)]) for passed in (0, 1))
+        ours = error([fit.evaluate(x, None).values[0] for x in outcomes])
+        theirs, bins = best_table(samples, fresh, of_tables)
+        yield truth.__name__, "shifted" if shift else "lower", error(1), ours, theirs, bins
+
+
 def coverage_rows(n, count):
-    """Of the mean efficiency in some regions, as a signal's efficiency would be measured."""
-    for truth, background in ((toys.turn_on, 0), (toys.turn_on, BACKGROUND), (toys.cracks, 0)):
+    """Of the mean efficiency in six regions, as a signal's efficiency would be measured."""
+    cases = [(toys.turn_on, 0, False), (toys.turn_on, BACKGROUND, False), (toys.cracks, 0, False)]
+    for truth, background, scaled in [*cases, (toys.turn_on, 0, True)]:
         pt, eta, pileup, *_ = fresh = toys.probes(truth, 10_000, 1)[0]
         regions = [pt > 0, pt > 50, (pt > 22) & (pt < 30), np.abs(eta) > 1.8, pileup > 42]
         regions = np.array([*regions, (pt > 35) & (np.abs(eta) < 1)], float)
         regions /= regions.sum(axis=1, keepdims=True)
-        errors, quoted = np.zeros((2, count, len(regions)))
+        real = toys.in_data(truth, False) if scaled else truth
+        wanted = regions @ real(*fresh)
+        if scaled:  # the weights are for simulated probes that pass
+            regions, fresh = regions * truth(*fresh), np.vstack([fresh, np.ones(len(pt))])
+        pulls = np.zeros((count, len(regions)))
         for toy in range(count):
-            fit = trained(toys.probes(truth, n, 100 + toy, background), replicas=30, seed=toy)
-            nominal, replicas = fit.evaluate(fresh, None).values
-            errors[toy] = regions @ (nominal - truth(*fresh))
-            quoted[toy] = (regions @ replicas).std(axis=1, ddof=1)
-        pulls = errors / quoted
+            samples = [toys.probes(real, n, 100 + toy, background)]
+            samples += [toys.probes(truth, n, 1000 + toy)] if scaled else []
+            nominal, replicas = (
+                trained(*samples, replicas=30, seed=toy).evaluate(fresh, None).values
+            )
+            pulls[toy] = (regions @ nominal - wanted) / (regions @ replicas).std(axis=1, ddof=1)
         covered = (float(np.mean(np.abs(pulls) < limit)) for limit in (1, 2))
         worst = float(np.abs(pulls.mean(axis=0)).max())
-        yield truth.__name__, bool(background), float(np.sqrt(np.mean(pulls**2))), worst, *covered
+        name = truth.__name__ + ", sWeights" * bool(background) + ", scale factor" * scaled
+        yield name, float(np.sqrt(np.mean(pulls**2))), worst, *covered
 
 
 def proton_rows():
@@ -126,7 +157,7 @@ def proton_rows():
 
         ours = brier(trained(sample).evaluate(fresh, None).values[0])
         constant = brier(np.average(sample[1], weights=sample[2]))
-        yield f"DLLp > {cut}", parity, ours, *best_table(sample, fresh, brier), constant
+        yield f"DLLp > {cut}", parity, ours, *best_table([sample], fresh, brier), constant
 
 
 def main():
@@ -141,8 +172,11 @@ def main():
     header = ["Toy", "Probes", "sWeights", "Error", "Best table", "Its bins", "Ratio", "CPU s"]
     if "tuned" in options.only:
         table(header, accuracy_rows(toys.TUNED, sizes))
+    if "scale" in options.only:
+        header = ["Toy", "Data", "No scale factor", "Error", "Best table", "Its bins"]
+        table(header, scale_factor_rows(30_000))
     if "coverage" in options.only:
-        header = ["Toy", "sWeights", "RMS pull", "Worst mean pull", "Within 1", "Within 2"]
+        header = ["Toy", "RMS pull", "Worst mean pull", "Within 1", "Within 2"]
         table(header, coverage_rows(20_000, count))
     if "protons" in options.only:
         header = ["Cut", "Half", "Brier score", "Best table", "Its bins", "A constant"]

@@ -54,9 +54,23 @@ def rare(pt, eta, pileup, phi):
 TUNED = [turn_on, threshold, cracks, identification, plateau, rare]
 
 
+def in_data(truth, shift):
+    """A simulation's efficiency as data have it: a few per cent lower, or with a shifted scale."""
+
+    def lower(*x):
+        return truth(*x) * (0.99 - 0.008 * x[1] ** 2 - 0.06 * np.exp(-x[0] / 30))
+
+    def shifted(*x):
+        return truth(10 + 0.93 * (x[0] - 10), *x[1:]) * (1 - 0.0008 * x[2])
+
+    changed = shifted if shift else lower
+    changed.width = width(truth)
+    return changed
+
+
 def width(truth):
     """How many of the features an efficiency takes."""
-    return truth.__code__.co_argcount
+    return getattr(truth, "width", truth.__code__.co_argcount)
 
 
 def probes(truth, n, seed, background=0.0):

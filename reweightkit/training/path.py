@@ -61,17 +61,18 @@ class Options(Record):
 
 @dataclass(frozen=True)
 class Derived:
-    """A stream whose chunks are a function of another's, such as some of their rows."""
+    """Other streams in turn, each through a function of its chunks, such as a choice of rows."""
 
-    source: Stream
-    change: Callable[[Events], Events]
+    sources: Sequence[Stream]
+    changes: Sequence[Callable[[Events], Events]]
 
     def __iter__(self) -> Iterator[Events]:
-        return filter(len, map(self.change, self.source))
+        for source, change in zip(self.sources, self.changes, strict=True):
+            yield from filter(len, map(change, source))
 
     @property
     def account(self) -> Account | None:
-        return getattr(self.source, "account", None)
+        return getattr(self.sources[0], "account", None)
 
 
 class Training:
@@ -237,8 +238,8 @@ class FoldData:
 def _with_replicas(stream: Stream, replicas: int) -> Stream | None:
     """The stream with its `replica_weight`, which is too large for every pass; None without any."""
     if isinstance(stream, Derived):
-        source = _with_replicas(stream.source, replicas)
-        return replace(stream, source=source) if source else None
+        sources = [_with_replicas(source, replicas) or source for source in stream.sources]
+        return None if sources == [*stream.sources] else replace(stream, sources=sources)
     if not isinstance(stream, SampleStream):
         return None
     models = (m for input in stream.dataset.inputs for m in weight_models(input))

@@ -11,7 +11,6 @@ from reweightkit.models.efficiency import EfficiencyModel
 from reweightkit.models.events import Category, Events, describe_category
 from reweightkit.report.efficiency import ProbeFigures, Projection, ScaleFactorFigures
 from reweightkit.serving.tally import RunningSummary, count_status
-from reweightkit.stats.weighted import effective_size
 from reweightkit.training.efficiency.probes import Probes
 
 _MOST_BINS, _PROBES_A_BIN = 30, 200
@@ -82,7 +81,7 @@ def judge_efficiency(
     bins = {}
     for category, found in probes.surveys.items():
         some = found.subsample.events()
-        count = effective_size(some.weight) * found.events / len(some) / _PROBES_A_BIN
+        count = probes.effective_size(category) / _PROBES_A_BIN
         bins[category] = [_Bins(x, int(np.clip(count, 4, _MOST_BINS))) for x in some.x[:-1]]
     for category, events in _by_category(probes):
         x, fold = events.x[:-1], model.fold_of(events.key)

@@ -30,8 +30,10 @@ def inputs_of(model):
     return [*map(scope.numbers, model.features), *categories]
 
 
-@pytest.mark.parametrize("name", [*write.JOBS["train-reweighter"], "units"])
-def test_every_reweighter_agrees_with_apply(models, name):
+@pytest.mark.parametrize(
+    "name", [*write.JOBS["train-reweighter"], *write.JOBS["train-efficiency"], "units"]
+)
+def test_every_correction_agrees_with_apply(models, name):
     model, _ = read_model(f"{name}.json")
     corrections, expected = exported(f"{name}.json"), read_tree("expected.root")
     inputs, passed = inputs_of(model), expected[f"{name}_status"] & 1 == 0

@@ -52,6 +52,8 @@ def sample(name, rng=None, **keys):
 FEATURES = {"features": ["x", "y", "z"]}
 PAIR, CLASSES = {"original": "mc", "target": "data"}, {"signal": "mc", "background": "data"}
 REWEIGH = FEATURES | {"replicas": 3, "folds": 2}
+TAGGED = {"data": "data", "simulation": "mc"}
+PROBES = REWEIGH | {"pass": "x + mass / 100 > 53"}
 FIT = {"variable": "mass", "tolerance": 1, "replicas": 3}
 SPECIES = {"signal": {"shape": "gauss", "mean": 5280}, "background": "exponential"}
 WINDOWS = {"name": "sidebands", "signal": [5240, 5320], "sidebands": [[5120, 5200], [5360, 5480]]}
@@ -74,6 +76,8 @@ JOBS = {
     ),
     "odds": ("train-reweighter", PAIR, REWEIGH | {"method": "classifier"}, {}),
     "morph": ("train-morph", PAIR, {"variables": ["z", "y"], "given": "x", "folds": 2}, {}),
+    "scale_factor": ("train-efficiency", TAGGED, PROBES, {}),
+    "table": ("train-efficiency", TAGGED, PROBES | {"method": "bins", "categories": "year"}, {}),
     "classifier": ("train-classifier", CLASSES, FEATURES, {"variable": "mass"}),
     "decorrelate": ("decorrelate", CLASSES, FEATURES | {"control": "mass"}, {"variable": "mass"}),
     "fit": (

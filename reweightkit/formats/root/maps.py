@@ -59,7 +59,7 @@ def weight_maps(
 
     `errors` has one for each cell of each category's grid, and `given` are the user's edges.
     """
-    histograms = {}
+    histograms: dict[str, Histogram] = {}
     for k, (part, by_cell) in enumerate(zip(model.parts, errors, strict=True)):
         cells = _Cells(model, k, cast(Grid, part.folds[0].predictor), part.domain, given)
         weights = part.evaluate(cells.x, None).values[0]
@@ -79,7 +79,7 @@ def efficiency_maps(
 
     A scale factor's histogram is for passing rows; NAME_fail, NAME_data and NAME_simulation follow.
     """
-    histograms = {}
+    histograms: dict[str, Histogram] = {}
     for k, (part, by_cell) in enumerate(zip(model.without_replicas().parts, errors, strict=True)):
         cells = _Cells(model, k, cast(Grid, part.data.folds[0].predictor), part.domain, given)
         ones, error = np.ones(len(cells.numbers)), [own[cells.numbers] for own in by_cell]

@@ -54,8 +54,7 @@ def calibrate(
         efficiencies = {c: [table for table, _ in both] for c, both in tables.items()}
         counts = {c: [own for _, own in both] for c, both in tables.items()}
     else:
-        fits = [fit_smooth(probes, method, options, features, categories) for probes in samples]
-        efficiencies = {c: [fit[c] for fit in fits] for c in domains}
+        efficiencies = fit_smooth(samples, method, options, features, categories)
 
     parts = {}
     for category, (data, *simulated) in efficiencies.items():

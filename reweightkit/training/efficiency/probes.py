@@ -2,14 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from reweightkit.arrays import Floats
 from reweightkit.errors import InputError
 from reweightkit.models.events import Category, Events, Stream, describe_category
-from reweightkit.training.path import Derived
 from reweightkit.training.survey import Survey, survey
 
 
@@ -22,6 +20,7 @@ class Probes:
         """The `condition` and the `categories` are names for messages."""
         self.name, self.stream, self._condition = name, stream, condition
         self._totals: dict[Category, Floats] = defaultdict(lambda: np.zeros(2))
+        self._squares: dict[Category, float] = defaultdict(float)
         self.surveys: dict[Category, Survey] = survey(map(self._counted, stream))
         for category, found in self.surveys.items():
             where = f" where {describe_category(categories, category)}" * bool(category)
@@ -40,6 +39,10 @@ class Probes:
         """The total of a category."""
         return float(self._totals[category].sum())
 
+    def effective_size(self, category: Category) -> float:
+        """The number of unweighted probes that would know as much."""
+        return self.weight(category) ** 2 / self._squares[category]
+
     def efficiency(self, category: Category) -> float:
         """The share of that which passes; to ten digits, as the next depend on the files' order."""
         return float(np.clip(self._totals[category][1] / self.weight(category), 0, 1).round(10))
@@ -53,15 +56,5 @@ class Probes:
             )
         for category, rows in events.category_rows():
             self._totals[category] += np.bincount(outcome[rows] > 0, events.weight[rows], 2)
+            self._squares[category] += np.square(events.weight[rows]).sum()
         return events
-
-    def by_outcome(self) -> dict[str, Stream]:
-        """The failing and the passing probes, by names for messages, with the features alone."""
-
-        def of(outcome: int) -> Stream:
-            def chosen(events: Events) -> Events:
-                return replace(events, x=events.x[:-1])[np.asarray(events.x[-1] == outcome)]
-
-            return Derived(self.stream, chosen)
-
-        return {f"failing {self.name}": of(0), f"passing {self.name}": of(1)}

@@ -1,18 +1,24 @@
 """An efficiency without bins: the density ratio of passing to failing probes gives their odds."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from reweightkit.arrays import Floats
+from reweightkit.errors import InputError
 from reweightkit.models.efficiency import Efficiency, Odds, logistic
-from reweightkit.models.events import Category
+from reweightkit.models.events import Category, Events
 from reweightkit.reweight.auto import Auto
+from reweightkit.reweight.auto.predictor import Coordinate
+from reweightkit.reweight.sum import Sum
 from reweightkit.training.efficiency.probes import Probes
 from reweightkit.training.efficiency.thresholds import around_thresholds
-from reweightkit.training.path import FoldData, Options, Training
+from reweightkit.training.path import Derived, FoldData, Options, Training
 from reweightkit.training.ratio import Ratio, RatioFitter
-from reweightkit.training.table import bootstrap
+from reweightkit.training.table import Table, bootstrap
 from reweightkit.trees.binning import Binning
 
 _REPLICA_VALUES = 4_000_000  # rows times replicas that show how a replica moves the mean
@@ -30,43 +36,83 @@ class EfficiencyAuto(Auto):
 
 
 def fit_smooth(
-    probes: Probes,
+    samples: Sequence[Probes],
     method: EfficiencyAuto,
     options: Options,
     features: Sequence[str],
     categories: Sequence[str],
-) -> dict[Category, Efficiency]:
-    """The efficiency of one sample in each category.
+) -> dict[Category, list[Efficiency]]:
+    """The efficiency of each sample in each category.
 
     Unlike a weight it needs no cap, and it learns also from probes beyond the other class's range:
-    that is where it is 0 or 1.
+    that is where it is 0 or 1. Data and simulation are fitted together, with the sample's number
+    as one more feature. So what they have in common cancels in their ratio, error and all.
     """
-    training = Training(probes.by_outcome(), options, features, categories)
+    numbers = range(len(samples)) if len(samples) > 1 else [None]
+    name = " and ".join(probes.name for probes in samples)
+    streams = {
+        f"{outcome} {name}": Derived(
+            [probes.stream for probes in samples],
+            [partial(_chosen, *both, passed) for both in zip(samples, numbers, strict=True)],
+        )
+        for passed, outcome in enumerate(("failing", "passing"))
+    }
+    training = Training(
+        streams, options, [*features, *["the sample"] * (len(samples) > 1)], categories
+    )
     fitter = RatioFitter(training, method)
 
-    def fit(fold: FoldData) -> Odds:
-        return _odds(fitter.fit(fold)[0], fold, fitter.binnings[fold.category])
+    def fit(fold: FoldData) -> list[Odds]:
+        ratio, binning = fitter.fit(fold)[0], fitter.binnings[fold.category]
+        return [_odds(ratio, fold, binning, number) for number in numbers]
 
-    return {c: Efficiency(folds=folds) for c, folds in training.fit_folds(fit).items()}
+    return {
+        category: [Efficiency(folds=own) for own in zip(*folds, strict=True)]
+        for category, folds in training.fit_folds(fit).items()
+    }
 
 
-def _odds(ratio: Ratio, fold: FoldData, binning: Binning) -> Odds:
-    """With the offsets for which as much weight is expected to pass as does, in each replica."""
+def _chosen(probes: Probes, number: int | None, passed: int, events: Events) -> Events:
+    """The failing or the passing rows. A sample's `number` takes the place of the outcome."""
+    events = events[np.asarray(events.x[-1] == passed)]
+    if number is None:
+        return replace(events, x=events.x[:-1])
+    events.x[-1], scale = number, np.empty(len(events))
+    for category, rows in events.category_rows():  # so that it counts for as much as it knows
+        scale[rows] = float(f"{probes.effective_size(category) / probes.weight(category):.6g}")
+    varied = None if events.replica_weight is None else events.replica_weight * scale
+    return replace(events, weight=events.weight * scale, replica_weight=varied)
+
+
+def _odds(ratio: Ratio, fold: FoldData, binning: Binning, number: int | None) -> Odds:
+    """One sample's, offset so that as much is expected to pass as does, also in each replica."""
     predictor, replicas = ratio.fit.predictor, fold.training.options.replicas
-    tables = fold.tables()  # of a sample beyond the memory, a fair part
+
+    def own_tables(part: int) -> list[Table]:
+        tables = fold.tables(part)
+        return tables if number is None else [t.select(t["codes"][-1] == number) for t in tables]
+
+    tables = own_tables(0)  # of a sample beyond the memory, a fair part
+    if not all(table.weight.sum() > 0 for table in tables):
+        raise InputError(
+            f"too few probes of the {'simulation' if number else 'data'}"
+            f"{fold.training.where(fold.category)} pass, or too few fail, for "
+            f"{fold.training.options.folds} folds"
+        )
     parts = [sample.parts for sample in fold.training.samples[fold.category]]
     weights = [table.weight * count for table, count in zip(tables, parts, strict=True)]
     log_ratios = [binning.evaluate(predictor.predict, table["codes"]) for table in tables]
     passing = weights[1].sum(keepdims=True)
     start = np.log(passing / weights[0].sum())
     offset = _offsets(np.hstack(log_ratios)[None], np.hstack(weights), passing, start).item()
+    saved = predictor if number is None else _at_last_feature(predictor, number)
     if ratio.replicas is None:
-        return Odds(predictor=predictor, offset=offset, replica_offsets=np.empty(0))
+        return Odds(predictor=saved, offset=offset, replica_offsets=np.empty(0))
 
     # What passes in a replica beyond the nominal expectation, its own curve must add.
     surplus = np.zeros(replicas)
     for part in range(fold.parts):
-        both = fold.tables(part)
+        both = own_tables(part)
         resampling = bootstrap(replicas, both)
         for outcome in (side for side in (0, 1) if part < parts[side]):
             table = both[outcome]
@@ -80,9 +126,23 @@ def _odds(ratio: Ratio, fold: FoldData, binning: Binning) -> Odds:
     expected = (weight * logistic(predictor.predict(x) + offset)).sum() + surplus
     varied = predictor.predict_with(x, ratio.replicas)
     offsets = _offsets(varied, weight, expected, np.full(replicas, offset))
-    return Odds(
-        predictor=predictor, offset=offset, replicas=ratio.replicas, replica_offsets=offsets
-    )
+    return Odds(predictor=saved, offset=offset, replicas=ratio.replicas, replica_offsets=offsets)
+
+
+def _at_last_feature(predictor: Any, value: float) -> Any:
+    """One of `auto`'s predictors as a function of its other features."""
+    fields = {name: getattr(predictor, name) for name in type(predictor).model_fields}
+    fields["n_features"] = last = predictor.n_features - 1
+    if isinstance(predictor, Sum):
+        fields["parts"] = [_at_last_feature(part, value) for part in predictor.parts]
+        return Sum(**fields)
+
+    def constant(coordinate: Coordinate) -> Coordinate:
+        level = float(np.interp(value, coordinate.knots, coordinate.values))
+        return Coordinate(feature=0, knots=[0.0], values=[level], missing=level)
+
+    fields["coordinates"] = [constant(c) if c.feature == last else c for c in predictor.coordinates]
+    return type(predictor)(**fields)
 
 
 def _offsets(log_ratio: Floats, weight: Floats, passing: Floats, start: Floats) -> Floats:

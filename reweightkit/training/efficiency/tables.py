@@ -15,7 +15,6 @@ from reweightkit.models.events import Category, Events
 from reweightkit.reweight.bins import MAX_CELLS, Cells
 from reweightkit.reweight.grid import Grid
 from reweightkit.stats.keys import hash_columns, uniform
-from reweightkit.stats.weighted import effective_size
 from reweightkit.training.efficiency.probes import Probes
 from reweightkit.training.path import Derived, Options, Training
 from reweightkit.training.table import Columns, Encoded, Table, bootstrap
@@ -100,9 +99,9 @@ def fit_tables(
         own = replace(events, x=events.x[:-1], columns={"passed": events.x[-1] > 0})
         return own[~method.beyond(own.x)]
 
-    streams = {probes.name: Derived(probes.stream, within) for probes in samples}
+    streams = {probes.name: Derived([probes.stream], [within]) for probes in samples}
     training = Training(streams, options, features, categories)
-    grids = {category: _grid(training, category, method) for category in training.surveys}
+    grids = {c: _grid(training, c, method, samples[0].effective_size(c)) for c in training.surveys}
     training.check_size(lambda c: 2 * len(samples) * (2 + options.replicas) * len(grids[c].values))
 
     def columns(category: Category, side: int, events: Events) -> Columns:
@@ -112,10 +111,9 @@ def fit_tables(
     return {c: _tables(grids[c], both, options) for c, both in training.samples.items()}
 
 
-def _grid(training: Training, category: Category, method: EfficiencyBins) -> Grid:
+def _grid(training: Training, category: Category, method: EfficiencyBins, probes: float) -> Grid:
     surveys = training.surveys[category]
     some = surveys[0].subsample.events()
-    probes = effective_size(some.weight) * surveys[0].events / len(some)
     edges = method.inner_edges(training.profile(category).for_edges(some.x), probes)
     missing = np.any([found.domain.missing for found in surveys], axis=0).tolist()
     cells = math.prod(len(own) + 1 + extra for own, extra in zip(edges, missing, strict=True))
