@@ -40,7 +40,7 @@ def apply_setting(document: Document, setting: str) -> None:
     if not equals or not all(key.split(".")):
         raise JobError(f"--set takes key.path=value, not '{setting}'")
     value: Any = None if text in ("", "null", "~") else text
-    if text.startswith(("[", "'", '"')) or re.match(r"\{[^}]*:", text):
+    if text.startswith(("[", "'", '"')) or re.match(r"\{([^}]*:|\s*}$)", text):
         value = parse(text, f"--set {key}").data
     assign(document, key, value)
 

@@ -147,6 +147,10 @@ def test_set_changes_any_key():
     assert (job.target[0].define, job.target[0].files) == ({"x": "2 * u"}, ["*.root"])
 
 
+def test_set_takes_an_empty_mapping():
+    assert load(JOB + "output: {model: m.json}", "output={}").output.model is None
+
+
 def test_set_does_not_reach_through_an_alias():
     job = load("original: &a {files: a.root}\ntarget: *a\nfeatures: x", "target.cut=x > 1")
     assert (job.original[0].cut, job.target[0].cut) == (None, "x > 1")
