@@ -11,6 +11,6 @@ target:
   event_id: [runNumber, eventNumber]
 features: [B_PT, B_ETA, nSPDHits]
 categories: [year]
-replicas: 50                   # written as the array branch rw_replicas
+replicas: 100                  # as many as in the mass fit; written as the array branch rw_replicas
 output:
   model: out/by_year.json

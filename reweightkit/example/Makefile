@@ -1,9 +1,9 @@
-# From a mass peak to a ratio of branching fractions: fit the mass, train the reweighter, check it,
+# From a mass peak to a ratio of branching fractions: fit both peaks, train the reweighter, check it,
 # and measure. Each step runs again when its job, or a file that it read, has changed.
 REWEIGHTKIT ?= reweightkit
 
-# A systematic variation is one line: `fit.NAME` or `reweighter.NAME`, and what it changes in that
-# job. The chain then runs again in out/NAME, and the shift appears in the table.
+# A systematic variation is one line: `fit.NAME` or `reweighter.NAME`, and what it changes in the
+# fits or the training. The chain then runs again in out/NAME, and the table shows the shift.
 reweighter.method = --set method=gb
 # fit.tails = --set species.signal.shape=student_t
 
@@ -16,6 +16,9 @@ all: out/jpsipi_mc_rw.root out/results.tex
 out/massfit.json: configs/splot.yaml
 	$(REWEIGHTKIT) splot $< --depfile out/splot.d
 
+out/rarefit.json: configs/splot_rare.yaml
+	$(REWEIGHTKIT) splot $< --depfile out/splot_rare.d
+
 out/kinematics.json: configs/train_reweighter.yaml out/massfit.json
 	$(REWEIGHTKIT) train-reweighter $< --depfile out/train_reweighter.d
 
@@ -27,7 +30,8 @@ out/check.passed: configs/check.yaml out/kinematics.json
 out/jpsipi_mc_rw.root: configs/apply.yaml out/check.passed
 	$(REWEIGHTKIT) apply $< --depfile out/apply.d
 
-out/results.tex: configs/measure.yaml out/check.passed $(VARIATIONS:%=out/%/kinematics.json) $(THIS)
+out/results.tex: configs/measure.yaml out/check.passed out/rarefit.json $(THIS) \
+  $(VARIATIONS:%=out/%/kinematics.json) $(VARIATIONS:%=out/%/rarefit.json)
 	$(REWEIGHTKIT) measure $< --depfile out/measure.d \
 	  $(foreach name,$(VARIATIONS),--set 'variations.$(name).models={out: out/$(name)}')
 
@@ -35,6 +39,9 @@ out/results.tex: configs/measure.yaml out/check.passed $(VARIATIONS:%=out/%/kine
 .PRECIOUS: out/%/massfit.json
 out/%/massfit.json: out/massfit.json $(THIS)
 	$(REWEIGHTKIT) splot configs/splot.yaml -q $(fit.$*) --set replicas=0 --set 'output={model: $@}'
+
+out/%/rarefit.json: out/rarefit.json $(THIS)
+	$(REWEIGHTKIT) splot configs/splot_rare.yaml -q $(fit.$*) --set replicas=0 --set 'output={model: $@}'
 
 out/%/kinematics.json: out/%/massfit.json out/kinematics.json
 	$(REWEIGHTKIT) train-reweighter configs/train_reweighter.yaml -q $(reweighter.$*) \

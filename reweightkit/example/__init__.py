@@ -1,1 +1,1 @@
-"""A working example: sample data and the jobs that use it."""
+"""The worked analyses that `init` writes. This one measures a ratio of branching fractions."""

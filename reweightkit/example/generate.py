@@ -1,6 +1,6 @@
-"""Toy B+ -> J/psi K+ ntuples with a known truth: `python -m reweightkit.example.generate FOLDER`.
+"""Toy ntuples of B+ -> J/psi K+ and J/psi pi+ with a known truth.
 
-Momenta and masses are in MeV, decay times in ps.
+Run `python -m reweightkit.example.generate FOLDER`. Momenta and masses are in MeV, times in ps.
 """
 
 import argparse
@@ -20,10 +20,13 @@ TREE = "DecayTree"
 FIRST_RUN = {2016: 173_000, 2017: 192_000, 2018: 207_000}
 B_MASS, RESOLUTION = 5279.3, 15.0
 WINDOW, BACKGROUND_SLOPE = (5150.0, 5450.0), -0.003
+SIGNAL_A_YEAR = 7_500
+BRANCHING_RATIO = 0.04  # of J/psi pi+ to J/psi K+
+PION_HARDNESS = 1.1  # the pion's transverse momentum over the kaon's
 
 
 def write_sample_data(folder: str | Path) -> None:
-    """Write jpsik_mc.root, jpsipi_mc.root and data.root."""
+    """Write the simulation and the data of both channels into a folder."""
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     for name, columns in sample_data().items():
@@ -40,10 +43,27 @@ def sample_data() -> dict[str, dict[str, Any]]:
     rng = RandomState(5279)
     samples = {
         "jpsik_mc.root": [_simulation(rng, 10_000, year) for year in FIRST_RUN],
-        "jpsipi_mc.root": [_simulation(rng, 3_400, year, hardness=1.1) for year in FIRST_RUN],
-        "data.root": [_data(rng, 7_500, 7_500, year) for year in FIRST_RUN],
+        "jpsipi_mc.root": [_simulation(rng, 3_400, year, PION_HARDNESS) for year in FIRST_RUN],
+        "data.root": [_data(rng, SIGNAL_A_YEAR, 7_500, year) for year in FIRST_RUN],
     }
-    return {name: _ntuple(rng, _joined(years)) for name, years in samples.items()}
+    files = {name: _ntuple(rng, _joined(years)) for name, years in samples.items()}
+    n_rare = round(BRANCHING_RATIO * SIGNAL_A_YEAR)
+    rare = _joined([_data(rng, n_rare, 1_500, year, PION_HARDNESS) for year in FIRST_RUN])
+    return files | {"jpsipi_data.root": _ntuple(rng, _rows(rare, tight(rare)))}
+
+
+def tight(events: Columns) -> Array:
+    """Which candidates pass the rare channel's selection. Its data hold no others."""
+    passed: Array = (events["B_PT"] > 4000) & (events["K_PT"] > 1000) & (events["nSPDHits"] < 350)
+    return passed
+
+
+def true_signal(rng: RandomState, n: int, year: int, hardness: float = 1.0) -> Columns:
+    """`n` signal candidates as they are in the data, of which the simulation is a distortion."""
+    pool = _signal(rng, 12 * n, year, hardness)
+    density = _pid_weight(pool) * distortion(pool)
+    accepted = np.flatnonzero(rng.uniform(0, density.max(), len(density)) < density)
+    return _rows(pool, accepted[:n])
 
 
 def distortion(events: Columns) -> Floats:
@@ -63,11 +83,10 @@ def _simulation(rng: RandomState, n: int, year: int, hardness: float = 1.0) -> C
     return events | {"pid_weight": pid, "true_weight": ratio / np.average(ratio, weights=pid)}
 
 
-def _data(rng: RandomState, n_signal: int, n_background: int, year: int) -> Columns:
-    pool = _signal(rng, 12 * n_signal, year)
-    density = _pid_weight(pool) * distortion(pool)
-    accepted = np.flatnonzero(rng.uniform(0, density.max(), len(density)) < density)
-    signal = _rows(pool, accepted[:n_signal])
+def _data(
+    rng: RandomState, n_signal: int, n_background: int, year: int, hardness: float = 1.0
+) -> Columns:
+    signal = true_signal(rng, n_signal, year, hardness)
     events = _joined([signal, _background(rng, n_background, year)])
     events["is_signal"] = np.arange(len(events["year"])) < len(signal["year"])
     return _rows(events, rng.permutation(len(events["year"])))

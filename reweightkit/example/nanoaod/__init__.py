@@ -1,0 +1,1 @@
+"""The second worked analysis: a background estimate from NanoAOD."""
