@@ -6,6 +6,7 @@ import numpy as np
 
 from reweightkit.arrays import Array, Bytes, Floats, Ints, Keys
 from reweightkit.stats.keys import all_distinct, hash_columns
+from reweightkit.threads import parallel_map
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ def labels_by_value(original: Side, target: Side) -> list[Keys]:
     A sample's own identities may depend on its files, and so on rows that its cut has removed.
     """
     sides, events = (original, target), event_numbers(original, target)
-    label = np.concatenate([hash_columns(side.x, len(side)) for side in sides])
+    label = np.concatenate(parallel_map(lambda side: hash_columns(side.x, len(side)), sides))
     event = np.concatenate(events) if events else np.arange(len(label))
     if events:  # an event takes the lowest of its rows'
         rows, label = label, np.full(event.max() + 1, np.iinfo(np.uint64).max, np.uint64)

@@ -14,6 +14,9 @@ from reweightkit.expr.names import no_branch, uses
 from reweightkit.expr.parser import parse
 from reweightkit.expr.tree import Call, Chain, Choice, Index, Name, Node, Number, Unary
 from reweightkit.expr.values import Refusal, Value, constant, from_column
+from reweightkit.threads import blocks, shared_map
+
+_AT_A_TIME = 12  # results that are held, while the threads copy them into a matrix
 
 
 class Scope:
@@ -48,11 +51,15 @@ class Scope:
     def matrix(self, texts: Sequence[str], rows: slice | Ints, count: int) -> Floats:
         """`numbers` of each text at `count` rows; a plain branch is converted straight into it."""
         matrix = np.empty((len(texts), count))
-        with np.errstate(all="ignore"):
-            for text, out in zip(texts, matrix, strict=True):
-                value = self._result(text)
+
+        def fill(task: tuple[Value, Floats]) -> None:
+            value, out = task
+            with np.errstate(all="ignore"):
                 data = value.data if value.gaps is None else value.floats
                 out[:] = data[rows] if data.ndim else data
+
+        for some in blocks(len(texts), _AT_A_TIME):
+            shared_map(fill, zip(map(self._result, texts[some]), matrix[some], strict=True))
         return matrix
 
     def mask(self, text: str) -> Mask:

@@ -7,6 +7,7 @@ import numpy as np
 
 from reweightkit.arrays import Array, Floats, Ints, Keys, Mask
 from reweightkit.errors import InputError
+from reweightkit.threads import shared_map
 
 Category = tuple[float, ...]
 Rows = slice | Mask | Ints
@@ -47,15 +48,13 @@ class Events:
 
     @classmethod
     def join(cls, pieces: Sequence["Events"]) -> "Events":
-        """The rows of all the pieces, one after another."""
-        if len(pieces) == 1:
-            return pieces[0]
+        """The rows of all the pieces, one after another, in new arrays."""
         if count := max(
             len(p.replica_weight) if p.replica_weight is not None else 0 for p in pieces
         ):
             pieces = [piece._with_replica_weight(count) for piece in pieces]
         arrays = zip(*(piece._arrays() for piece in pieces), strict=True)
-        return pieces[0]._with_arrays(np.concatenate(same, axis=-1) for same in arrays)
+        return pieces[0]._with_arrays(map(_joined, arrays))
 
     def _with_replica_weight(self, count: int) -> "Events":
         """A part of a sample may have a weight that no replica varies, where another has not."""
@@ -90,13 +89,17 @@ class Events:
 
     def in_order(self) -> "Events":
         """The rows by rising identity: an order that owes nothing to that of the files."""
+        return self[self.order()]
+
+    def order(self) -> Ints:
+        """The numbers of the rows `in_order`."""
         order = np.argsort(self.identity)
         ranked = self.identity[order]
         tied = np.flatnonzero(ranked[1:] == ranked[:-1])
         if len(tied := np.union1d(tied, tied + 1)):  # the candidates of an event, by their values
             rows = order[tied]
             order[tied] = rows[np.lexsort([self.weight[rows], *self.x[:, rows], ranked[tied]])]
-        return self[order]
+        return order
 
     def category_rows(self) -> Iterator[tuple[Category, slice | Ints]]:
         """Each category that occurs, in rising order, with its rows."""
@@ -117,6 +120,15 @@ class Events:
 
     def by_category(self) -> Iterator[tuple[Category, "Events"]]:
         return ((category, self[rows]) for category, rows in self.category_rows())
+
+
+def _joined(pieces: Sequence[Array]) -> Array:
+    """Along the last axis, and over the threads: fresh memory is slow to fill."""
+    ends = np.cumsum([piece.shape[-1] for piece in pieces])
+    whole = np.empty((*pieces[0].shape[:-1], ends[-1]), np.result_type(*{p.dtype for p in pieces}))
+    places = np.split(whole, ends[:-1], axis=-1)
+    shared_map(lambda k: np.copyto(places[k], pieces[k]), range(len(pieces)))
+    return whole
 
 
 # Each iteration gives the same events in the same order, in chunks of any size.

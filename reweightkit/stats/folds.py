@@ -38,5 +38,7 @@ def fit_each(fit: Callable[[Task], Result], tasks: Sequence[Task], bytes_each: i
         return result
 
     fits_at_once = bytes_each * min(thread_count(), len(tasks)) < _SIDE_BY_SIDE
+    # A last fit that would leave the other threads idle shares its own work with them instead.
+    together = len(tasks) - (len(tasks) % thread_count() == 1) if fits_at_once else 0
     with progress.task("fitting", len(tasks)) as advance:
-        return list((parallel_map if fits_at_once else map)(fit_one, tasks))
+        return [*parallel_map(fit_one, tasks[:together]), *map(fit_one, tasks[together:])]

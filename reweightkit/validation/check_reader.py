@@ -11,7 +11,7 @@ from reweightkit.sample.dataset import Dataset, Input
 from reweightkit.sample.guards import WeightGuard
 from reweightkit.sample.reader import Query, Reader
 from reweightkit.validation.checked_model import CheckedModel
-from reweightkit.validation.rows import ComparedRows, RowCollector
+from reweightkit.validation.rows import MOST_EVENTS, ComparedRows, RowCollector
 
 
 class ComparedColumns:
@@ -72,7 +72,7 @@ def read(
 ) -> dict[Category, ComparedRows]:
     """The rows of each category, once identities are settled; `size` is a `RowCollector`'s."""
     side, models = dataset.name, columns.models
-    collector = RowCollector(side, list(columns.categories), size)
+    collector = RowCollector(side, list(columns.categories), size, MOST_EVENTS)
     overlaps = [(i, overlap) for i, model in enumerate(models) for overlap in model.overlaps()]
     with progress.task(f"reading the {side}", dataset.entries) as advance:
         for plan in look_up(dataset, columns):

@@ -1,6 +1,7 @@
 """The one comparison of two samples on held-out events, for `check` and a training's closure."""
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -16,10 +17,9 @@ from reweightkit.sample.profile.assume import Assume
 from reweightkit.sample.profile.values import Profile, one_row_an_event
 from reweightkit.stats.weighted import effective_size
 from reweightkit.trees.binning import Binned, Binning
-from reweightkit.validation.rows import ComparedRows
+from reweightkit.validation.rows import GLANCE, ComparedRows
 
 Chain = Sequence[int]  # the models that are applied, one after another
-_GLANCE = 100_000  # rows of each sample that show how precise its values are
 
 
 class HeldOutComparison:
@@ -32,10 +32,11 @@ class HeldOutComparison:
         target: ComparedRows,
         profile: Profile,
     ) -> None:
+        """It takes over the rows' arrays, and changes them."""
         self.features, self._profile = features, profile
         # The order and the random splits owe nothing to the files, or to rows beyond the cuts.
         labels = labels_by_value(original.side, target.side)
-        self.original, self.target = original.in_order(labels[0]), target.in_order(labels[1])
+        self.original, self.target = original.sort_by(labels[0]), target.sort_by(labels[1])
         profile.coarsen(self.original.side.x, self.target.side.x)
 
     @classmethod
@@ -51,7 +52,7 @@ class HeldOutComparison:
         glances = {}
         for name, rows in (("original", original), ("target", target)):
             side = (rows.plain or rows).side
-            glances[name] = one_row_an_event(Events.of(side.x, key=side.identity)[:_GLANCE])
+            glances[name] = one_row_an_event(Events.of(side.x, key=side.identity)[:GLANCE])
         return cls(features, original, target, Profile(features, glances, assume, account))
 
     def corrected(self, chain: Chain) -> tuple[Side, Reweighting]:
@@ -102,7 +103,7 @@ class HeldOutComparison:
         if not even or min(effective_size(sample.weight) for sample in even) < 100:
             return None
         original, target = (
-            replace(rows, side=replace(rows.side, weight=binned.weight))
+            deepcopy(replace(rows, side=replace(rows.side, weight=binned.weight)))
             for rows, binned in zip(samples, even, strict=True)
         )
         return HeldOutComparison(self.features, original, target, self._profile)

@@ -1,12 +1,12 @@
 """The rows on which two samples are compared, kept in bounded memory while a sample streams by."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from reweightkit.arrays import Bytes, Floats, Ints, Keys
+from reweightkit.arrays import Array, Bytes, Floats, Keys
 from reweightkit.compare.samples import Side
 from reweightkit.errors import InputError
 from reweightkit.models.events import (
@@ -17,9 +17,11 @@ from reweightkit.models.events import (
     describe_category,
 )
 from reweightkit.stats.keys import uniform
+from reweightkit.threads import parallel_map
 
 # Of each sample, by default: this many rows of a category, and numbers in all. That fits in 2 GB.
 MOST_EVENTS, MOST_VALUES = 2_000_000, 32_000_000
+GLANCE = 100_000  # rows of each sample that show how precise its values are
 
 
 @dataclass(frozen=True)
@@ -30,19 +32,12 @@ class HeldOut:
     factors: Floats  # for the weight, from every fold: (folds, rows)
     values: Mapping[int, Floats] = field(default_factory=dict)  # new ones, by feature, held out
 
-    def __getitem__(self, rows: Ints) -> "HeldOut":
-        values = {feature: x[rows] for feature, x in self.values.items()}
-        return HeldOut(self.fold[rows], self.factors.take(rows, axis=1), values)
+    def arrays(self) -> list[Array]:
+        return [self.fold, self.factors, *self.values.values()]
 
-    def as_rows(self) -> list[Floats]:
-        return [self.fold.astype(np.float64), *self.factors, *self.values.values()]
-
-    def with_rows(self, rows: Floats) -> "HeldOut":
-        """The inverse of `as_rows`, for other events."""
-        fold, factors, values = np.split(rows, [1, 1 + len(self.factors)])
-        return HeldOut(
-            fold[0].astype(np.uint8), factors, dict(zip(self.values, values, strict=True))
-        )
+    def with_arrays(self, arrays: Iterator[Array]) -> "HeldOut":
+        """With the next of these in place of its own `arrays`."""
+        return HeldOut(next(arrays), next(arrays), {j: next(arrays) for j in self.values})
 
 
 @dataclass(frozen=True)
@@ -54,21 +49,21 @@ class ComparedRows:
     models: list[HeldOut]
     plain: "ComparedRows | None" = None  # some rows drawn whatever their weight, by identity
 
-    def in_order(self, identity: Keys) -> "ComparedRows":
-        """With these identities, and sorted by them."""
-        place = np.arange(len(identity), dtype=np.uint64)
-        events = Events.of(self.side.x, self.side.weight, place, identity).in_order()
-        side = Side(events.x, events.weight, self.side.fold, events.identity)
-        order = events.key.view(np.int64)
-        return replace(self, side=side, models=[model[order] for model in self.models])
+    def sort_by(self, identity: Keys) -> "ComparedRows":
+        """Return it with these identities, and sorted by them. That reorders its own arrays."""
+        x, weight = self.side.x, self.side.weight
+        order = Events.of(x, weight, identity).order()
+        arrays = x, weight, *(array for model in self.models for array in model.arrays())
+        lines = [line for array in arrays for line in np.atleast_2d(array)]
+        parallel_map(lambda line: np.copyto(line, line.take(order)), lines)
+        return replace(self, side=replace(self.side, identity=identity[order]))
 
 
 def _unpack(events: Events, like: Sequence[HeldOut], count: int) -> ComparedRows:
-    """From rows of the features and then of each model, with the identities as their keys."""
-    sizes = [1 + len(model.factors) + len(model.values) for model in like]
-    x, *rows = np.split(events.x, len(events.x) - sum(sizes) + np.cumsum([0, *sizes])[:-1])
-    side = Side(x, events.weight, np.zeros(len(events), np.uint8), events.key)
-    return ComparedRows(side, count, list(map(HeldOut.with_rows, like, rows)))
+    """From rows with the models' arrays as their columns, and the identities as their keys."""
+    side = Side(events.x, events.weight, np.zeros(len(events), np.uint8), events.key)
+    arrays = iter(events.columns.values())
+    return ComparedRows(side, count, [model.with_arrays(arrays) for model in like])
 
 
 def default_size(numbers_a_row: int, categories: int) -> int:
@@ -79,9 +74,16 @@ def default_size(numbers_a_row: int, categories: int) -> int:
 class RowCollector:
     """Keeps a row with a chance in proportion to its weight, and so all the heavy ones."""
 
-    def __init__(self, sample: str, categories: Sequence[str], size: Callable[[int], int]) -> None:
+    def __init__(
+        self,
+        sample: str,
+        categories: Sequence[str],
+        size: Callable[[int], int],
+        most_plain: int = GLANCE,
+    ) -> None:
         """`size` gives the rows that each category may keep, from the number of categories."""
         self._sample, self._categories, self._size = sample, categories, size
+        self._most_plain = most_plain
         self._kept: dict[Category, Subsample] = {}
         self._plain: dict[Category, Subsample] = {}
         self._counts: Counter[Category] = Counter()
@@ -91,14 +93,16 @@ class RowCollector:
     def add(self, events: Events, models: Sequence[HeldOut]) -> None:
         """Take rows with their identities, and what each of the same models makes of them."""
         self._models = models
-        x = np.vstack([events.x, *(row for model in models for row in model.as_rows())])
-        parts = dict(Events(x, events.weight, events.identity, events.category).by_category())
+        arrays = (array for model in models for array in model.arrays())
+        columns = {str(k): array for k, array in enumerate(arrays)}
+        rows = Events(events.x, events.weight, events.identity, events.category, columns=columns)
+        parts = dict(rows.by_category())
         if parts.keys() - self._kept.keys():  # the room is shared anew
             check_category_count(len(known := parts.keys() | self._kept.keys()))
             most = self._size(len(known))
             plain = max(most // 6, min(most, 10_000))  # a sixth, unless that would show nothing
             for category in known:
-                for held, size in ((self._kept, most), (self._plain, plain)):
+                for held, size in ((self._kept, most), (self._plain, min(plain, self._most_plain))):
                     held.setdefault(category, Subsample(size)).limit_to(size)
         for category, mine in parts.items():
             # A subsample keeps the lowest identities, and positive doubles sort as their bits do.
