@@ -20,7 +20,11 @@ class Change(Record):
     models: dict[Location, Location] = Field(
         {}, description="For a model file, or a folder of them, the one to take in its place."
     )
-    define: Defines = Field({}, description="New meanings for the samples' defines or branches.")
+    define: Defines = Field(
+        {},
+        description="New meanings for the samples' defines or branches; within its own formula, a "
+        "name has its nominal meaning.",
+    )
 
 
 class Variation(Change):

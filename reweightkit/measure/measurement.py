@@ -9,6 +9,7 @@ from reweightkit.arrays import Floats, Ints, Mask
 from reweightkit.errors import JobError, suggest
 from reweightkit.expr import CONSTANTS, Scope, parse, quote
 from reweightkit.expr.names import uses
+from reweightkit.expr.values import Value
 from reweightkit.measure.quantities import NOWHERE, Histogram, Measured, Values
 
 MAX_NUMBERS = 2000
@@ -32,16 +33,14 @@ class Measurement:
         self.samples = [sample for sample in samples if sample in self.sample_of.values()]
         self.axes = {n: q for n, q in self.measured.items() if isinstance(q, Histogram)}
         """For each quantity that has bins, the histogram that they come from."""
-        for name in self.formulas:
-            self._check_formula(name)
+        self.formulas = {name: self.formulas[name] for name in self._in_order()}
+        self._find_axes()
         sizes = [{n: q.n_sums for n, q in self.of_sample(s).items()} for s in self.samples]
         self.sums = _slices({name: size for own in sizes for name, size in own.items()})
         self.sums_of = _slices(
             {s: sum(own.values()) for s, own in zip(self.samples, sizes, strict=True)}
         )
-        self.results = _slices(
-            {n: self.axes[n].n_sums if n in self.axes else 1 for n in quantities}
-        )
+        self.results = _slices({name: self._bins(name) for name in quantities})
         self.n_sums = sum(q.n_sums for q in self.measured.values())
         self.n_results = max(place.stop for place in self.results.values())
         self.check_size(1)
@@ -55,22 +54,44 @@ class Measurement:
                 key="quantities",
             )
 
-    def _check_formula(self, name: str) -> None:
-        key, known = f"quantities.{name}", [*self.measured, *self.formulas]
-        try:
-            names = [use.name for use in uses([quote(name)], self.formulas) if not use.is_define]
-        except JobError as circle:
-            raise JobError(str(circle).replace("defines", "formulas", 1), key=key) from None
-        for used in parse(self.formulas[name]).names:
-            if used == name:
-                raise JobError(f"the formula of {name} depends on itself", key=key)
-            if used not in known and used not in CONSTANTS:
-                raise JobError(f"there is no quantity '{used}'{suggest(used, known)}", key=key)
-        histograms = [used for used in names if used in self.axes]
-        for other in histograms:
-            if self.axes[other].edges != self.axes[histograms[0]].edges:
-                raise JobError(f"{histograms[0]} and {other} have different edges", key=key)
-            self.axes.setdefault(name, self.axes[other])
+    def _in_order(self) -> list[str]:
+        """The formulas, each after those that it uses."""
+        known, order = [*self.measured, *self.formulas], []
+        for name, text in self.formulas.items():
+            key = f"quantities.{name}"
+            try:
+                order += [use.name for use in uses([quote(name)], self.formulas) if use.is_define]
+            except JobError as circle:
+                raise JobError(str(circle).replace("defines", "formulas", 1), key=key) from None
+            for used in parse(text).names:
+                if used == name:
+                    raise JobError(f"the formula of {name} depends on itself", key=key)
+                if used not in known and used not in CONSTANTS:
+                    raise JobError(f"there is no quantity '{used}'{suggest(used, known)}", key=key)
+        return order
+
+    def _find_axes(self) -> None:
+        """A formula has the bins of its histograms, unless it sums them or picks one."""
+        for name, text in self.formulas.items():
+            key, names = f"quantities.{name}", parse(text).names
+            histograms = [used for used in names if used in self.axes]
+            for other in histograms:
+                if self.axes[other].edges != self.axes[histograms[0]].edges:
+                    raise JobError(f"{histograms[0]} and {other} have different edges", key=key)
+            ones = {n: np.ones((self._bins(n), 1)) for n in (*self.measured, *self.formulas)}
+            if (value := self._formula(text, ones, 1)).offsets:
+                self.axes[name] = self.axes[histograms[0]]
+                if len(value.data) != self._bins(name):
+                    raise JobError("it has neither one value nor one for each bin", key=key)
+
+    def _bins(self, name: str) -> int:
+        return self.axes[name].n_sums if name in self.axes else 1
+
+    def _formula(self, text: str, values: Mapping[str, Floats], cases: int) -> Value:
+        """To the expression, each case is an event, and a histogram the list of its bins."""
+        names = values.keys() & parse(text).names
+        columns = {n: values[n].T if n in self.axes else values[n][0] for n in names}
+        return Scope(columns, {}, cases).value(text)
 
     def n_sums_of(self, sample: str) -> int:
         return int(self.sums_of[sample].stop - self.sums_of[sample].start)
@@ -113,16 +134,10 @@ class Measurement:
         """From (n_sums, cases) to (n_results, cases); NaN where a denominator is zero."""
         with np.errstate(all="ignore"):
             values = {name: q.value(sums[self.sums[name]]) for name, q in self.measured.items()}
-        for name in self.formulas:
-            shape = (self.axes[name].n_sums if name in self.axes else 1, sums.shape[1])
-            needed = (use.name for use in uses([quote(name)], self.formulas))
-            columns = {
-                used: np.broadcast_to(values[used], shape).ravel()
-                for used in needed
-                if used in self.measured
-            }
-            scope = Scope(columns, self.formulas, shape[0] * shape[1])
-            values[name] = scope.numbers(quote(name)).reshape(shape)
+        cases = sums.shape[1]
+        for name, text in self.formulas.items():
+            found = self._formula(text, values, cases).floats
+            values[name] = np.resize(found, (cases, self._bins(name))).T
         results = np.vstack([values[name] for name in self.results])
         return np.where(np.isfinite(results), results, np.nan)
 

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Discriminator, Field, Tag, model_validator
 
 from reweightkit.arrays import Floats, Ints, Mask
-from reweightkit.errors import JobError
+from reweightkit.errors import InputError, JobError
 from reweightkit.expr import Formula
 from reweightkit.record import Record
 
@@ -57,6 +57,17 @@ class Measured(Record):
 
     def expressions(self) -> list[str]:
         return [self.expression, *filter(None, [self.cut])]
+
+    def check(self, values: Values, rows: Mask) -> None:
+        """Refuse values in these `rows` that would make the result mean something else."""
+        for text in filter(None, [self.cut, self.counts_events and self.expression]):
+            x = values(text)
+            if (fraction := (np.abs(x - np.rint(x)) > 0) & rows).any():
+                raise JobError(
+                    f"'{text}' is to be a condition, but it has the value {x[fraction][0]:g}; "
+                    "compare it with a number or, if it is a weight, put it in the sample's `weight`",
+                    text=text,
+                )
 
     def lacks_value(self, values: Values) -> Mask | bool:
         """Which rows are left out for want of a value. A condition without one just fails."""
@@ -129,6 +140,12 @@ class Mean(Measured):
     @property
     def n_sums(self) -> int:
         return 2
+
+    def check(self, values: Values, rows: Mask) -> None:
+        super().check(values, rows)
+        rows = rows & is_true(values(self.cut)) if self.cut else rows
+        if (np.isinf(values(self.mean)) & rows).any():
+            raise InputError(f"'{self.mean}' is infinite in some rows; cut them away for a mean")
 
     def _terms(self, x: Floats) -> list[Term]:
         known = ~np.isnan(x)

@@ -33,7 +33,9 @@ def as_latex(tables: Iterable[Table]) -> str:
     for table in tables:
         header, *rows = (" & ".join(row) + r" \\" for row in _rows(table, _latex))
         begin = r"\begin{tabular}{l" + "r" * (len(table.header) - 1) + "}"
-        lines += [f"% {' '.join(table.title.split())}", begin, r"\hline", header, r"\hline", *rows]
+        title = _latex(" ".join(table.title.split()))
+        title = rf"\multicolumn{{{len(table.header)}}}{{l}}{{{title}}} \\"
+        lines += [begin, title, r"\hline", header, r"\hline", *rows]
         lines += [r"\hline", r"\end{tabular}", ""]
     return "\n".join(lines)
 

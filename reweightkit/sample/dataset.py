@@ -19,7 +19,14 @@ from reweightkit.sample.friends import RowCheck, is_made_for
 from reweightkit.sample.hashing import Identifier
 from reweightkit.sample.part import ApplyEntry, Part
 from reweightkit.sample.totals import Totals
-from reweightkit.sample.variant import changed_by, entry_behind, replaced, replaced_entry
+from reweightkit.sample.variant import (
+    changed_by,
+    entry_behind,
+    on_top,
+    replaced,
+    replaced_entry,
+    with_defines,
+)
 from reweightkit.storage import paths, remote
 
 # Trees stay parsed between the look-up and the reading, up to about 150 MB of their branches.
@@ -100,8 +107,9 @@ class Input:
         A model behind one of our friends is computed on the way, if the variation changes it and
         a `Reader` has `used` its branches.
         """
-        other = copy.copy(self)
-        other.part = self.part.model_copy(update={"define": {**self.part.define, **define}})
+        other, nominal = copy.copy(self), {**self.tree.aliases, **self.part.define}
+        varied = self.part.define | on_top(define, nominal)
+        other.part = self.part.model_copy(update={"define": varied})
         vars(other).pop("weight", None)
         written = filter(None, (member.tree.provenance for member in self.members))
         stored = [model for record in written for model in record.models]
@@ -109,7 +117,9 @@ class Input:
         for model in changed_by(stored, define, files, self.used):
             other.outdated |= dict.fromkeys(model.branches, str(model.file))
             if model.settings:
-                applied = self._dataset.load(entry_behind(model, define, files))
+                applied = self._dataset.load(
+                    entry_behind(model, define, files, {*self.part.define})
+                )
                 if applied.checksum != model.checksum and not replaced(model.file, files):
                     raise InputError(
                         f"a variation needs the model behind '{model.branches[0]}', but "
@@ -119,7 +129,8 @@ class Input:
         for entry, applied in zip(self.part.models, self.models, strict=True):
             changed = replaced_entry(entry, applied.branch, files)
             loaded.append(self._dataset.load(changed).among(self.part.each) if changed else applied)
-        other.models, other.computed = loaded, by_branch(loaded)
+        other.models = [with_defines(applied, define, self.part.define) for applied in loaded]
+        other.computed = by_branch(other.models)
         return other
 
     def __contains__(self, name: object) -> bool:

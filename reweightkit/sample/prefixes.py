@@ -18,7 +18,9 @@ def by_prefix(applied: AppliedModel, query: Query, input: Input) -> dict[str, Qu
     prefixes, defines = applied.prefixes, SAMPLE_ALONE.defines(input)
     if not input.tree.entries:
         return dict.fromkeys(prefixes, query)
-    stems = {}
+    # The sample's define wins over the model's, and is then one object's, as a branch is.
+    carried = {name: text for name, text in query.define.items() if name not in input.part.define}
+    query, stems = replace(query, define=carried), {}
     for name in branches_needed(query.texts(input), {**query.define, **query.override}):
         stem = min((name.removeprefix(prefix) for prefix in prefixes), key=len)
         if any(prefix + stem in input or prefix + stem in defines for prefix in prefixes):
@@ -37,15 +39,17 @@ def by_prefix(applied: AppliedModel, query: Query, input: Input) -> dict[str, Qu
 
 def _renamed(query: Query, branches: dict[str, str]) -> Query:
     """The query on other branches. A define's name is no branch, except within that define."""
-    defined = {**query.define, **query.override}
-    free = {name: new for name, new in branches.items() if name not in defined}
+    # Under another name, the model's `K_P: K_P / 1000` does not hide the sample's K_P.
+    own = {n: f"{n} of the model" for n in (*query.define, *query.override) if n in branches}
+    free = {name: new for name, new in branches.items() if name not in own}
+    free |= {name: quote(new) for name, new in own.items()}
 
     def renamed(texts: Iterable[str]) -> list[str]:
         return [substitute(text, free) for text in texts]
 
     def redefined(defines: Mapping[str, str]) -> dict[str, str]:
         return {
-            name: substitute(text, free | {own: branches[own] for own in {name} & branches.keys()})
+            own.get(name, name): substitute(text, free | {n: branches[n] for n in {name} & {*own}})
             for name, text in defines.items()
         }
 

@@ -1,12 +1,42 @@
 """An input with other defines or other models, for a systematic variation."""
 
 from collections.abc import Collection, Mapping, Sequence, Set
+from dataclasses import replace
 from graphlib import TopologicalSorter
 from typing import Any
 
+from reweightkit.expr import parse, substitute
 from reweightkit.formats.provenance import ServedModel
+from reweightkit.sample.applied import AppliedModel
 from reweightkit.sample.part import ApplyEntry
 from reweightkit.storage import paths
+
+
+def on_top(define: Mapping[str, str], nominal: Mapping[str, str]) -> dict[str, str]:
+    """A variation's defines. In `pt: 1.01 * pt`, the second `pt` keeps its `nominal` meaning."""
+    return {
+        name: substitute(text, {name: nominal[name]}) if name in nominal else text
+        for name, text in define.items()
+    }
+
+
+def with_defines(
+    applied: AppliedModel, define: Mapping[str, str], of_sample: Collection[str]
+) -> AppliedModel:
+    """The model under a variation's defines, with the conversions that it has for their names.
+
+    With its own `pt: pt / 1000`, it divides the varied `pt`. `of_sample` has the sample's defines.
+    """
+    carried = {name: text for name, text in applied.model.define.items() if name not in of_sample}
+    own, changes = carried | applied.define, {}
+    for name in own.keys() & define.keys():
+        if applied.prefixes:  # these read the sample's defines anyway
+            changes[name] = own[name]
+        elif name in parse(own[name]).names:
+            changes |= on_top({name: own[name]}, define)
+        elif name not in applied.define:
+            changes |= on_top({name: define[name]}, own)
+    return replace(applied, define=applied.define | changes) if changes else applied
 
 
 def replaced(name: str | None, files: Mapping[str, str]) -> str | None:
@@ -57,10 +87,14 @@ def changed_by(
 
 
 def entry_behind(
-    model: ServedModel, define: Collection[str], files: Mapping[str, str]
+    model: ServedModel, define: Mapping[str, str], files: Mapping[str, str], of_sample: Set[str]
 ) -> ApplyEntry:
-    """The entry that computes a friend's branches again, with a variation's defines and files."""
+    """The entry that computes a friend's branches again, with a variation's defines and files.
+
+    It has the defines of the job that wrote them, unless the sample has its own for a varied name.
+    """
     key = model.kind if model.kind in ("histogram", "correctionlib") else "file"
     settings: dict[str, Any] = {key: replaced(model.file, files) or model.file, **model.settings}
-    settings["define"] = {n: t for n, t in settings.get("define", {}).items() if n not in define}
-    return ApplyEntry(**settings)
+    own = {n: t for n, t in settings.get("define", {}).items() if n not in of_sample & {*define}}
+    varied = {n: t for n, t in define.items() if n in own and n not in parse(own[n]).names}
+    return ApplyEntry(**settings | {"define": own | on_top(varied, own)})

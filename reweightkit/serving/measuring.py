@@ -95,6 +95,7 @@ class _Summing:
         nominal = Rows(*self.measurement.terms(self.input.sample, values), chunk.weight)
         block = _Block()
         for name, quantity in self.measurement.of_sample(self.input.sample).items():
+            quantity.check(values, passed)
             if (missing := quantity.lacks_value(values) & passed).any():
                 reason = f"they have no {quantity.expression}, so they are not in {name}"
                 block.left_out[reason] = chunk.weight[missing]

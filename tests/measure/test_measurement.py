@@ -1,0 +1,36 @@
+"""Formulas of quantities, and values that a quantity cannot mean."""
+
+import numpy as np
+import pytest
+
+from reweightkit.measure.measurement import Measurement
+from reweightkit.measure.quantities import Histogram
+from support import run_job, write_tree
+
+
+def test_a_formula_takes_a_histogram_as_the_list_of_its_bins():
+    formulas = {"shape": "h / all", "all": "Sum$(h)", "first": "shape[0]", "two": "2"}
+    measurement = Measurement({"h": Histogram(histogram="x", edges=[0, 1, 2])} | formulas, ["a"])
+    results = measurement.evaluate(np.array([[1.0, 6, 0], [3, 2, 5]]))
+    found = {name: results[place].tolist() for name, place in measurement.results.items()}
+    assert found["all"] == [[4, 8, 5]] and found["two"] == [[2, 2, 2]]
+    assert found["shape"] == [[0.25, 0.75, 0], [0.75, 0.25, 1]]
+    assert found["first"] == found["shape"][:1]
+    assert list(measurement.axes) == ["h", "shape"]
+
+
+@pytest.mark.parametrize(
+    ("quantity", "code", "message"),
+    [
+        ({"yield": "w"}, 2, "the sample's `weight`"),
+        ({"efficiency": "w * (n > 0)"}, 2, "is to be a condition"),
+        ({"mean": "n", "cut": "w"}, 2, "is to be a condition"),
+        ({"mean": "1 / n"}, 3, "'1 / n' is infinite"),
+        ({"mean": "1 / n", "cut": "n"}, 0, ""),
+        ({"yield": "n & 2"}, 0, ""),
+    ],
+)
+def test_a_weight_is_no_condition_and_infinity_has_no_mean(here, quantity, code, message):
+    sample = write_tree("a.root", {"w": np.array([1, 0.7, 1.2]), "n": np.arange(3)})
+    done = run_job("measure", {"samples": {"a": sample}, "quantities": {"q": quantity}})
+    assert (done.code, message in done.err) == (code, True), done.err
