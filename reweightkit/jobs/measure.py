@@ -54,7 +54,7 @@ def run(job: MeasureJob, options: RunOptions) -> Report:
     if options.dry_run:
         return work.dry_run()
 
-    Identities(list(datasets.values()))
+    Identities(list(datasets.values()), strict=True)
     names, inputs = _source_names(every_model), []
     for input, sample in samples.items():
         of_events = Query((), job.categories, identity=True)

@@ -2,8 +2,10 @@
 
 from typing import Annotated, Literal
 
+import numpy as np
 from pydantic import Field
 
+from reweightkit.arrays import Ints
 from reweightkit.expr import Formula
 from reweightkit.record import Record
 
@@ -22,6 +24,12 @@ class IdentityRule(Record):
     kind: Literal["numbers", "shared", "values", "entry"]
     by: list[Formula] = Field(min_length=1)  # in terms of stored branches
     origin: Hash  # tells apart unrelated trees with equal values
+    later: list[tuple[Hash, Hash]] = []  # in a merged tree: entries where other origins begin
+
+    def origins(self, entries: Ints) -> Ints:
+        """The origin of each of these entries of its tree."""
+        starts, origins = np.transpose([(0, self.origin), *self.later])
+        return np.asarray(origins[starts.searchsorted(entries, "right") - 1])
 
 
 class IdentifiedTree(Record):

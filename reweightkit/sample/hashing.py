@@ -47,8 +47,9 @@ class Identifier:
         else:
             values = [scope.numbers(text) for text in self.rule.by]
         origin = np.full(entries, self.rule.origin)
-        if len(self.breaks):
-            origin += self.breaks.searchsorted(np.arange(start, start + entries), "right")
+        if len(self.breaks) or self.rule.later:
+            entry = np.arange(start, start + entries)
+            origin = self.rule.origins(entry) + self.breaks.searchsorted(entry, "right")
         return _hash([origin, *values])
 
 

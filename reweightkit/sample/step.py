@@ -172,8 +172,11 @@ class ModelStep:
         )
 
     def _settings(self) -> dict[str, Any]:
-        """Those of an entry that gives the same values in a sample of these files alone."""
+        """Those of an entry that gives the same values in a sample of these files alone, if any."""
         applied, part = self.applied, self.input.part
+        defined = self.query.names(self.input) & part.define.keys()
+        if any(name.startswith(applied.prefixes) for name in defined):
+            return {}  # in an entry, one object's define would hold for all
         early = self._early if self.each == part.each or not part.each else []
         settings = {
             "branch": applied.branch,

@@ -14,14 +14,20 @@ from reweightkit.sample.dataset import Dataset, Input
 from reweightkit.sample.profile import shared_events
 from reweightkit.sample.profile.numbers import as_people_write, usual_numbers
 from reweightkit.sample.profile.shared_events import Trees, are_same_events, coinciding
-from reweightkit.sample.profile.trainings import follow_models, link_trainings, trained_on
+from reweightkit.sample.profile.trainings import (
+    follow_models,
+    follow_values,
+    link_trainings,
+    trained_on,
+)
 from reweightkit.sample.profile.tree import KEPT_ROWS, TreeProfile
 
 
 class Identities:
     """Making one gives every input its `identifier`, and every sample its lines for the report."""
 
-    def __init__(self, datasets: Sequence[Dataset]) -> None:
+    def __init__(self, datasets: Sequence[Dataset], *, strict: bool = False) -> None:
+        """`strict` is for a job that gives an error: it refuses events that it cannot match."""
         inputs = [input for dataset in datasets for input in dataset.inputs if input.tree.entries]
         self.of = _profile(inputs)
         self.sharing: list[tuple[Dataset, Dataset]] = []  # the samples with events in common
@@ -39,7 +45,10 @@ class Identities:
         links = self._link(samples)
         links += link_trainings(datasets[0].account, list(self.of.values()), records, trained)
         for group in shared_events.groups(links):
-            shared_events.unite_by_numbers(group)
+            shared_events.unite_by_numbers(group, links)
+        if strict:
+            _check_productions(links)
+            follow_values(datasets[0].account, list(dict.fromkeys(self.of.values())), trained)
         for input, tree in self.of.items():
             input.identifier = tree.identifier()
             input.close()
@@ -138,6 +147,17 @@ def _check_origins(dataset: Dataset, trees: Trees) -> None:
                     "events apart; give each a part with its own origin, or extend `event_id`",
                     key=f"{dataset.name}.origin",
                 )
+
+
+def _check_productions(links: Iterable[shared_events.Link]) -> None:
+    """Productions whose event numbers start again are matched by their place in the tree."""
+    for a, b in (link for link in links if len(link[0].breaks) != len(link[1].breaks)):
+        raise JobError(
+            f"{a.name} and {b.name} have events in common, but their event numbers start again "
+            f"{len(a.breaks)} and {len(b.breaks)} times, so they cannot be matched and the "
+            "uncertainty would be wrong. Use the files from before they were merged, or an "
+            "`event_id` that tells the productions apart"
+        )
 
 
 def _describe(trees: Trees) -> set[str]:

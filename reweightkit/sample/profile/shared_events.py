@@ -5,16 +5,18 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from reweightkit.arrays import Ints
 from reweightkit.errors import JobError
 from reweightkit.expr import quote
 from reweightkit.models.identity import IdentityRule
-from reweightkit.sample.profile.excerpt import are_related, independent
+from reweightkit.sample.profile.excerpt import are_related, independent, run_starts
 from reweightkit.sample.profile.tree import COMPARED_ROWS, HASHED, TreeProfile
 
 Trees = Sequence[TreeProfile]
 Link = tuple[TreeProfile, TreeProfile]
 
 _SPARSE = 1e-3  # numbers that fill less of their range do not coincide by chance
+_STRETCH = 10  # the fewest kept events, on average, for which a merged tree stays with one file
 
 
 def coinciding(first: Trees, second: Trees) -> Iterator[Link]:
@@ -46,7 +48,7 @@ def are_same_events(a: TreeProfile, b: TreeProfile) -> bool:
     if a.origin and b.origin:
         return a.origin == b.origin
     if a.known_by & b.known_by:  # a training has settled it
-        return a.rule.origin == b.rule.origin
+        return _agree(a, b)
     if a.content == b.content:
         return True
     mine, theirs = a.numbering.matches(b.numbering)
@@ -63,6 +65,19 @@ def are_same_events(a: TreeProfile, b: TreeProfile) -> bool:
     return is_selection or denser < _SPARSE
 
 
+def _common_entries(a: TreeProfile, b: TreeProfile) -> tuple[Ints, Ints]:
+    """Where some events with equal numbers stand in each tree."""
+    assert a.numbering and b.numbering
+    mine, theirs = a.numbering.matches(b.numbering)
+    return a.numbering.entry[mine], b.numbering.entry[theirs]
+
+
+def _agree(a: TreeProfile, b: TreeProfile) -> bool:
+    """Whether the trees' rules give most events with equal numbers one origin."""
+    mine, theirs = _common_entries(a, b)
+    return bool(np.mean(a.rule.origins(mine) == b.rule.origins(theirs)) > 0.5)
+
+
 def groups(links: Iterable[Link]) -> list[list[TreeProfile]]:
     """The sets of trees that are linked, directly or through others."""
     group: dict[TreeProfile, list[TreeProfile]] = {}
@@ -74,15 +89,48 @@ def groups(links: Iterable[Link]) -> list[list[TreeProfile]]:
     return list({id(trees): trees for trees in group.values()}.values())
 
 
-def unite_by_numbers(trees: Trees) -> None:
+def unite_by_numbers(trees: Trees, links: Sequence[Link]) -> None:
     """Give trees with the same events one origin: a model's, else the job's, else the largest's."""
     lead = max(trees, key=_precedence)
     count = len(lead.rule.by) if lead.known_by else min(len(tree.rule.by) for tree in trees)
     for tree in trees:
         if len(tree.rule.by) < count:
             raise mismatch(lead.name, tree.name)
-        rule = IdentityRule(kind="numbers", by=tree.rule.by[-count:], origin=lead.rule.origin)
-        _adopt(tree, rule, lead)
+        origin = {} if tree.known_by else {"origin": lead.rule.origin}
+        by = {"kind": "numbers", "by": tree.rule.by[-count:]}
+        _adopt(tree, tree.rule.model_copy(update=by | origin), lead)
+    if any(tree.rule.origin != lead.rule.origin or tree.rule.later for tree in trees):
+        _follow_trained_files(trees, links)
+
+
+def _follow_trained_files(trees: Trees, links: Sequence[Link]) -> None:
+    """Where a model knows the events under several origins, as after `hadd` of its files."""
+    linked: dict[TreeProfile, list[TreeProfile]] = {tree: [] for tree in trees}
+    for a, b in (link for link in links if link[0] in linked):
+        linked[a].append(b)
+        linked[b].append(a)
+    settled = {tree for tree in trees if tree.known_by}
+    while reached := {other for tree in settled for other in linked[tree]} - settled:
+        for tree in reached:
+            tree.rule = _by_stretches(tree, [other for other in linked[tree] if other in settled])
+        settled |= reached
+    for tree, others in linked.items():
+        for other in (other for other in others if not _agree(tree, other)):
+            raise mismatch(tree.name, other.name)
+
+
+def _by_stretches(tree: TreeProfile, others: Trees) -> IdentityRule:
+    """Each stretch of entries takes the origin that its events have in the other trees."""
+    found = []
+    for other in others:
+        mine, theirs = _common_entries(tree, other)
+        found.append([mine, other.rule.origins(theirs)])
+    entry, origin = np.unique(np.hstack(found), axis=1)
+    starts = run_starts(origin)
+    if len(starts) > max(len(others), len(entry) / _STRETCH):
+        raise mismatch(tree.name, min(other.name for other in others))
+    (_, first), *later = zip(entry[starts].tolist(), origin[starts].tolist(), strict=True)
+    return tree.rule.model_copy(update={"origin": first, "later": later})
 
 
 def unite_by_values(first: Trees, second: Trees) -> bool:
@@ -98,7 +146,7 @@ def unite_by_values(first: Trees, second: Trees) -> bool:
     if sum(bits[name] for name in names) < math.log2(sum(t.source.entries for t in trees)) + 4:
         return False
     rule = lead.rule
-    if len(lead.breaks) or not {*rule.by} <= {*map(quote, agreeing)}:
+    if len(lead.breaks) or rule.later or not {*rule.by} <= {*map(quote, agreeing)}:
         rule = IdentityRule(kind="values", by=sorted(map(quote, names)), origin=0)
     if any(tree.rule != lead.rule for tree in trees) or lead.rule.kind == "values":
         for tree in trees:
@@ -134,7 +182,8 @@ def mismatch(*trees: str) -> JobError:
     names = " and ".join(dict.fromkeys(trees))
     return JobError(
         f"the same events, in {names}, were resampled in different ways by this job and its "
-        "models, so the uncertainty would be wrong. Give the samples that hold them one `origin` "
-        "and one `event_id` in every job, and train again; if their events are not the same, give "
-        "them different origins"
+        "models, so the uncertainty would be wrong. Use the files of the training, or keep their "
+        "event numbers and order; or give the samples that hold them one `origin` and one "
+        "`event_id` in every job, and train again. If their events are not the same, give them "
+        "different origins"
     )

@@ -1,6 +1,7 @@
 """Resampling events as the job's models did, so that their replicas and ours move together."""
 
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
@@ -18,10 +19,14 @@ from reweightkit.sample.profile.shared_events import (
     are_same_events,
     coinciding,
     mismatch,
+    unite_by_values,
 )
 from reweightkit.sample.profile.tree import TreeProfile
 
 Trained = Mapping[str, Sequence[IdentifiedTree]]  # by the model's checksum
+
+_MET_AGAIN = "This job has events of {}, on which a model was trained (`origin`)."
+_COMPARED_FILES = 32  # of a model's training, with trees that only their values can match
 
 
 def trained_on(inputs: Iterable[Input]) -> Trained:
@@ -94,9 +99,7 @@ def link_trainings(
         others = [tree for tree in everything if checksum not in tree.known_by]
         links += [pair for pair in coinciding(met, others) if are_same_events(*pair)]
     if met_again := {a.name for a, _ in links if a not in trees}:
-        account.assumptions.append(
-            f"This job has events of {_some(met_again)}, on which a model was trained (`origin`)."
-        )
+        account.assumptions.append(_MET_AGAIN.format(_some(met_again)))
     if gone:
         line = (
             f"A model was trained on {_some(gone)}, now gone or changed, so equal event numbers in "
@@ -105,6 +108,31 @@ def link_trainings(
         account.assumptions.append(line)
         logging.getLogger(__name__).warning("%s", line)
     return links
+
+
+def follow_values(account: Account, trees: Trees, trained: Trained) -> None:
+    """Know a training's events by their values, where it or a tree lacks event numbers.
+
+    The tree then takes the training's rule. If it lacks the branches for that, it is refused.
+    """
+    for checksum, known in trained.items():
+        strangers = [t for t in trees if not (checksum in t.known_by or t.origin or t.is_stated)]
+        for record in _examples(known):
+            alike = defaultdict(list)
+            for tree in strangers:
+                if tree.rule != record.rule and not (tree.numbering and record.ranges):
+                    alike[tuple(tree.measured.bits)].append(tree)
+            if alike and (met := _reopen(record)):
+                met.known_by = {checksum}
+                if [group for group in alike.values() if unite_by_values([met], group)]:
+                    account.assumptions.append(_MET_AGAIN.format(met.name))
+
+
+def _examples(records: Iterable[IdentifiedTree]) -> list[IdentifiedTree]:
+    """One for each set of files whose names differ only in numbers."""
+    in_order = sorted(records, key=lambda record: record.content)
+    examples = {(re.sub(r"\d+", "", record.file), record.tree): record for record in in_order}
+    return list(examples.values())[:_COMPARED_FILES]
 
 
 def _overlapping(

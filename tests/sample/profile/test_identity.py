@@ -13,6 +13,7 @@ from reweightkit.models.events import Events
 from reweightkit.sample.dataset import Dataset
 from reweightkit.sample.part import Part
 from reweightkit.sample.profile.arrays import identified
+from reweightkit.sample.profile.identity import Identities
 from reweightkit.sample.reader import Query
 from reweightkit.sample.stream import SampleStream, settle_keys
 from support import command, run_job, write_tree
@@ -243,3 +244,46 @@ def test_models_that_resampled_the_same_events_differently_are_refused_with_the_
     with pytest.raises(JobError, match="one `origin`"):
         both()
     assert are_one(*both(origin="mc"))
+
+
+def test_a_merged_file_follows_each_of_the_files_that_a_model_was_trained_on():
+    whole = events(0)
+    files = [write_tree(f"{k}.root", rows(whole, slice(k, k + 500))) for k in range(0, N, 500)]
+    model, (parts,) = train("m.json", files, "x"), read({"files": files})
+    write_tree("merged.root", rows(whole, np.roll(np.arange(N), 700)[::2]))
+    assert are_one(*read({"files": "merged.root", "models": model}), parts)
+
+    second = train("n.json", "merged.root", "y", models=model)
+    assert are_one(*read({"files": "merged.root", "models": second}), parts)
+    assert are_one(*read({"files": "merged.root", "models": [model, second]}), parts)
+
+    write_tree("shuffled.root", rows(whole, np.random.default_rng(0).permutation(N)))
+    with pytest.raises(JobError, match="keep their event numbers and order"):
+        read({"files": "shuffled.root", "models": model})
+
+
+def identities_for_an_error(*samples):
+    datasets = [Dataset([Part.model_validate(one)], f"sample {k}") for k, one in enumerate(samples)]
+    Identities(datasets, strict=True)
+    return [dataset.inputs[0].identifier for dataset in datasets]
+
+
+def test_a_trainings_events_are_known_by_their_values_or_refused():
+    plain = events(0, numbered=False)
+    model = train("m.json", write_tree("plain.root", plain), "x")
+    wider = write_tree("wider.root", {"first": events(1)["x"]} | plain)
+    (trained,), (own,) = map(identities_for_an_error, ("plain.root", wider))
+    (found,) = identities_for_an_error({"files": wider, "models": model})
+    assert own.rule != found.rule == trained.rule
+
+    model = train("n.json", write_tree("numbered.root", events(0)), "x")
+    identities_for_an_error({"files": write_tree("other.root", events(1, False)), "models": model})
+    with pytest.raises(JobError, match="keep their event numbers"):
+        identities_for_an_error({"files": "plain.root", "models": model})
+
+
+def test_merged_productions_that_cannot_be_matched_give_no_error():
+    first, second = events(0), events(1)
+    write_tree("both.root", {name: np.r_[first[name], second[name]] for name in first})
+    with pytest.raises(JobError, match="start again 1 and 0 times"):
+        identities_for_an_error("both.root", write_tree("first.root", first))
