@@ -65,7 +65,7 @@ class Measured(Record):
             if (fraction := (np.abs(x - np.rint(x)) > 0) & rows).any():
                 raise JobError(
                     f"'{text}' is to be a condition, but it has the value {x[fraction][0]:g}; "
-                    "compare it with a number or, if it is a weight, put it in the sample's `weight`",
+                    "compare it with a number, or make it a factor of the sample's `weight`",
                     text=text,
                 )
 
