@@ -45,7 +45,6 @@ def overview(
     series: Mapping[str, tuple[Sequence[float], Sequence[float] | None]],
     quantity: str,
     settings: PlotSettings,
-    reference: float | None = None,
 ) -> Figure:
     """A row for each category, with each series' value and any error, by its legend entry."""
     is_named = len(titles) <= _MOST_NAMED
@@ -56,8 +55,7 @@ def overview(
     for k, (entry, (values, errors)) in enumerate(series.items()):
         look = {"color": colours[k], "ms": 5 if is_named else 2.5, "lw": 1, "label": entry}
         axes.errorbar(values, places, xerr=errors, fmt=style.MARKERS[k], **look)
-    if reference is not None:
-        axes.axvline(reference, color="0.5", linewidth=0.8, linestyle="--")
+    axes.grid(is_named, axis="y")
     axes.set(xlabel=quantity, ylim=(len(titles) + 0.7, 0.3))
     if not is_named:
         axes.set_ylabel("Category, in the order of the report")
@@ -74,5 +72,4 @@ def distances(
         for stage, values in (("before", before), ("after", after))
     }
     figure = overview(titles, series, "Largest KS distance of a feature", settings)
-    figure.axes[0].set_xlim(left=0)
     return style.Plot("categories", figure, "How far the samples are apart in each category.")

@@ -122,7 +122,7 @@ def overtraining_test(held_out: Floats, trained_on: Floats, weight: Floats) -> t
 def _overtraining(held_out: Scored, trained_on: Scored, settings: PlotSettings) -> Figure:
     figure, axes = style.single_panel()
     stated = settings.of_axis("score")
-    low, high = stated.range or (0, held_out.score.max())
+    low, high = stated.range or (0, 1 if (top := held_out.score.max()) > 0.5 else top)
     edges = np.linspace(low, high, (stated.bins or 25) + 1)
     bins = Bins("score", np.array(stated.edges or edges), overflow=stated.overflow is not False)
     quantity, factor = bins.per_bin("Share of the class", settings)
@@ -198,5 +198,5 @@ def _spectrum(
     bins.set_axis(settings, axes)
     axes.set_ylabel(quantity)
     panels.set_range(axes, shown, settings.of_axis(name).log_y)
-    layout.annotate(axes, settings, notes=panels.coverage_notes({whose: before}))
+    layout.annotate(axes, settings, notes=panels.coverage_notes(before))
     return figure

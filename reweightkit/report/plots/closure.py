@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 from reweightkit.arrays import Floats, Ints
 from reweightkit.compare.samples import Side
 from reweightkit.report.plots import layout, panels, style, text
-from reweightkit.report.plots.histograms import Bins, Histogram, Weighted
+from reweightkit.report.plots.edges import Weighted
+from reweightkit.report.plots.histograms import Bins, Histogram
 from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.splot.gaps import Selection
 from reweightkit.stats.weighted import effective_size
@@ -115,7 +116,8 @@ def overlay(
             entry = text.entry(stage, settings, "") or f"{original_entry}, {text.plain(stage)}"
         if replicas and stage == last:
             histogram = replicas.vary(histogram, bins, x, weight)
-        scale = data.total / histogram.total if histogram.total else 1.0
+        seen, predicted = (h.total - h.values[bins.is_blind].sum() for h in (data, histogram))
+        scale = seen / predicted if seen * predicted > 0 else 1.0
         if not yields:
             histogram = _of_one_total(histogram).times(scale)
         elif stage != last and not 1 / _OTHER_YIELD < scale < _OTHER_YIELD:
@@ -127,9 +129,19 @@ def overlay(
         predictions,
         settings,
         quantity=text.events(settings, is_weighted=not data.is_counted),
-        ratio=f"{target_entry} / {original_entry}",
+        ratio=_ratio_title(settings),
         title=title,
-        notes=[] if yields else ["Normalised to equal totals"],
+        notes=[]
+        if yields
+        else ["Normalised to equal totals" + " outside the band" * bool(bins.gaps)],
+    )
+
+
+def _ratio_title(settings: PlotSettings) -> str:
+    """With the samples' own names, if they fit."""
+    original, target = text.sample_entries(settings)
+    return (
+        f"{target} / {original}" if max(len(original), len(target)) <= 18 else "Target / original"
     )
 
 
@@ -148,14 +160,14 @@ def _corrections(compared: Compared, correction: Floats, settings: PlotSettings)
     positive, weight = correction[correction > 0], compared.original.weight
     low, high = (positive.min(), positive.max()) if len(positive) else (1, 1)
     edges = np.geomspace(max(low, 1e-8 * high) / 1.1, 1.1 * high, 51)
-    bins = Bins("Correction", edges, log_x=True, overflow=True)
+    bins = Bins("Weight", edges, log_x=True, overflow=True)
     counts = bins.fill(positive, np.ones(len(positive))).values
     bins.set_axis(settings, axes)
-    axes.stairs(counts, edges, color=style.RED, facecolor=style.PALE_RED, fill=True, lw=1.2)
+    axes.stairs(counts, edges, ec=style.RED, fc=style.PALE_RED, fill=True, lw=1.2)
     axes.set(yscale="log", ylim=(0.5, 2 * max(counts.max(), 1)))
     axes.set_ylabel(f"{text.events(settings)} / bin")
     kept = effective_size(weight * correction) / effective_size(weight)
-    notes = [f"Largest: {text.number(high)}; effective size: {text.percent(kept)} of that before"]
+    notes = [f"Largest: {text.number(high)}", f"Effective size: {text.percent(kept)} of before"]
     if others := len(correction) - len(positive):
         notes.append(f"Not drawn: {others:,} corrections of 0 or less")
     layout.annotate(axes, settings, compared.category, notes)
@@ -181,7 +193,8 @@ def _learned_weight(compared: Compared, j: int, settings: PlotSettings) -> Figur
     figure, axes = style.single_panel()
     x, weight, correction = compared.original.x[j], compared.original.weight, compared.correction
     target = compared.target.x[j], compared.target.weight
-    bins = Bins.choose(compared.names[j], settings, (x, weight), target, cuts=compared.cuts)
+    name, cuts = compared.names[j], compared.cuts
+    bins = Bins.choose(name, settings, (x, weight), target, count=25, cuts=cuts, least=300)
     before, after, data = (
         bins.fill(x, weight),
         bins.fill(x, weight * correction),
@@ -191,7 +204,8 @@ def _learned_weight(compared: Compared, j: int, settings: PlotSettings) -> Figur
     if compared.replicas:
         after = compared.replicas.vary(after, bins, x, weight * correction)
     mean = after.times(per_event)
-    counted = data.times(per_event * (1 if compared.yields else after.total / data.total))
+    seen, predicted = (h.total - h.values[bins.is_blind].sum() for h in (data, after))
+    counted = data.times(per_event * (1 if compared.yields else predicted / seen))
     errors = np.hypot(counted.errors, counted.values * before.errors * per_event)
     counted = Histogram(counted.values, errors)
 
@@ -202,8 +216,7 @@ def _learned_weight(compared: Compared, j: int, settings: PlotSettings) -> Figur
         ends = mean.values - mean.spread, mean.values + mean.spread
         panels.band(axes, bins, *ends, color=style.PALE_RED, zorder=2, label=panels.REPLICAS)
     panels.band(axes, bins, low, high, color="#d5e3fb", label="Central 68% of the events")
-    original_entry, target_entry = text.sample_entries(settings)
-    panels.points(axes, bins, counted, label=f"{target_entry} / {original_entry}")
+    panels.points(axes, bins, counted, label=_ratio_title(settings))
     shown = [counted, *(Histogram(ends, np.zeros(len(bins))) for ends in (low, high, mean.values))]
     span = mean.values[mean.values > 0]
     log_y = bool(len(span) and span.max() > 30 * span.min())

@@ -64,7 +64,8 @@ def _spectra(
     figure, main, lower = style.ratio_panels()
     rows = np.flatnonzero(weight := getattr(scored, report.flat_for))
     x, weight, score = x[rows], weight[rows], scored.score[rows]
-    bins = Bins.choose(name, settings, (x, weight), count=20, cuts=selections)
+    least = 15 / min((cut.kept for cut in report.methods[0].cuts if cut.kept > 0), default=1)
+    bins = Bins.choose(name, settings, (x, weight), count=20, cuts=selections, least=least)
     quantity, factor = bins.per_bin(f"Share of the {report.flat_for}", settings)
     factor = np.where(bins.is_blind, np.nan, factor)
     before = bins.fill(x, weight).times(factor / weight.sum())
@@ -77,7 +78,7 @@ def _spectra(
         look: dict[str, Any] = {"color": style.COLOURS[k], "fmt": style.MARKERS[k], "label": entry}
         for axes, histogram in ((main, shown[-1]), (lower, ratios[-1])):
             panels.points(axes, bins, histogram, (k - (len(cuts) - 1) / 2) * 0.22, **look)
-    notes = panels.coverage_notes({report.flat_for: before})
+    notes = panels.coverage_notes(before)
     if report.peaks and name in report.controls:
         lower.axvspan(*report.peaks[report.controls.index(name)], color="#fdf1dc", zorder=0)
         notes.append("Shaded below: 95% of the signal")

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from reweightkit.report.base import Note
-from reweightkit.report.plots import layout, style
+from reweightkit.report.plots import style, ticks
 from reweightkit.report.plots.page import Picture
 from reweightkit.report.plots.settings import PlotSettings
 
@@ -25,7 +25,7 @@ def rendered(
             if isinstance(plot, Note):
                 yield plot
                 continue
-            layout.tidy(plot.figure)
+            ticks.tidy(plot.figure)
             pixels, content = _pixels(plot.figure), io.BytesIO()
             if settings.format == "png":
                 pixels.save(content, "png", compress_level=3)

@@ -1,4 +1,4 @@
-"""The histograms behind the plots, and the choice of their bins."""
+"""The histograms behind the plots."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,16 +10,11 @@ from matplotlib.axes import Axes
 
 from reweightkit.arrays import Floats, Ints, Mask
 from reweightkit.report.plots import text
-from reweightkit.report.plots.settings import AxisSettings, PlotSettings
+from reweightkit.report.plots.edges import Weighted, choose_edges, codes_of, pooled
+from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.splot.gaps import Selection, gaps_of
 from reweightkit.splot.shapes import Gaps
-from reweightkit.stats.special_values import counted, distant_values, is_grid, step_of
 from reweightkit.stats.weighted import effective_size
-
-Weighted = tuple[Floats, Floats]  # values, and their weights
-
-_LOOKED_AT = 50_000  # values of each sample that choose the bins
-_MOST_CODES = 12  # so few values, unevenly spaced, each get a bin
 
 
 @dataclass(frozen=True)
@@ -32,29 +27,28 @@ class Histogram:
     total: float = 1.0  # with the weight that no bin holds
     omitted: Mapping[str, float] = field(default_factory=dict)  # shares of it, by their values
     overflow: tuple[float, float] = (0, 0)  # the shares that the outer bins hold from beyond
-    is_counted: bool = False  # whether the events had no weights, so that Poisson's errors apply
+    is_counted: bool = False  # whether the events had no weights
+    interval: Floats | None = None  # the errors downwards and upwards, if they differ
 
     @property
     def spread(self) -> Floats | None:
         """The standard deviation over the replicas."""
         return None if self.replicas is None else np.asarray(self.replicas.std(axis=0, ddof=1))
 
-    @property
-    def bars(self) -> Floats:
-        """The errors downwards and upwards: for counts, Garwood's 68% interval."""
-        if not self.is_counted:
-            return np.array([self.errors, self.errors])
-        n = np.square(self.values / np.where(self.errors > 0, self.errors, np.nan))
-        # The quantiles of the gamma distribution, after Wilson and Hilferty: good to 1%.
-        low, high = (
-            k * (1 - 1 / (9 * k) + z / np.sqrt(9 * k)) ** 3 for k, z in ((n, -1), (n + 1, 1))
-        )
-        return np.array([n - low, high - n]) * self.errors / np.sqrt(n)
-
     def times(self, factor: Floats | float) -> Self:
         replicas = None if self.replicas is None else self.replicas * factor
         values, errors = self.values * factor, self.errors * np.abs(factor)
-        return replace(self, values=values, errors=errors, replicas=replicas)
+        interval = None if self.interval is None else self.interval * factor
+        return replace(self, values=values, errors=errors, replicas=replicas, interval=interval)
+
+    def as_counts(self) -> Self:
+        """Of events without weights: with Garwood's 68% interval."""
+        n = np.maximum(self.values, 1)
+        # The quantiles of the gamma distribution, after Wilson and Hilferty.
+        low, high = (
+            k * (1 - 1 / (9 * k) + z / np.sqrt(9 * k)) ** 3 for k, z in ((n, -1), (n + 1, 1))
+        )
+        return replace(self, is_counted=True, interval=np.array([n - low, high - n]))
 
 
 @dataclass(frozen=True)
@@ -77,24 +71,43 @@ class Bins:
         *samples: Weighted,
         count: int | None = None,
         cuts: Sequence[Selection] = (),
+        least: float = 0,
     ) -> Self:
         """As the job says, and otherwise to suit the samples.
 
         `count` is about how many bins the plot would like. `cuts` are those of the last sample
-        (`Query.cuts`): what they take out of the range is shown as blinded.
+        (`Query.cuts`): what they take out of the range is shown as blinded. Bins with fewer than
+        `least` effective events of the first sample are joined, for a mean or an efficiency.
         """
         stated = settings.of_axis(expression)
-        x, weight, sentinels = _pooled(samples)
+        x, weight, sentinels = pooled(samples)
         if count is None:
             size = min(effective_size(w) for _, w in samples)
             count = int(np.clip(math.sqrt(size) / 2.5, 10, 40))
-        distinct = np.unique(x)
-        is_few = 1 < len(distinct) <= min(_MOST_CODES, len(x) / 10) and not stated.bins
-        if is_few and not (stated.edges or stated.range) and _are_codes(distinct):
-            return cls(expression, np.arange(len(distinct) + 1) - 0.5, codes=distinct)
-        edges, log_x = _edges(x, weight, distinct, stated, count)
+        is_stated = stated.bins or stated.edges or stated.range
+        if not is_stated and (codes := codes_of(x)) is not None:
+            return cls(expression, np.arange(len(codes) + 1) - 0.5, codes=codes)
+        edges, log_x = choose_edges(x, weight, stated, count)
         bins = cls(expression, edges, log_x, stated.overflow is not False, sentinels)
-        return bins.blinded(cuts, samples[-1][0])
+        bins = bins.blinded(cuts, samples[-1][0])
+        return (
+            bins.joined(*samples[0], least) if least and not (stated.bins or stated.edges) else bins
+        )
+
+    def joined(self, x: Floats, weight: Floats, least: float) -> Self:
+        """With neighbours joined until they hold so many effective events, or an eighth of all."""
+        filled, blind = self.fill(x, weight / np.abs(weight).max()), self.is_blind
+        least = min(least, effective_size(weight) / 8)
+        kept, total, squares = [0], 0.0, 0.0
+        for k, (value, error) in enumerate(zip(filled.values, filled.errors, strict=True), 1):
+            total, squares = total + value, squares + error**2
+            is_full = total > 0 and total**2 >= least * squares
+            if k == len(self) or blind[k] != blind[k - 1] or (is_full and not blind[k]):
+                # What is left over at an end goes to its neighbour.
+                if not (is_full or blind[k - 1] or len(kept) == 1 or blind[kept[-1] - 1]):
+                    kept.pop()
+                kept, total, squares = [*kept, k], 0.0, 0.0
+        return replace(self, edges=self.edges[kept])
 
     def blinded(self, cuts: Sequence[Selection], x: Floats) -> Self:
         """With the gaps that cuts leave, of which the values `x` passed one."""
@@ -123,6 +136,12 @@ class Bins:
         return bool((np.diff(self.edges) == 1).all() and self.edges[0] % 1 == 0.5)
 
     @property
+    def is_even(self) -> bool:
+        """Whether the bins are equally wide, as numbers or on a logarithmic axis."""
+        scales = [self.edges, np.log(self.edges)] if self.log_x else [self.edges]
+        return any(np.allclose(w, w[0], rtol=1e-6, atol=0) for w in map(np.diff, scales))
+
+    @property
     def is_blind(self) -> Mask:
         """The bins that reach into a gap: their contents would mislead."""
         reach = np.diff(self.edges) * (0 if self.is_integer else 0.499)
@@ -144,12 +163,11 @@ class Bins:
         """The sum of weights in each bin, for values with this `index`."""
         return np.bincount(index, weight, len(self) + 1)[:-1].astype(np.float64)
 
-    def fill(self, x: Floats, weight: Floats, replicas: Floats | None = None) -> Histogram:
-        """`replicas` are other weights for the same values: (replicas, events)."""
+    def fill(self, x: Floats, weight: Floats) -> Histogram:
+        """The sums of the weights, with errors from their squares."""
         index, total = self.index(x), float(weight.sum())
         unit = float(np.abs(weight).max(initial=0)) or 1.0  # so that no square overflows
         errors = unit * np.sqrt(self.sums(index, np.square(weight / unit)))
-        others = None if replicas is None else np.array([self.sums(index, w) for w in replicas])
 
         def share(rows: Mask) -> float:
             return float(weight[rows].sum()) / total if total else 0.0
@@ -161,9 +179,8 @@ class Bins:
         omitted = {kind: share(rows) for kind, rows in kinds.items()}
         ends = (x < self.edges[0], x > self.edges[-1]) if self.overflow else (left_out, left_out)
         overflow = share(ends[0] & ~left_out), share(ends[1] & ~left_out)
-        is_counted = bool((weight == 1).all())
-        values = self.sums(index, weight)
-        return Histogram(values, errors, others, total, omitted, overflow, is_counted)
+        filled = Histogram(self.sums(index, weight), errors, None, total, omitted, overflow)
+        return filled.as_counts() if np.allclose(weight, 1, rtol=0, atol=1e-9) else filled
 
     def mean(self, x: Floats, value: Floats, weight: Floats) -> Histogram:
         """The weighted mean of `value` in each bin of `x`, with its error."""
@@ -175,16 +192,28 @@ class Bins:
         residual = weight * (value - np.append(np.nan_to_num(mean), 0)[index])
         return Histogram(mean, np.sqrt(self.sums(index, residual**2)) / total)
 
+    def efficiency(self, x: Floats, passed: Mask, weight: Floats) -> Histogram:
+        """The share of the weight that passes in each bin, with Wilson's 68% interval."""
+        share, filled = self.mean(x, passed.astype(float), weight), self.fill(x, weight)
+        p, sure = share.values.clip(0, 1), np.where(share.errors > 1e-9, share.errors, np.nan)
+        effective = np.square(filled.values / np.where(filled.errors > 0, filled.errors, np.nan))
+        # As many unweighted events would give this error.
+        n = np.where((p > 0) & (p < 1), p * (1 - p) / sure**2, effective)
+        middle, half = (n * p + 0.5) / (n + 1), np.sqrt(n * p * (1 - p) + 0.25) / (n + 1)
+        interval = np.array([p - middle + half, middle + half - p]).clip(0)
+        interval = np.where(p == share.values, interval, share.errors)  # signed weights
+        return replace(share, interval=interval)
+
     def per_bin(self, quantity: str, settings: PlotSettings) -> tuple[str, Floats | float]:
         """The vertical title for such contents, and the factor that makes them what it says."""
         widths, unit = np.diff(self.edges), text.label(settings.units.get(self.expression, ""))
         if self.is_integer:
             return quantity, 1.0
-        if np.allclose(widths, widths[0], rtol=1e-6, atol=0):
-            return f"{quantity} / {text.number(widths[0])} {unit}".strip(), 1.0
-        if self.log_x and np.allclose(widths / self.edges[1:], widths[0] / self.edges[1]):
+        if not self.is_even:
+            return f"{quantity} / {unit or 'unit'}", 1 / widths
+        if not np.allclose(widths, widths[0], rtol=1e-6, atol=0):
             return f"{quantity} / bin", 1.0
-        return f"{quantity} / {unit or 'unit'}", 1 / widths
+        return f"{quantity} / {text.number(widths[0])} {unit}".strip(), 1.0
 
     def set_axis(self, settings: PlotSettings, *panels: Axes) -> None:
         """Give panels that share it this axis, and shade its gaps. The last gets the title."""
@@ -197,99 +226,13 @@ class Bins:
         elif self.is_integer and not self.log_x:
             lowest.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)  # type: ignore[call-arg]
         for axes in panels:
-            if self.is_integer:
-                axes.tick_params(axis="x", which="minor", length=0)
-            for number, gap in enumerate(self.gaps):
-                is_named = axes is panels[0] and not number
-                entry = text.entry("blinded", settings, "Blinded or vetoed") if is_named else None
-                axes.axvspan(*gap, color="0.92", linewidth=0, zorder=0, label=entry)
+            if self.is_integer and not self.log_x:
+                axes.xaxis.minorticks_off()
+            entry = text.entry("blinded", settings, "Blinded or vetoed")
+            self.shade(axes, self.is_blind, entry if axes is panels[0] else None)
 
-
-def _pooled(samples: Sequence[Weighted]) -> tuple[Floats, Floats, list[float]]:
-    """Some measured values, rising, with weights by which the samples count alike; sentinels."""
-    xs, weights = [], []
-    for x, weight in samples:
-        rows = slice(None, None, 1 + len(x) // _LOOKED_AT)
-        is_usable = (np.abs(x[rows]) < 1e300) & (weight[rows] != 0)
-        x, weight = x[rows][is_usable], weight[rows][is_usable]
-        xs.append(x)
-        weights.append(weight / weight.sum() if weight.sum() > 0 else np.ones(len(x)) / len(x))
-    x, weight = np.concatenate(xs), np.concatenate(weights)
-    distinct, counts = counted(x)
-    sentinels = distant_values(distinct, counts) if len(distinct) > _MOST_CODES else distinct[:0]
-    order = np.argsort(x, kind="stable")
-    order = order[~np.isin(x[order], sentinels)]
-    return x[order], weight[order], sentinels.tolist()
-
-
-def _are_codes(distinct: Floats) -> bool:
-    """Whether few values would not fill an axis of integers: particle codes, energy points."""
-    return bool((distinct % 1).any() or np.ptp(distinct) > 2 * len(distinct) + 2)
-
-
-def _edges(
-    x: Floats, weight: Floats, distinct: Floats, stated: AxisSettings, count: int
-) -> tuple[Floats, bool]:
-    """The edges for rising values, and whether the axis is logarithmic."""
-    if stated.edges:
-        return np.array(stated.edges), bool(stated.log_x and stated.edges[0] > 0)
-    if not len(x) and not stated.range:
-        return np.array([-0.5, 0.5]), False
-    count = stated.bins or count
-    step = 1.0 if not (distinct % 1).any() else step_of(distinct, len(x)) * is_grid(distinct)
-    if stated.range:
-        low, high = stated.range
-        log_x = bool(stated.log_x and low > 0)
-    else:
-        low, high, log_x = _bulk(x, weight, stated.log_x)
-        if high - low <= 1e-12 * abs(high):
-            return low + (1 if abs(low) < 1e12 else abs(low)) * np.array([-0.5, 0.5]), False
-    if log_x:
-        edges = np.geomspace(low, high, count + 1)
-        is_coarse = step > (edges[1] - edges[0]) / 10 and not stated.range
-        if is_coarse:  # each edge halfway between two values
-            edges = low + step * (np.unique(np.round((edges - low) / step + (edges == high))) - 0.5)
-        return edges, bool(edges[0] > 0)
-    if stated.range and (stated.bins or step != 1):
-        return np.linspace(low, high, count + 1), False
-    if step > (high - low) / count / 30 and max(-low, high) < 2**50 * step:
-        # Rounded values: equally many in each bin, or the histogram would show a comb.
-        low, high = (math.ceil(low), math.floor(high)) if stated.range else (low, high)
-        values = max(round((high - low) / step) + 1, 1)
-        each = math.ceil(values / (count if stated.bins else 1.5 * count))
-        return low + step * (each * np.arange(math.ceil(values / each) + 1) - 0.5), False
-    return _round_edges(low, high, x[0], x[-1], count, exact=bool(stated.bins)), False
-
-
-def _bulk(x: Floats, weight: Floats, log_x: bool | None) -> tuple[float, float, bool]:
-    """The range where the weight lies: a background that sWeights remove may reach further."""
-    if log_x and x[-1] > 0:
-        x, weight = x[x > 0], weight[x > 0]
-    running = np.maximum.accumulate(np.cumsum(weight if weight.sum() > 0 else np.ones(len(x))))
-    levels = np.array([0.001, 0.05, 0.5, 0.95, 0.999]) * running[-1]
-    low, left, median, right, high = x[running.searchsorted(levels)]
-    if log_x is None:
-        log_x = x[0] >= 0 and high > 30 * low and right - median > 4.5 * (median - left) > 0
-    if log_x and low > 0:
-        return max(low, left / 100), high, True
-    if right > left:  # a long tail would squeeze the rest into a few bins
-        low, high = max(low, left - 1.5 * (right - left)), min(high, right + 1.5 * (right - left))
-    return low, high, False
-
-
-def _round_edges(
-    low: float, high: float, least: float, most: float, count: int, exact: bool
-) -> Floats:
-    """Bins of a round width. Where the values end sharply, as at a cut, so does the axis."""
-    width = (high - low) / count
-    digits = 1 - math.floor(math.log10(width))
-    starts, ends = low - least < width / 2, most - high < width / 2
-    low = math.floor(round(least * 10.0**digits, 1)) / 10.0**digits if starts else low
-    high = math.ceil(round(most * 10.0**digits, 1)) / 10.0**digits if ends else high
-    if exact or (starts and ends):
-        return np.linspace(low, high, count + 1)
-    widths = np.array([1, 2, 2.5, 4, 5, 10]) * 10.0 ** (1 - digits)
-    width = widths[np.abs(np.log(widths / width)).argmin()]
-    origin = low if starts else high if ends else 0
-    first, last = math.floor((low - origin) / width), math.ceil((high - origin) / width)
-    return origin + width * np.arange(first, last + 1.0)
+    def shade(self, axes: Axes, which: Mask, entry: str | None, colour: str = "0.9") -> None:
+        """Mark some bins over a panel's height."""
+        for k, ends in enumerate(np.flatnonzero(np.diff(np.r_[0, which, 0])).reshape(-1, 2)):
+            named = None if k else entry
+            axes.axvspan(*self.edges[ends], color=colour, linewidth=0, zorder=0, label=named)

@@ -1,18 +1,15 @@
 """Placing the legend, the experiment's label and the titles so that nothing overprints."""
 
-import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from matplotlib.patches import StepPatch
+from matplotlib.patches import Rectangle
 from matplotlib.text import Text
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, ScalarFormatter
 from matplotlib.transforms import Bbox
 
 from reweightkit.arrays import Floats
@@ -46,7 +43,7 @@ def annotate(
     are safe to draw) and the legend of its labelled artists. Its top rises to make room for them.
     The legend takes an upper corner, unless another is named.
     """
-    is_map = bool(axes.images) or axes.yaxis_inverted()  # or rows: no room inside the frame
+    is_map = bool(axes.images)  # nothing can stand inside its frame
     name_font, status_font, is_inside = _LABELS[settings.experiment]
     is_inside &= not is_map
     words = [(settings.experiment, name_font | {"size": 17}), (settings.status, status_font)]
@@ -58,7 +55,7 @@ def annotate(
         label.append(axes.annotate(text.label(word), anchor, shift, **place, **font))
         anchor, shift = (1, 1), (5, shift[1])
     if label:
-        _fit(label[-1], (0.9 if is_inside else 0.4) * axes.bbox.width, lines=1)
+        fit(label[-1], (0.9 if is_inside else 0.4) * axes.bbox.width, lines=1)
 
     lines, right = list(notes), _conditions(settings)
     above = [] if is_inside else label
@@ -68,14 +65,13 @@ def annotate(
         lines.insert(0, text.plain(title))
     elif title:
         above = [_above(axes, text.plain(title), 0)]
-        _fit(above[0], (0.55 if right else 1) * axes.bbox.width, lines=1)
+        fit(above[0], (0.55 if right else 1) * axes.bbox.width, lines=1)
     if right:
         start = above[-1].get_window_extent().x1 + 10 if above else axes.bbox.x0
-        _fit(_above(axes, right, 1), axes.bbox.x1 - start, lines=1)
-    if (is_map or corner) and axes.get_legend_handles_labels()[0]:
-        key = axes.legend(loc=corner or "best", frameon=is_map, edgecolor="none")
-        for words in key.get_texts():
-            _fit(words, 0.75 * axes.bbox.width)
+        fit(_above(axes, right, 1), axes.bbox.x1 - start, lines=1)
+    if corner:
+        for words in axes.legend(loc=corner).get_texts():
+            fit(words, 0.75 * axes.bbox.width)
     if not is_map:
         legend(axes, lines, label if is_inside else ())
 
@@ -110,7 +106,7 @@ def legend(axes: Axes, notes: Sequence[str] = (), label: Sequence[Text] = ()) ->
     for note in notes:
         place: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points"}
         line = axes.annotate(note, (0, 1), (12, -depth), va="top", size=10.5, **place)
-        _fit(line, 0.92 * frame.width)
+        fit(line, 0.92 * frame.width)
         boxes.append(line.get_window_extent())
         depth += 14 * (1 + line.get_text().count("\n"))
     drawn = _drawn_points(axes)
@@ -127,7 +123,7 @@ def legend(axes: Axes, notes: Sequence[str] = (), label: Sequence[Text] = ()) ->
             fontsize="small" if len(order) < 6 else 10.5,
         )
         for words in key.get_texts():
-            _fit(words, (0.75 if columns == 1 else 0.35) * frame.width)
+            fit(words, (0.75 if columns == 1 else 0.35) * frame.width)
         box = key.get_window_extent()
         mirrored = box.translated(frame.x0 + frame.x1 - box.x0 - box.x1, 0)
         if not boxes and _stretch(frame, mirrored, drawn) < _stretch(frame, box, drawn):
@@ -138,6 +134,11 @@ def legend(axes: Axes, notes: Sequence[str] = (), label: Sequence[Text] = ()) ->
     stretch = max((_stretch(frame, box, drawn) for box in boxes), default=1)
     top = axes.transData.inverted().transform((frame.x0, frame.y0 + stretch * frame.height))[1]
     axes.set_ylim(axes.get_ylim()[0], top)
+    for shade in (patch for patch in axes.patches if isinstance(patch, Rectangle)):
+        if shade.get_data_transform() is not axes.transData:  # it spans the panel's height
+            span = shade.get_window_extent()
+            lowest = min((box.y0 - 6 for box in boxes if box.overlaps(span)), default=frame.y1)
+            shade.set_height((lowest - frame.y0) / frame.height)
 
 
 def _drawn_points(axes: Axes) -> Floats:
@@ -145,7 +146,8 @@ def _drawn_points(axes: Axes) -> Floats:
 
     def paths() -> Iterator[Any]:
         yield from (a.get_path() for a in axes.lines if a.get_transform() is axes.transData)
-        yield from (a.get_path() for a in axes.patches if isinstance(a, StepPatch))
+        for patch in (a for a in axes.patches if a.get_data_transform() is axes.transData):
+            yield patch.get_patch_transform().transform_path(patch.get_path())
         for bars in (a for a in axes.collections if isinstance(a, LineCollection)):
             yield from bars.get_paths()
 
@@ -163,7 +165,7 @@ def _stretch(frame: Bbox, box: Bbox, drawn: Floats) -> float:
     return float(max((highest - frame.y0) / max(box.y0 - 8 - frame.y0, frame.height / 4), 1))
 
 
-def _fit(words: Text, room: float, lines: int = 2) -> None:
+def fit(words: Text, room: float, lines: int = 2) -> None:
     """Shrink a text, then break it, then cut it, until it is no longer than `room` pixels."""
 
     def excess() -> float:
@@ -218,7 +220,7 @@ def short_names(figure: Figure, names: Sequence[str]) -> tuple[list[str], float]
 
 def row_panel(names: Sequence[str], rows: int) -> tuple[Figure, Axes]:
     """A panel as high as so many rows need, with any names at the heights 1, 2, ..."""
-    figure = style.new_figure(6.4, max(1.2 + 0.24 * rows, 4))
+    figure = style.new_figure(6.4, max(2 + 0.24 * rows, 3.6))
     names, margin = short_names(figure, names)
     figure.set_figwidth(5.7 + max(margin, 0.7))
     axes = figure.subplots(gridspec_kw=style.margins(figure, left=0.3 + max(margin, 0.7)))
@@ -227,47 +229,3 @@ def row_panel(names: Sequence[str], rows: int) -> tuple[Figure, Axes]:
         axes.yaxis.minorticks_off()
         axes.tick_params(axis="y", length=0)
     return figure, axes
-
-
-def tidy(figure: Figure) -> None:
-    """Before saving: make every axis' numbers short, and fit its title to it."""
-    for axes in figure.axes:
-        for axis, length in ((axes.xaxis, axes.bbox.width), (axes.yaxis, axes.bbox.height)):
-            if axis.get_scale() == "log":
-                _number_decades(axis)
-            elif isinstance(axis.get_major_formatter(), ScalarFormatter):
-                _move_power(axis)
-            _fit(axis.label, length + 12)
-    figure.align_ylabels([axes for axes in figure.axes if axes.get_subplotspec()])
-
-
-def _number_decades(axis: Axis) -> None:
-    """Over a short range, number some of the ticks between the powers of ten."""
-    low, high = sorted(axis.get_view_interval())
-    decades = math.log10(high / low)
-    if decades > 2 or low < 1e-3 or high > 1e6:
-        if decades > 1:
-            axis.set_minor_formatter(NullFormatter())
-        return
-    digits = "25" if decades > 1 else "2357" if decades > 0.5 else "123456789"
-    axis.set_major_formatter("{x:g}")
-    axis.set_minor_formatter(lambda x, _: f"{x:g}" if f"{x:e}"[0] in digits else "")
-
-
-def _move_power(axis: Axis) -> None:
-    """A common power of ten goes into the title, where it can overprint nothing."""
-    low, high = sorted(axis.get_view_interval())
-    largest = max(-low, high)
-    power = 0
-    if not 2e-3 < largest < 1e5 and high - low > largest / 100 and axis.label.get_text():
-        power = 3 * math.floor(math.log10(largest) / 3)
-        power -= 3 * (largest < 2 * 10.0**power and power > 3)
-        axis.set_major_formatter(FuncFormatter(lambda x, _: text.number(x / 10.0**power, 6)))
-        title, factor = axis.label.get_text(), f"$10^{{{power}}}$"
-        start, bracket, unit = title.rpartition(" [")
-        has_unit = bracket and unit.endswith("]") and not unit.replace(r"\$", "").count("$") % 2
-        axis.label.set_text(f"{start} [{factor} {unit}" if has_unit else f"{title} [{factor}]")
-    locator = axis.get_major_locator()
-    if axis.axis_name == "x" and isinstance(locator, MaxNLocator):  # type: ignore[attr-defined]
-        digits = max(math.log10(largest) - power, 1) + max(power + 1.5 - math.log10(high - low), 0)
-        locator.set_params(nbins=int(np.clip(32 / digits, 3, 9)))

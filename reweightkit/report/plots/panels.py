@@ -1,6 +1,7 @@
 """What many plots are made of: points, steps with bands, and a comparison with its ratio."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,7 @@ def comparison(
     figure, main, lower = style.ratio_panels()
     bins.set_axis(settings, main, lower)
     quantity, factor = bins.per_bin(quantity, settings) if is_spectrum else (quantity, 1.0)
-    notes = [*notes, *coverage_notes(dict([data, *list(predictions.items())[-1:]]))]
+    notes = [*notes, *coverage_notes(data[1], *predictions.values())]
     entry, measured = data[0], data[1].times(np.where(bins.is_blind, np.nan, factor))
     stages = {name: histogram.times(factor) for name, histogram in predictions.items()}
     *earlier, final = stages.values()
@@ -58,22 +59,28 @@ def comparison(
         steps(lower, bins, other.values, color=colour, linestyle="--", linewidth=1.2)
     _bands(lower, bins, final.times(np.where(bins.is_blind, np.nan, inverse(final))), named=False)
     points(lower, bins, ratios[-1])
-    ratio_range(lower, bins, ratios[-1], ratios[:-1], ratio)
+    unpredicted = (final.values <= 0) & (measured.values > 0)
+    shown = replace(ratios[-1], values=np.where(unpredicted, np.inf, ratios[-1].values))
+    ratio_range(lower, bins, shown, ratios[:-1], ratio)
     layout.annotate(main, settings, title, notes)
     return figure
 
 
 def inverse(histogram: Histogram) -> Floats:
-    """One over the contents; NaN where they cannot be told from 0."""
-    return np.asarray(1 / np.where(histogram.values > histogram.errors, histogram.values, np.nan))
+    """One over the contents; NaN where they are not positive."""
+    return np.asarray(1 / np.where(histogram.values > 0, histogram.values, np.nan))
 
 
 def points(axes: Axes, bins: Bins, histogram: Histogram, shift: float = 0, **look: Any) -> None:
-    """Markers with error bars, `shift`ed by a share of the bin; an empty bin has none."""
-    values = np.where((histogram.values == 0) & (histogram.errors == 0), np.nan, histogram.values)
+    """Markers with error bars, `shift`ed by a share of the bin; uneven bins show their widths."""
     x = bins.centres + shift * np.diff(bins.edges)
+    errors = histogram.errors if histogram.interval is None else histogram.interval
+    is_empty = (histogram.values == 0) & (histogram.errors == 0)
+    is_empty &= histogram.is_counted or histogram.interval is None  # an efficiency can be 0
+    widths = None if bins.is_even else np.abs([x - bins.edges[:-1], bins.edges[1:] - x])
     small: dict[str, Any] = {"ms": 2.6, "lw": 0.8} if len(bins) > 60 else {}
-    axes.errorbar(x, values, histogram.bars, **style.POINTS | small | look)
+    values = np.where(is_empty, np.nan, histogram.values)
+    axes.errorbar(x, values, errors, widths, **style.POINTS | small | look)
 
 
 def steps(axes: Axes, bins: Bins, values: Floats, **look: Any) -> None:
@@ -113,7 +120,7 @@ def set_range(
         clear = values[values > 0.99 * errors]
         axes.set_yscale("log")
         least = max((clear if len(clear) else positive).min(), 1e-9 * positive.max())
-        axes.set_ylim(least / 2.5, 2 * positive.max())
+        axes.set_ylim(least / 2.5, 1.6 * positive.max())
         return
     if not is_spectrum and len(values):  # a few vague points should not set the scale
         errors = np.minimum(errors, 3 * np.median(errors[errors > 0]) if errors.any() else 0)
@@ -141,9 +148,10 @@ def ratio_range(
 ) -> None:
     """Limits that show most of a ratio, and arrows where it is beyond them."""
     distance = np.abs(ratio.values - 1) + ratio.errors
+    precise = np.where(ratio.errors < 0.3 * ratio.values, ratio.values, np.nan)
     wanted = [1.25 * _most(distance), *(min(_most(np.abs(h.values - 1)), 0.45) for h in others)]
     reach = max(*wanted, 0.012)
-    high = 1 + min(1.1 * reach, 1.4 if _most(ratio.values) < 2 else 1.25 * _most(ratio.values))
+    high = 1 + min(1.1 * reach, max(1.4, 1.2 * _most(precise) - 1))
     low = max(1 - 1.1 * reach, 0)
     axes.set_ylim(low, high)
     for beyond, place, marker in (
@@ -157,21 +165,31 @@ def ratio_range(
     axes.set_ylabel(title, loc="center", size="small")
 
 
+def pull_range(axes: Axes, pulls: Floats) -> None:
+    """Limits that show these pulls, and lines at two standard deviations."""
+    for level in (-2, 2):
+        axes.axhline(level, color="0.5", linewidth=0.8, linestyle=":")
+    axes.axhline(0, color="black", linewidth=0.8)
+    reach = max(1.15 * np.abs(pulls[np.isfinite(pulls)]).max(initial=0), 4.9)
+    axes.set_ylim(-reach, reach)
+    axes.locator_params(axis="y", nbins=5, steps=[1, 2, 5, 10])
+    axes.set_ylabel("Pull", loc="center")
+
+
 def _most(values: Floats) -> float:
     known = values[np.isfinite(values)]
     return float(np.quantile(known, 0.9, method="higher")) if len(known) else 0.0
 
 
-def coverage_notes(histograms: Mapping[str, Histogram]) -> list[str]:
-    """What the outer bins hold from beyond, and what no bin holds, by the legend's entries."""
-    notes, ends = [], np.abs([h.overflow for h in histograms.values()]).max(axis=0)
+def coverage_notes(*histograms: Histogram) -> list[str]:
+    """What the outer bins hold from beyond, and what no bin holds, in the legend's order."""
+    notes, ends = [], np.abs([h.overflow for h in histograms]).max(axis=0)
     under, over = ends > _WORTH_A_NOTE / 10
     if under or over:
         which = "Outer bins hold" if under and over else f"{'Last' if over else 'First'} bin holds"
         notes.append(f"{which} the {'overflow' if over else 'underflow'}")
-    for kind in next(iter(histograms.values())).omitted:
-        shares = {name: h.omitted.get(kind, 0) for name, h in histograms.items()}
-        if max(map(abs, shares.values())) > _WORTH_A_NOTE:
-            listed = "; ".join(f"{text.percent(share)} of {name}" for name, share in shares.items())
-            notes.append(f"Not drawn, {kind}: {listed}")
+    for kind in histograms[0].omitted:
+        shares = [histogram.omitted.get(kind, 0) for histogram in histograms]
+        if max(map(abs, shares)) > _WORTH_A_NOTE:
+            notes.append(f"Not drawn, {kind}: {', '.join(map(text.percent, shares))}")
     return notes

@@ -1,8 +1,6 @@
 """What cuts on a score keep along a variable, for `train-classifier` and `decorrelate`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -14,13 +12,7 @@ from reweightkit.report.plots.histograms import Bins, Histogram
 from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.splot.gaps import Selection
 
-
-def efficiency(bins: Bins, x: Floats, passed: Mask, weight: Floats) -> Histogram:
-    """The share of the weight that passes in each bin, with Wilson's error at 0 and at 1."""
-    share, everything = bins.mean(x, passed.astype(float), weight), bins.fill(x, weight)
-    least = np.square(everything.errors * panels.inverse(everything))
-    errors = np.where(share.errors > 1e-9, share.errors, least / (1 + least))
-    return replace(share, errors=errors).times(np.where(bins.is_blind, np.nan, 1))
+_PASSING = 25  # events that the hardest cut should leave in a bin
 
 
 def efficiency_plot(
@@ -36,33 +28,42 @@ def efficiency_plot(
     """A class's efficiency against `x` for cuts on the score, by their legend entries.
 
     Subtracting weights cannot tell the classes apart at a fixed mass. If `x` is that mass, pass
-    `of="all"`: all events count, and the bins in which they are not nearly all background are open.
+    `of="all"`: then all events count, and only the bins without signal are drawn.
     """
     figure, axes = style.single_panel()
     everything = scored.signal + scored.background
     weight = {"signal": scored.signal, "background": scored.background, "all": everything}[of]
     rows = np.flatnonzero(weight)
     x, weight, score = x[rows], weight[rows], scored.score[rows]
-    bins = Bins.choose(name, settings, (x, weight), count=20, cuts=selections)
-    is_pure = np.ones(len(bins), bool)
-    if of == "all":  # an event's signal weight rises in proportion to the signal's share
-        share = np.nan_to_num(bins.mean(x, scored.signal[rows] / weight, weight).values, nan=1)
-        is_pure = share <= share.min() + 0.1 * np.ptp(share)
-    counted, shown = np.append(is_pure, False)[bins.index(x)], []
+    kept = [np.average(score > cut, weights=weight) for cut in cuts.values()]
+    least = _PASSING / max(min(kept, default=1), 1e-6)
+    bins = Bins.choose(name, settings, (x, weight), count=25, cuts=selections, least=least)
+    bins.set_axis(settings, axes)
+    is_drawn = ~bins.is_blind
+    if of == "all":
+        has_signal = _holds_signal(bins.mean(x, scored.signal[rows] / weight, weight).values)
+        bins.shade(axes, has_signal & is_drawn, "Holds signal: not measurable", "#fdf1dc")
+        is_drawn &= ~has_signal
+    counted, shown = np.append(is_drawn, False)[bins.index(x)], []
     for k, (entry, cut) in enumerate(cuts.items()):
-        look: dict[str, Any] = {"color": style.COLOURS[k], "fmt": style.MARKERS[k], "ms": 4.5}
-        shown.append(kept := efficiency(bins, x, score > cut, weight))
-        panels.points(axes, bins, kept.times(np.where(is_pure, 1, np.nan)), label=entry, **look)
-        panels.points(axes, bins, kept.times(np.where(is_pure, np.nan, 1)), mfc="white", **look)
+        shown.append(bins.efficiency(x, score > cut, weight).times(np.where(is_drawn, 1, np.nan)))
+        colour, marker = style.COLOURS[k], style.MARKERS[k]
+        panels.points(axes, bins, shown[-1], color=colour, fmt=marker, ms=4.5, label=entry)
         if weight[counted].sum() > 0:
             mean = np.average(score[counted] > cut, weights=weight[counted])
-            axes.axhline(mean, color=style.COLOURS[k], linewidth=1, linestyle="--")
-    bins.set_axis(settings, axes)
-    values = np.hstack([np.empty(0), *(h.values for h in shown)])
-    log_y = len(cuts) > 1 and np.nanmax(values, initial=0) > 8 * np.nanmin(values, initial=1)
+            axes.axhline(mean, color=colour, linewidth=1, linestyle="--")
+    log_y = max(kept, default=0) > 8 * min(kept, default=1)
     panels.set_range(axes, shown or [Histogram(np.ones(1), np.zeros(1))], bool(log_y))
     whose = "background" if of == "all" else of
     axes.set_ylabel(f"{text.entry(whose, settings, whose.title())} efficiency")
-    notes = ["Dashed: the mean"] + ["Open: with signal in the bin"] * (not is_pure.all())
-    layout.annotate(axes, settings, notes=notes)
+    layout.annotate(axes, settings, notes=["Dashed: the mean"])
     return figure
+
+
+def _holds_signal(weight: Floats) -> Mask:
+    """From each bin's mean signal weight, which rises from a negative floor with the purity."""
+    known = weight[np.isfinite(weight)]
+    if not len(known):
+        return np.zeros(len(weight), bool)
+    floor = np.median(known[known < 0]) if known.min() < 0 else known.min()
+    return np.asarray(weight > floor + 0.02 * np.ptp(known))

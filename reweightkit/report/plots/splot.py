@@ -108,7 +108,8 @@ def spectrum(
     grid = fine.edges[0]
     cuts = np.rint((edges - grid[0]) / (grid[1] - grid[0])).astype(int).clip(0, len(grid) - 1)
     weight, square = (np.diff(np.r_[0, c.cumsum()][cuts]) for c in (fine.weight, fine.square))
-    data = Histogram(weight, np.sqrt(square), is_counted=not events.weighted)
+    data = Histogram(weight, np.sqrt(square))
+    data = data if events.weighted else data.as_counts()
     return Bins(name, edges, log_x, gaps=events.gaps[axis]), data, grid[cuts]
 
 
@@ -131,7 +132,9 @@ def _fit(one: Fitted, axis: int, settings: PlotSettings) -> Figure:
             is_fitted &= ~replace(
                 bins, gaps=one.windows.between_sidebands((edges[0], edges[-1]))
             ).is_blind
-        _pulls(rest[0], bins, np.where(is_fitted, pulls(data, expected), 0))
+        drawn = np.where(is_fitted, pulls(data, expected), 0)
+        rest[0].stairs(drawn, bins.edges, fill=True, color=style.BLUE, linewidth=0)
+        panels.pull_range(rest[0], drawn)
         good = fit.goodness
         notes = [rf"$\chi^2$/ndf = {good.chi2:.1f}/{good.ndf}", f"KS = {good.ks_distance:.3f}"]
     if one.windows:
@@ -172,7 +175,7 @@ def _curves(
 ) -> None:
     x = np.interp(np.linspace(0, len(bins), _CURVE_POINTS), np.arange(len(bins) + 1), bins.edges)
     width = np.interp(x, bins.centres, np.diff(bins.edges) * factor)
-    width[~outside(x, bins.gaps)] = np.nan
+    width[bins.is_blind[bins.index(x)]] = np.nan
     curves = [c.events * width * c.factors[axis](x) for c in mixture.species.values()]
     axes.plot(x, add(curves), color=style.BLUE, label=text.entry("fit", settings, "Fit"), zorder=4)
     looks = zip(cycle(_COLOURS), cycle(_DASHES))
@@ -186,16 +189,6 @@ def _entry(species: str, settings: PlotSettings) -> str:
     return text.entry(species, settings, species.title() if is_word else species)
 
 
-def _pulls(axes: Axes, bins: Bins, values: Floats) -> None:
-    for level in (-2, 2):
-        axes.axhline(level, color="0.5", linewidth=0.8, linestyle=":")
-    axes.axhline(0, color="black", linewidth=0.8)
-    axes.stairs(values, bins.edges, fill=True, color=style.BLUE, linewidth=0)
-    reach = float(np.clip(1.1 * np.abs(values).max(), 4.9, 99))
-    axes.set_ylim(-reach, reach)
-    axes.set_ylabel("Pull", loc="center")
-
-
 def _weights(one: Fitted, weights: FitWeights | SidebandWeights, settings: PlotSettings) -> Figure:
     """The weight functions of one variable."""
     figure, axes = style.single_panel()
@@ -205,16 +198,15 @@ def _weights(one: Fitted, weights: FitWeights | SidebandWeights, settings: PlotS
     has_replicas = weights.replicas is not None
     spreads = [w.std(axis=1) for w in weights.in_replicas(x[None])] if has_replicas else []
     axes.axhline(0, color="0.7", linewidth=0.8)
-    looks = zip(cycle(_COLOURS), cycle(["-", *_DASHES]))
-    for k, (species, (colour, dashes)) in enumerate(zip(weights.species, looks, strict=False)):
-        axes.plot(x, curves[k], color=colour, linestyle=dashes, label=_entry(species, settings))
+    for k, (species, colour) in enumerate(zip(weights.species, cycle(_COLOURS), strict=False)):
+        axes.plot(x, curves[k], color=colour, label=_entry(species, settings))
         if spreads:
             band = curves[k] - spreads[k], curves[k] + spreads[k]
             axes.fill_between(x, *band, color=colour, alpha=0.3, linewidth=0)
     axes.plot(x, curves.sum(axis=0), ":", color="black", label="Sum")
     low, high = min(np.nanmin(curves), 0), max(np.nanmax(curves), 1)
     axes.set(ylim=(low - 0.06 * (high - low), high + 0.06 * (high - low)), ylabel="Weight")
-    Bins(one.variables[0], x[[0, -1]], gaps=gaps).set_axis(settings, axes)
+    Bins(one.variables[0], x, gaps=gaps).set_axis(settings, axes)
     layout.annotate(axes, settings, one.title, ["Bands: spread of the replicas"] * has_replicas)
     return figure
 
@@ -254,7 +246,7 @@ def _feature(
         panels.points(axes, bins, histogram.times(factor), color=colour, label=entry)
         panels.set_range(axes, [histogram.times(factor)], settings.of_axis(name).log_y)
         axes.set_ylabel(quantity, size="small" if len(stack) > 1 else "medium")
-        notes = panels.coverage_notes({entry: histogram})
+        notes = panels.coverage_notes(histogram)
         if axes is stack[0]:
             layout.annotate(axes, settings, title, notes)
         else:

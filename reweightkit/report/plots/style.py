@@ -4,6 +4,7 @@ A command's plots are a generator of `Plot`s, which the workspace runs inside `l
 take panels from here, draw with labelled artists, set the limits, and call `layout.annotate`.
 """
 
+import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -40,7 +41,6 @@ _OURS: dict[str, Any] = {
     "axes.titlesize": "medium",
     "axes.formatter.useoffset": False,
     "axes.formatter.limits": (-99, 99),  # a power of ten goes into the title
-    "axes.formatter.min_exponent": 3,
     "lines.linewidth": 1.6,
     "legend.frameon": False,
     "legend.fontsize": "small",
@@ -48,6 +48,7 @@ _OURS: dict[str, Any] = {
     "legend.borderaxespad": 0.8,
     "legend.handlelength": 1.5,
     "legend.labelspacing": 0.35,
+    "grid.color": "0.88",
     "hatch.linewidth": 0.7,
     "figure.dpi": 120,
 }
@@ -68,6 +69,8 @@ def look(settings: PlotSettings) -> Iterator[None]:
     chosen["font.family"] = [family, "DejaVu Sans"]  # the second fills in missing glyphs
     with matplotlib.rc_context(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
+        # It logs a missing glyph for every root sign in these fonts, and then draws it well.
+        logging.getLogger("matplotlib.mathtext").setLevel(logging.ERROR)
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(chosen)
         yield

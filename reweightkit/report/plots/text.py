@@ -64,7 +64,7 @@ def number(value: float, digits: int = 3) -> str:
         return f"{value:.0f}".replace("-", "\N{MINUS SIGN}")
     mantissa, _, power = f"{value:z.{digits}g}".partition("e")
     if power:
-        return rf"${mantissa}{{\times}}10^{{{int(power)}}}$"
+        return rf"$\mathrm{{{mantissa}{{\times}}10^{{{int(power)}}}}}$"
     return mantissa.replace("-", "\N{MINUS SIGN}")
 
 
