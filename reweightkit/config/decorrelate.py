@@ -13,7 +13,7 @@ from reweightkit.decorrelate.method import Class
 from reweightkit.decorrelate.plain import DropCorrelated, WithControl, WithoutControl
 from reweightkit.decorrelate.quantile import Quantile
 from reweightkit.errors import JobError
-from reweightkit.expr import Formula
+from reweightkit.expr import CONSTANTS, Formula, parse
 from reweightkit.models.base import BranchName
 from reweightkit.models.folds import MAX_FOLDS
 from reweightkit.record import ByName, OneOrMany
@@ -56,6 +56,20 @@ class DecorrelateJob(SelectionJob):
 
     def needed_classes(self) -> tuple[str, ...]:
         return (self.flat_for,) if self.score else super().needed_classes()
+
+    def with_mass(self) -> Self:
+        """With m as `variable`, if two samples' controls are p_T and a function of m and p_T."""
+        if self.variable or self.data or len(self.control) < 2:
+            return self
+        parts = [*(self.signal or ()), *(self.background or ())]
+        for rho, other in (self.control, self.control[::-1]):
+            texts = {part.define.get(rho, rho) for part in parts}
+            if len(texts) > 1 or {"[", "$", "`"} & set(text := texts.pop()):
+                continue  # a list's element, or a sum over it, is no name
+            names = set(parse(text).names) - CONSTANTS.keys()
+            if other in names and len(names) == 2 and rho not in names:
+                return self.model_copy(update={"variable": list(names - {other})})
+        return self
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:

@@ -32,7 +32,7 @@ class SelectionJob(Record):
     variable: Formulas = Field(
         [],
         max_length=2,
-        description="The mass, for the report; known already from weights that `splot` made.",
+        description="The mass, for the report and plots; weights from `splot` know theirs.",
     )
     seed: int = Field(0, ge=0, lt=2**31, description="Decides the folds.")
     assume: Assume = Field(Assume(), description="What is otherwise inferred about the values.")

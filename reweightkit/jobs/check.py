@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from reweightkit.arrays import Floats, Ints
 from reweightkit.compare.comparison import Comparison, compare
 from reweightkit.compare.samples import Reweighting, Side
 from reweightkit.compare.verdict import judge
 from reweightkit.config.check import CheckJob
 from reweightkit.errors import InputError
 from reweightkit.jobs.workspace import RunOptions, Workspace
-from reweightkit.models.events import describe_category
+from reweightkit.models.events import Category, describe_category
 from reweightkit.report.base import Note, Report
 from reweightkit.report.check import CategoryCheck, CheckReport, ModelStatus, Stage, StageCheck
 from reweightkit.sample.dataset import Dataset
@@ -35,6 +38,7 @@ class _Tested:
 
     category: str
     where: str
+    values: Category
     samples: HeldOutComparison
     tests: list[Comparison]
     evened: list[Comparison]  # with light events counting like heavy ones, if there are any
@@ -84,7 +88,7 @@ def run(job: CheckJob, options: RunOptions) -> Report:
         tests, even = _tests(job, samples, chains, yields), samples.evened()
         evened = _tests(job, even, chains, [False] * len(chains)) if even else []
         titles = describe_category(categories, category), where(categories, category)
-        tested.append(_Tested(*titles, samples, tests, evened))
+        tested.append(_Tested(*titles, category, samples, tests, evened))
 
     stages = [
         Stage(
@@ -119,7 +123,7 @@ def run(job: CheckJob, options: RunOptions) -> Report:
     )
     with work:
         if work.wants_plots:
-            plots = _plots(job, tested, stages, judged, chains[judged], datasets[1])
+            plots = _plots(job, tested, stages, judged, chains[judged], columns, datasets[1])
             work.save_plots(plots, job.plots)
         return work.finish(report)
 
@@ -179,22 +183,36 @@ def _plots(
     stages: Sequence[Stage],
     judged: int,
     chain: Chain,
+    columns: ComparedColumns,
     target: Dataset,
 ) -> Iterator["Plot | Note"]:
-    from reweightkit.report.plots.categories import by_category
+    from reweightkit.report.plots.categories import by_category, distances
     from reweightkit.report.plots.check import check_plots
-    from reweightkit.report.plots.closure import Compared
+    from reweightkit.report.plots.closure import Compared, Replicas
 
     def draw(k: int) -> Iterator["Plot"]:
         one, samples = tested[k], tested[k].samples
         corrected, reweighting = samples.corrected(chain)
         correction = reweighting.held_out()
+
+        def replica_ratios(rows: Ints) -> Floats | None:
+            named = {
+                name: np.full(len(rows), v)
+                for name, v in zip(columns.categories, one.values, strict=True)
+            }
+            named |= zip(samples.features, corrected.x[:, rows], strict=True)
+            models = (columns.models[i] for i in chain if columns.models[i].is_compared)
+            found = [ratios for m in models if (ratios := m.replica_ratios(named)) is not None]
+            common = min(map(len, found), default=0)
+            return np.prod([ratios[:common] for ratios in found], axis=0) if found else None
+
         compared = Compared(
             samples.features,
             samples.original.side if judged else corrected,
             samples.target.side,
             correction if judged and (correction != 1).any() else None,
             corrected.x if judged else None,
+            Replicas.of(len(corrected), replica_ratios),
             yields=one.tests[judged].yields is not None,
             category=one.category,
             cuts=SAMPLE_ALONE.cuts(target),
@@ -203,4 +221,11 @@ def _plots(
         return check_plots(compared, tests, job.plots)
 
     sizes = [one.samples.target.count for one in tested]
-    return by_category([one.category for one in tested], sizes, draw, job.plots)
+    titles = [one.category for one in tested]
+    if len(tested) > 1:
+        largest = {
+            stages[k].name: [max(f.ks.statistic for f in one.tests[k].features) for one in tested]
+            for k in dict.fromkeys([0, judged])
+        }
+        yield distances(titles, largest, job.plots)
+    yield from by_category(titles, sizes, draw, job.plots)

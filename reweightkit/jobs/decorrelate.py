@@ -33,7 +33,7 @@ _LARGEST_CORRELATION = 0.1  # of a control with the fitted variable, within a sp
 def run(job: DecorrelateJob, options: RunOptions) -> Report:
     work = Workspace("decorrelate", job, job.output, options)
     features = [job.score] if job.score else job.features
-    source = open_selection(work, job, features, job.control)
+    source = open_selection(work, job.with_mass(), features, job.control)
     name = job.output.training_weight
     suffixes = ["_signal", "_background"] if job.data else [""]
     more = [name + suffix for suffix in (*suffixes, "_status")] if name else []

@@ -82,9 +82,11 @@ def run(job: TrainEfficiencyJob, options: RunOptions) -> Report:
             name = map_file.name or branch
             map_file.write(efficiency_maps(name, model, errors, job.method.edges))
         if work.wants_plots:
-            from reweightkit.report.plots.efficiency import efficiency_plots
+            from reweightkit.validation.efficiency_curves import closure_plots
 
-            work.save_plots(efficiency_plots(report, job.plots), job.plots)
+            cuts = query.cuts(streams["data"].dataset)
+            plots = closure_plots(model, probes, query.features, cuts, job.plots)
+            work.save_plots(plots, job.plots)
         return work.finish(report)
 
 

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from reweightkit.arrays import Floats
 from reweightkit.compare.samples import held_out
 from reweightkit.errors import JobError
@@ -17,7 +19,7 @@ from reweightkit.sample.chain import models_in
 from reweightkit.sample.dataset import Input
 from reweightkit.sample.reader import Query, Reader
 from reweightkit.serving.tally import count_status
-from reweightkit.validation.folds import ModelFolds
+from reweightkit.validation.folds import ModelFolds, ratios_to_nominal
 from reweightkit.validation.rows import HeldOut
 
 
@@ -107,6 +109,18 @@ class CheckedModel:
         correction, status = self.folds.weigh(events)
         self.status.update(count_status(held_out(status, correction.fold)))
         return correction, 1.0
+
+    def replica_ratios(self, columns: Mapping[str, Floats]) -> Floats | None:
+        """Each replica's correction over the nominal one, (replicas, rows), if it has replicas.
+
+        `columns` has the rows' features and categories, by their `title`.
+        """
+        model = self.model
+        if not (model.replica_count and self._applied.named("correction")):
+            return None
+        x = np.array([columns[self.title(text)] for text in model.features])
+        category = np.reshape([columns[self.title(t)] for t in model.categories], (-1, x.shape[1]))
+        return ratios_to_nominal(model.evaluate(replace(Events.of(x), category=category), False))
 
 
 def parts_with(input: Input, sample: TrainingSample) -> list[TrainingPart]:

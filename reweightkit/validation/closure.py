@@ -24,7 +24,7 @@ from reweightkit.stats.variance import influence_on_mean
 from reweightkit.stats.weighted import effective_size
 from reweightkit.training.plan import Trained
 from reweightkit.validation.comparison import HeldOutComparison
-from reweightkit.validation.folds import ModelFolds
+from reweightkit.validation.folds import ModelFolds, ratios_to_nominal
 from reweightkit.validation.rows import RowCollector, default_size
 
 if TYPE_CHECKING:
@@ -137,7 +137,7 @@ class Closure:
             reports = self.reports()
             before = [max(feature.ks_before for feature in r.closure) for r in reports]
             after = [max(feature.ks_after for feature in r.closure) for r in reports]
-            yield categories.distances(titles, before, after, settings)
+            yield categories.distances(titles, {"before": before, "after": after}, settings)
             yield from closure_plots(self._pooled(), settings)
 
         def draw(k: int) -> Iterator["Plot"]:
@@ -160,7 +160,8 @@ class Closure:
             comparison.target.side,
             reweighting.held_out(),
             replicas=Replicas.of(
-                len(original), lambda rows: part.evaluate(original.x.take(rows, 1), None).values
+                len(original),
+                lambda rows: ratios_to_nominal(part.evaluate(original.x.take(rows, 1), None)),
             ),
             yields=self._model.normalize == "target",
             category=title,

@@ -37,7 +37,7 @@ class _Bins:
 
     def projection(self, feature: str) -> Projection:
         filled = np.flatnonzero(self.sums[0, :-1] > 0)
-        counted, error, held_out, pull = _compared(self.sums[:, filled])
+        counted, error, held_out, pull = compared(self.sums[:, filled])
         chi2 = float(pull @ pull)
         return Projection(
             feature=feature,
@@ -53,15 +53,15 @@ class _Bins:
         )
 
 
-def _terms(weight: Floats, passed: Floats, chance: Floats) -> Floats:
-    """What each probe adds to the sums of `_compared`; the last is for the Brier score."""
+def closure_terms(weight: Floats, passed: Floats, chance: Floats) -> Floats:
+    """What each probe adds to the sums of `compared`; the last is for the Brier score."""
     squared = (passed - chance) ** 2
     spread = (squared + chance * (1 - chance)) / 2  # as observed and as expected
     linear = weight * [np.ones(len(weight)), passed, chance]
     return np.vstack([linear, weight**2 * [np.ones(len(weight)), passed, spread], weight * squared])
 
 
-def _compared(sums: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+def compared(sums: Floats) -> tuple[Floats, Floats, Floats, Floats]:
     """The counted efficiency, its binomial error, the held-out one, and their difference's pull.
 
     No error is less than one probe would make.
@@ -83,16 +83,16 @@ def judge_efficiency(
         some = found.subsample.events()
         count = probes.effective_size(category) / _PROBES_A_BIN
         bins[category] = [_Bins(x, int(np.clip(count, 4, _MOST_BINS))) for x in some.x[:-1]]
-    for category, events in _by_category(probes):
+    for category, events in chunks_by_category(probes):
         x, fold = events.x[:-1], model.fold_of(events.key)
         chance = parts[category].efficiencies[side].chances(x, np.ones(len(events)), fold)[0]
-        terms = _terms(events.weight / probes.weight(category), events.x[-1], chance)
+        terms = closure_terms(events.weight / probes.weight(category), events.x[-1], chance)
         for own, values in zip(bins[category], x, strict=True):
             own.add(values, terms)
 
     def figures(category: Category) -> ProbeFigures:
         sums = bins[category][0].sums.sum(axis=1)
-        counted, error, held_out, _ = map(float, _compared(sums))
+        counted, error, held_out, _ = map(float, compared(sums))
         return ProbeFigures(
             sample=probes.name,
             category=describe_category(model.categories, category),
@@ -115,7 +115,7 @@ def judge_scale_factors(model: EfficiencyModel, simulation: Probes) -> list[Scal
     totals = {category: np.zeros(2) for category in parts}  # of the failing and the passing
     values = {category: RunningSummary() for category in parts}
     status = {category: Counter[str]() for category in parts}
-    for category, events in _by_category(simulation):
+    for category, events in chunks_by_category(simulation):
         result = parts[category].evaluate(events.x, model.fold_of(events.key))
         totals[category] += np.bincount(events.x[-1] > 0, events.weight * result.values[0], 2)
         values[category].add(result.values[0])
@@ -134,5 +134,5 @@ def judge_scale_factors(model: EfficiencyModel, simulation: Probes) -> list[Scal
     ]
 
 
-def _by_category(probes: Probes) -> Iterator[tuple[Category, Events]]:
+def chunks_by_category(probes: Probes) -> Iterator[tuple[Category, Events]]:
     return (found for chunk in probes.stream for found in chunk.by_category())

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from reweightkit.arrays import Array
-from reweightkit.models.base import Model
+from reweightkit.arrays import Array, Floats
+from reweightkit.models.base import Evaluation, Model
 from reweightkit.models.events import Events
 from reweightkit.models.morph import MorphModel
 from reweightkit.models.reweighter import ReweighterModel
@@ -41,6 +41,12 @@ class ModelFolds:
         results = [model.evaluate(events) for model in self._each]
         factors = np.array([result.values[0] for result in results])
         return HeldOut(self.assign(events).fold, factors), np.array([r.status for r in results])
+
+
+def ratios_to_nominal(weights: Evaluation) -> Floats | None:
+    """Each replica's weight over the nominal one, (replicas, events); None without replicas."""
+    nominal, *replicas = weights.values
+    return replicas[0].T / np.where(nominal == 0, 1, nominal) if replicas else None
 
 
 def _only(model: ReweighterModel, k: int) -> Model:

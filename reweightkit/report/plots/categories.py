@@ -1,6 +1,7 @@
 """The plots of jobs with categories: whose are drawn, under which names, and an overview."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -53,9 +54,12 @@ def overview(
     places = np.arange(1, len(titles) + 1)
     colours = [*[c for c in style.COLOURS if c != style.RED][: len(series) - 1], style.RED]
     for k, (entry, (values, errors)) in enumerate(series.items()):
-        look = {"color": colours[k], "ms": 5 if is_named else 2.5, "lw": 1, "label": entry}
+        look: dict[str, Any] = {"color": colours[k], "ms": 5 if is_named else 2.5, "lw": 1}
+        look["label"] = entry if len(series) > 1 else None
         axes.errorbar(values, places, xerr=errors, fmt=style.MARKERS[k], **look)
     axes.grid(is_named, axis="y")
+    if all(errors is None for _, errors in series.values()):
+        axes.set_xlim(left=0)
     axes.set(xlabel=quantity, ylim=(len(titles) + 0.7, 0.3))
     if not is_named:
         axes.set_ylabel("Category, in the order of the report")
@@ -64,12 +68,9 @@ def overview(
 
 
 def distances(
-    titles: Sequence[str], before: Sequence[float], after: Sequence[float], settings: PlotSettings
+    titles: Sequence[str], stages: Mapping[str, Sequence[float]], settings: PlotSettings
 ) -> style.Plot:
-    """Each category's largest KS distance, before and after a correction."""
-    series = {
-        text.entry(stage, settings, stage.title()): (values, None)
-        for stage, values in (("before", before), ("after", after))
-    }
+    """Each category's largest KS distance, in each stage."""
+    series = {text.entry(stage, settings): (values, None) for stage, values in stages.items()}
     figure = overview(titles, series, "Largest KS distance of a feature", settings)
     return style.Plot("categories", figure, "How far the samples are apart in each category.")

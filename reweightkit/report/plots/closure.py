@@ -27,13 +27,11 @@ class Replicas:
     ratios: Floats  # (replicas, rows)
 
     @classmethod
-    def of(cls, events: int, weigh: Callable[[Ints], Sequence[Floats]]) -> "Replicas | None":
-        """`weigh` gives rows' corrections and then, if there are any, (rows, replicas)."""
+    def of(cls, events: int, ratios: Callable[[Ints], Floats | None]) -> "Replicas | None":
+        """For a sample of so many events; `ratios` gives those of some rows, if there are any."""
         rows = np.arange(0, events, 1 + events // _REPLICATED_ROWS)
-        nominal, *others = weigh(rows)
-        if not others or others[0].shape[1] < 2:
-            return None
-        return cls(rows, np.divide(others[0].T, np.where(nominal == 0, 1, nominal)))
+        found = ratios(rows)
+        return None if found is None or len(found) < 2 else cls(rows, found)
 
     def vary(self, histogram: Histogram, bins: Bins, x: Floats, weight: Floats) -> Histogram:
         """The histogram of these values and corrected weights, with its replicas."""
@@ -133,7 +131,7 @@ def overlay(
         title=title,
         notes=[]
         if yields
-        else ["Normalised to equal totals" + " outside the band" * bool(bins.gaps)],
+        else ["Normalised outside the grey range" if bins.gaps else "Normalised to equal totals"],
     )
 
 

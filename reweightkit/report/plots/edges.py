@@ -106,7 +106,7 @@ def _round_edges(
     width = widths[np.abs(np.log(widths / width)).argmin()]
     origin = low if starts else high if ends else 0
     first, last = math.floor((low - origin) / width), math.ceil((high - origin) / width)
-    return origin + width * np.arange(first, last + 1.0)
+    return np.asarray(origin + width * np.arange(first, last + 1.0))
 
 
 def _round_count(length: float, count: int) -> int:

@@ -1,49 +1,95 @@
-"""The plots of `train-efficiency`: the counted and the held-out efficiency against each feature."""
+"""The plots of `train-efficiency`: the counted and the learned efficiency against each feature."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from reweightkit.report.efficiency import EfficiencyReport, ProbeFigures
-from reweightkit.report.plots import layout, style, text
+from reweightkit.arrays import Floats
+from reweightkit.report.plots import layout, panels, style, text
+from reweightkit.report.plots.histograms import Bins, Histogram
 from reweightkit.report.plots.settings import PlotSettings
 
+# Of the points, the line and its band; and the marker.
+_LOOKS = ("black", style.RED, style.PALE_RED, "o"), ("#1f4fa8", style.BLUE, "#c6dafc", "s")
 
-def efficiency_plots(report: EfficiencyReport, settings: PlotSettings) -> Iterator[style.Plot]:
-    """One for each feature and category, with the data and any simulation together."""
-    panels = [
-        ([e for e in report.efficiencies if e.category == first.category], j)
-        for first in report.efficiencies
-        if first.sample == "data"
-        for j, projection in enumerate(first.projections)
-        if projection.counted
-    ]
-    names = (f"{own[0].projections[j].feature} {own[0].category}" for own, j in panels)
-    for stem, (samples, j) in zip(text.stems(names), panels, strict=True):
-        yield style.Plot(f"efficiency_{stem}", _against(samples, j, report, settings))
+
+@dataclass(frozen=True)
+class Curve:
+    """One sample's efficiency in the bins of one feature."""
+
+    sample: str
+    counted: Histogram
+    learned: Histogram  # the mean over the bin's probes, with any replicas
+    pulls: Floats
+
+
+def efficiency_plots(
+    features: Sequence[tuple[Bins, Sequence[Curve]]],
+    condition: str,
+    is_held_out: bool,
+    category: str,
+    settings: PlotSettings,
+) -> Iterator[style.Plot]:
+    """One for each feature, with the curves of the data and of any simulation together."""
+    stems = text.stems(bins.expression for bins, _ in features)
+    for (bins, curves), stem in zip(features, stems, strict=True):
+        figure = _against(bins, curves, condition, is_held_out, category, settings)
+        caption = f"The efficiency of {condition} against {bins.expression}: counted, and learned."
+        yield style.Plot(f"efficiency_{stem}", figure, caption)
 
 
 def _against(
-    samples: Sequence[ProbeFigures], j: int, report: EfficiencyReport, settings: PlotSettings
+    bins: Bins,
+    curves: Sequence[Curve],
+    condition: str,
+    is_held_out: bool,
+    category: str,
+    settings: PlotSettings,
 ) -> Figure:
-    figure, main, lower = style.ratio_panels()
-    fitted = "held out" if report.folds > 1 else "fitted"
-    looks = ("black", style.BLUE, "o"), (style.RED, style.ORANGE, "s")
-    for sample, (dark, light, marker) in zip(samples, looks, strict=False):
-        own, name = sample.projections[j], sample.sample.capitalize()
-        points = {"color": dark, "marker": marker, "markersize": 3.5, "linestyle": ""}
-        main.plot(own.centre, own.held_out, color=light, label=f"{name}, {fitted}")
-        main.errorbar(own.centre, own.counted, own.error, label=f"{name}, counted", **points)
-        lower.plot(own.centre, np.clip(own.pull, -4.7, 4.7), **points)
-    first = samples[0].projections[j]
-    centres = np.array(first.centre)
-    if centres[0] > 0 and centres[-1] - np.median(centres) > 4 * (np.median(centres) - centres[0]):
-        main.set_xscale("log")  # a spectrum's tail would squeeze its turn-on
-    main.set(ylabel=f"Efficiency of {text.axis_title(report.condition, settings)}")
-    lower.axhspan(-2, 2, color="0.9", linewidth=0, zorder=0)
-    lower.set_ylim(-5, 5)
-    lower.set_ylabel("Pull", loc="center")
-    lower.set_xlabel(text.axis_title(first.feature, settings))
-    layout.annotate(main, settings, samples[0].category)
+    figure, (main, *middle, lower) = style.with_small_panels(len(curves))
+    bins.set_axis(settings, main, *middle, lower)
+    visible = np.where(bins.is_blind, np.nan, 1)
+    for k, (curve, (dark, light, pale, marker)) in enumerate(zip(curves, _LOOKS, strict=False)):
+        name = text.entry(curve.sample, settings, curve.sample.title())
+        counted, learned = curve.counted.times(visible), curve.learned.times(visible)
+        panels.points(main, bins, counted, color=dark, fmt=marker, label=f"{name}, counted")
+        _learned(
+            main, bins, learned, light, pale, f"{name}, {'held out' if is_held_out else 'fit'}"
+        )
+        shift = (k - (len(curves) - 1) / 2) * 0.3 * np.diff(bins.edges)
+        lower.plot(bins.centres + shift, curve.pulls * visible, marker, color=dark, ms=3.6)
+    shown = [histogram for curve in curves for histogram in (curve.counted, curve.learned)]
+    panels.set_range(main, shown, settings.of_axis(bins.expression).log_y, is_spectrum=False)
+    main.set_ylabel(f"Efficiency of {text.axis_title(condition, settings)}")
+    panels.pull_range(lower, np.hstack([curve.pulls * visible for curve in curves]))
+    for axes in middle:
+        _scale_factor(axes, bins, *curves)
+    has_bands = curves[0].learned.replicas is not None
+    notes = ["Bands: spread of the replicas"] * has_bands + panels.coverage_notes(curves[0].counted)
+    layout.annotate(main, settings, category, notes)
     return figure
+
+
+def _learned(
+    axes: Axes, bins: Bins, learned: Histogram, line: str, band: str, entry: str | None = None
+) -> None:
+    panels.steps(axes, bins, learned.values, color=line, label=entry)
+    if (spread := learned.spread) is not None:
+        panels.band(axes, bins, learned.values - spread, learned.values + spread, color=band)
+
+
+def _scale_factor(axes: Axes, bins: Bins, data: Curve, simulation: Curve) -> None:
+    """The data's efficiency over the simulation's."""
+    per_simulated = np.where(bins.is_blind, np.nan, panels.inverse(simulation.counted))
+    values = data.counted.values * per_simulated
+    errors = np.hypot(data.counted.errors, values * simulation.counted.errors) * per_simulated
+    learned = data.learned.times(panels.inverse(simulation.learned))
+    if (above := data.learned.replicas) is not None and simulation.learned.replicas is not None:
+        below = simulation.learned.replicas
+        learned = replace(learned, replicas=above / np.where(below > 0, below, np.nan))
+    _learned(axes, bins, learned, style.RED, style.PALE_RED)
+    panels.points(axes, bins, counted := Histogram(values, errors))
+    panels.ratio_range(axes, bins, counted, [learned], "Data / sim.")

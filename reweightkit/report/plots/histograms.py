@@ -50,6 +50,18 @@ class Histogram:
         )
         return replace(self, is_counted=True, interval=np.array([n - low, high - n]))
 
+    def as_efficiency(self, effective: Floats) -> Self:
+        """With Wilson's 68% interval; `effective` events stand behind a value of 0 or 1."""
+        p = self.values.clip(0, 1)
+        is_end = (p < 1e-9) | (p > 1 - 1e-9)
+        # As many unweighted events would give this error.
+        n = np.where(is_end, effective, p * (1 - p) / np.where(is_end, 1, self.errors) ** 2)
+        middle, half = (n * p + 0.5) / (n + 1), np.sqrt(n * p * (1 - p) + 0.25) / (n + 1)
+        interval = np.array([p - middle + half, middle + half - p]).clip(0)
+        # A count with negative weights is not binomial, and not bound to 0 and 1.
+        is_binomial = np.isclose(p, self.values) & (n > effective / 2)
+        return replace(self, interval=np.where(is_binomial, interval, self.errors))
+
 
 @dataclass(frozen=True)
 class Bins:
@@ -86,7 +98,7 @@ class Bins:
             count = int(np.clip(math.sqrt(size) / 2.5, 10, 40))
         is_stated = stated.bins or stated.edges or stated.range
         if not is_stated and (codes := codes_of(x)) is not None:
-            return cls(expression, np.arange(len(codes) + 1) - 0.5, codes=codes)
+            return cls(expression, np.linspace(-0.5, len(codes) - 0.5, len(codes) + 1), codes=codes)
         edges, log_x = choose_edges(x, weight, stated, count)
         bins = cls(expression, edges, log_x, stated.overflow is not False, sentinels)
         bins = bins.blinded(cuts, samples[-1][0])
@@ -173,7 +185,7 @@ class Bins:
             return float(weight[rows].sum()) / total if total else 0.0
 
         left_out = index == len(self)
-        kinds = {text.number(value, 6): x == value for value in self.sentinels}
+        kinds = {f"value {text.number(value, 6)}": x == value for value in self.sentinels}
         kinds["NaN or infinite"] = ~np.isfinite(x)
         kinds["beyond the axis"] = left_out & ~np.any(list(kinds.values()), axis=0)
         omitted = {kind: share(rows) for kind, rows in kinds.items()}
@@ -193,16 +205,10 @@ class Bins:
         return Histogram(mean, np.sqrt(self.sums(index, residual**2)) / total)
 
     def efficiency(self, x: Floats, passed: Mask, weight: Floats) -> Histogram:
-        """The share of the weight that passes in each bin, with Wilson's 68% interval."""
+        """The share of the weight that passes in each bin."""
         share, filled = self.mean(x, passed.astype(float), weight), self.fill(x, weight)
-        p, sure = share.values.clip(0, 1), np.where(share.errors > 1e-9, share.errors, np.nan)
         effective = np.square(filled.values / np.where(filled.errors > 0, filled.errors, np.nan))
-        # As many unweighted events would give this error.
-        n = np.where((p > 0) & (p < 1), p * (1 - p) / sure**2, effective)
-        middle, half = (n * p + 0.5) / (n + 1), np.sqrt(n * p * (1 - p) + 0.25) / (n + 1)
-        interval = np.array([p - middle + half, middle + half - p]).clip(0)
-        interval = np.where(p == share.values, interval, share.errors)  # signed weights
-        return replace(share, interval=interval)
+        return share.as_efficiency(effective)
 
     def per_bin(self, quantity: str, settings: PlotSettings) -> tuple[str, Floats | float]:
         """The vertical title for such contents, and the factor that makes them what it says."""
@@ -210,7 +216,7 @@ class Bins:
         if self.is_integer:
             return quantity, 1.0
         if not self.is_even:
-            return f"{quantity} / {unit or 'unit'}", 1 / widths
+            return f"{quantity} / {unit}" if unit else f"{quantity} per unit", 1 / widths
         if not np.allclose(widths, widths[0], rtol=1e-6, atol=0):
             return f"{quantity} / bin", 1.0
         return f"{quantity} / {text.number(widths[0])} {unit}".strip(), 1.0

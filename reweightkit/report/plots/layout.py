@@ -70,8 +70,8 @@ def annotate(
         start = above[-1].get_window_extent().x1 + 10 if above else axes.bbox.x0
         fit(_above(axes, right, 1), axes.bbox.x1 - start, lines=1)
     if corner:
-        for words in axes.legend(loc=corner).get_texts():
-            fit(words, 0.75 * axes.bbox.width)
+        for entry in axes.legend(loc=corner).get_texts():
+            fit(entry, 0.75 * axes.bbox.width)
     if not is_map:
         legend(axes, lines, label if is_inside else ())
 
@@ -153,14 +153,16 @@ def _drawn_points(axes: Axes) -> Floats:
 
     axes.get_ylim()  # settles automatic limits
     ends = [path.vertices for path in paths() if len(path.vertices)]
-    between = [np.linspace(v[:-1], v[1:], 8).reshape(-1, 2) for v in ends if 2 < len(v) < 60]
-    points = np.vstack([np.empty((0, 2)), *ends, *between])
+    starts, stops = (
+        np.vstack([np.empty((0, 2)), *(v[k] for v in ends)]) for k in (np.s_[:-1], np.s_[1:])
+    )
+    points = np.vstack([*ends, np.linspace(starts, stops, 8).reshape(-1, 2)])
     return axes.transData.transform(points[np.isfinite(points).all(axis=1)])
 
 
 def _stretch(frame: Bbox, box: Bbox, drawn: Floats) -> float:
     """By how much the vertical range must grow for the points to stay below a box."""
-    below = drawn[(drawn[:, 0] > box.x0 - 8) & (drawn[:, 0] < box.x1 + 8), 1]
+    below = drawn[(drawn[:, 0] > box.x0 - 22) & (drawn[:, 0] < box.x1 + 22), 1]
     highest = min(below.max(initial=frame.y0), frame.y1)
     return float(max((highest - frame.y0) / max(box.y0 - 8 - frame.y0, frame.height / 4), 1))
 

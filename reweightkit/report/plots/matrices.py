@@ -33,7 +33,7 @@ def triangles(
         axes = figure.add_axes(place(left + k * (side + 0.15), side))
         values = np.where(np.tri(cells), matrix[1:, :-1], np.nan)
         image = axes.imshow(values, cmap="RdBu_r", vmin=-reach, vmax=reach, interpolation="none")
-        for row, column in zip(*np.tril_indices(cells), strict=True):
+        for row, column in np.transpose(np.tril_indices(cells)).tolist():
             value = values[row, column]
             colour = "white" if abs(value) > 0.6 * reach else "black"
             number = f"{value:z.2f}".replace("-", "\N{MINUS SIGN}")

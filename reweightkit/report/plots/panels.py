@@ -110,7 +110,7 @@ def set_range(
     axes: Axes, histograms: Sequence[Histogram], log_y: bool | None, is_spectrum: bool = True
 ) -> None:
     """The vertical scale and limits. Unless `log_y` says, a steep spectrum's is logarithmic."""
-    values, errors = np.hstack([(h.values, h.errors) for h in histograms])
+    values, errors = np.hstack([(h.values, _widest(h)) for h in histograms])
     is_known = np.isfinite(values + errors)
     values, errors = values[is_known], errors[is_known]
     positive = values[values > 0]
@@ -134,6 +134,11 @@ def set_range(
         axes.set_ylim(bottom=0)
 
 
+def _widest(histogram: Histogram) -> Floats:
+    spread = histogram.spread
+    return histogram.errors if spread is None else np.fmax(histogram.errors, spread)
+
+
 def is_steep(spectrum: Histogram) -> bool:
     """Whether a linear scale would hide half of the bins, and a logarithmic one next to none."""
     values, errors = spectrum.values, spectrum.errors
@@ -151,7 +156,7 @@ def ratio_range(
     precise = np.where(ratio.errors < 0.3 * ratio.values, ratio.values, np.nan)
     wanted = [1.25 * _most(distance), *(min(_most(np.abs(h.values - 1)), 0.45) for h in others)]
     reach = max(*wanted, 0.012)
-    high = 1 + min(1.1 * reach, max(1.4, 1.2 * _most(precise) - 1))
+    high = 1 + min(1.1 * reach, max(1.4, 1.2 * _most(precise, 0.6) - 1))
     low = max(1 - 1.1 * reach, 0)
     axes.set_ylim(low, high)
     for beyond, place, marker in (
@@ -176,20 +181,21 @@ def pull_range(axes: Axes, pulls: Floats) -> None:
     axes.set_ylabel("Pull", loc="center")
 
 
-def _most(values: Floats) -> float:
+def _most(values: Floats, share: float = 0.9) -> float:
     known = values[np.isfinite(values)]
-    return float(np.quantile(known, 0.9, method="higher")) if len(known) else 0.0
+    return float(np.quantile(known, share, method="higher")) if len(known) else 0.0
 
 
-def coverage_notes(*histograms: Histogram) -> list[str]:
-    """What the outer bins hold from beyond, and what no bin holds, in the legend's order."""
-    notes, ends = [], np.abs([h.overflow for h in histograms]).max(axis=0)
+def coverage_notes(points: Histogram, *lines: Histogram) -> list[str]:
+    """What the outer bins hold from beyond, and what no bin holds."""
+    notes, ends = [], np.abs([h.overflow for h in (points, *lines)]).max(axis=0)
     under, over = ends > _WORTH_A_NOTE / 10
     if under or over:
         which = "Outer bins hold" if under and over else f"{'Last' if over else 'First'} bin holds"
         notes.append(f"{which} the {'overflow' if over else 'underflow'}")
-    for kind in histograms[0].omitted:
-        shares = [histogram.omitted.get(kind, 0) for histogram in histograms]
-        if max(map(abs, shares)) > _WORTH_A_NOTE:
-            notes.append(f"Not drawn, {kind}: {', '.join(map(text.percent, shares))}")
+    for kind, share in points.omitted.items():
+        other = lines[-1].omitted[kind] if lines else 0
+        if max(abs(share), abs(other)) > _WORTH_A_NOTE:
+            of_line = f" (points), {text.percent(other)} (solid line)" * bool(lines)
+            notes.append(f"Not drawn, {kind}: {text.percent(share)}{of_line}")
     return notes

@@ -12,7 +12,7 @@ from reweightkit.report.plots.histograms import Bins, Histogram
 from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.splot.gaps import Selection
 
-_PASSING = 25  # events that the hardest cut should leave in a bin
+_PASSING = 12  # events that the hardest cut should leave in a bin
 
 
 def efficiency_plot(

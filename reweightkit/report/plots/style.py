@@ -99,10 +99,15 @@ def single_panel() -> tuple[Figure, Axes]:
 
 def ratio_panels() -> tuple[Figure, Axes, Axes]:
     """A main panel above a small one, for ratios or pulls."""
-    figure = new_figure(6.4, 6.2)
-    layout = margins(figure) | {"height_ratios": (2.7, 1), "hspace": 0.07}
-    main, lower = figure.subplots(2, sharex=True, gridspec_kw=layout)
+    figure, (main, lower) = with_small_panels(1)
     return figure, main, lower
+
+
+def with_small_panels(count: int) -> tuple[Figure, list[Axes]]:
+    """A main panel, and so many small ones below it."""
+    figure = new_figure(6.4, 4.85 + 1.35 * count)
+    layout = margins(figure) | {"height_ratios": (2.7, *[1] * count), "hspace": 0.08}
+    return figure, list(figure.subplots(1 + count, sharex=True, gridspec_kw=layout))
 
 
 def map_panel() -> tuple[Figure, Axes, Axes]:

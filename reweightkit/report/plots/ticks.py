@@ -51,8 +51,8 @@ def _merge_minor_ticks(panels: list[Axes]) -> None:
             size, width = rcParams["xtick.minor.size"], rcParams["xtick.minor.width"]
             for side, marker in enumerate(sides):
                 points = (places, np.full(len(places), side))[:: 1 if axis is axes.xaxis else -1]
-                row = Line2D(*points, ls="", marker=marker, ms=size, mew=width, c="black")
-                row.set(transform=frame, clip_on=False, zorder=2.5)
+                row = Line2D(*points, ls="", ms=size, mew=width, c="black")
+                row.set(marker=marker, transform=frame, clip_on=False, zorder=2.5)
                 axes.add_artist(row)
             merged.append(axis)
     for axis in merged:  # only now, since panels share their locators
