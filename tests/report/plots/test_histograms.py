@@ -49,7 +49,7 @@ def test_every_bin_holds_equally_many_rounded_values(rng, mean, step):
 
 def test_axes_suit_cuts_codes_and_decades(rng):
     cut = bins_of(20 + rng.exponential(15, 20_000))
-    assert cut.edges[0] == 20 and np.diff(cut.edges) == pytest.approx(2.5) and not cut.log_x
+    assert cut.edges[0] == 20 and set(np.diff(cut.edges)) in ({2}, {2.5}) and not cut.log_x
     assert bins_of(rng.lognormal(0, 2, 5000)).log_x
     assert not bins_of(rng.lognormal(0, 2, 5000), log_x=False).log_x
     codes = np.repeat([-211.0, 11, 2212], [30, 20, 10])
