@@ -143,9 +143,9 @@ def coverage_rows(n, count):
 
 def proton_rows():
     """Trained on every other probe, and judged on the rest. So is the best table chosen."""
-    probes = uproot.open(DATA / "lhcb_run3_lc_proton_calib.root:DecayTree").arrays(library="np")
+    probes = uproot.open(DATA / "lhcb_run3_lc_proton_calib.root")["DecayTree"].arrays(library="np")
     x = np.array([probes[name] for name in ("P", "ETA", "nLongTracks")], float)
-    for cut, parity in product((0, 5, 15), (0, 1)):
+    for cut, parity in product((0, 10, 20, 40), (0, 1)):
         whole = x, probes["DLLp"] > cut, probes["sWeight"].astype(float)
         sample, (fresh, passed, weight) = (
             [np.ascontiguousarray(a[..., start::2]) for a in whole]

@@ -114,8 +114,9 @@ def _report(
     efficiencies = []
     for side, own in enumerate(probes):
         judged = judge_efficiency(model, own, side, job.features)
-        for figures, counts in zip(judged, calibrated.counts.values(), strict=False):
-            sums = counts[side].without(None)[0]
+        by_category = dict(zip(calibrated.parts, judged, strict=True))
+        for category, counts in calibrated.counts.items():
+            figures, sums = by_category[category], counts[side].without(None)[0]
             is_empty = sums.sum(axis=1) <= 0
             figures.cells, figures.empty_cells = len(sums), int(is_empty.sum())
             figures.clipped_cells = int(np.count_nonzero((sums < 0).any(axis=1) & ~is_empty))

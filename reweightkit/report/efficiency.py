@@ -104,19 +104,22 @@ class EfficiencyReport(Report):
         if self.folds == 1:
             notes.append(Note("With one fold, the model is judged on its own probes.", "warning"))
         for e in self.efficiencies:
+            if e.cells and self.method != "bins":
+                text = f"{e.name}: too few probes pass, or fail, to tell where. It gets a constant."
+                notes.append(Note(text, "warning"))
             if e.empty_cells:
                 text = (
                     f"{e.name}: {e.empty_cells:,} of {e.cells:,} cells are empty. They are NaN in "
                     "the histogram, and their rows get a stand-in value and the status 8."
                 )
                 notes.append(Note(text, "warning"))
-            if e.clipped_cells:
+            if e.clipped_cells and self.method == "bins":
                 text = f"negative weights take {e.clipped_cells:,} cells beyond 0 or 1"
                 notes.append(Note(f"{e.name}: {text}; they are set to that limit.", "warning"))
             if off := [p.feature for p in e.projections if p.p_value < _UNLIKELY]:
                 text = f"{e.name}: the model does not follow the counts in {', '.join(off)}."
                 notes.append(Note(text, "warning"))
-            if abs(e.brier) < _DECIDED * e.brier_of_constant:
+            if not e.cells and abs(e.brier) < _DECIDED * e.brier_of_constant:
                 text = f"{e.name}: the features all but decide '{self.condition}'. Is that meant?"
                 notes.append(Note(text, "warning"))
         return notes

@@ -1,9 +1,12 @@
 """Whole commands on public data."""
 
+import awkward as ak
 import numpy as np
 import pytest
+import uproot
 from hep_ml.metrics_utils import ks_2samp_weighted
 
+import reweightkit
 from support import command, read_tree, run_job
 
 FEATURES = ["Ncharged", "Pcharged", "E_ecal", "E_hcal", "cos_thru"]
@@ -55,3 +58,45 @@ def test_madgraph_differs_before_and_not_after(shared, here, names):
     assert run_job("train-reweighter", job, "--set=output.model=m.json").code == 0
     assert run_job("check", job).code == 5
     assert run_job("check", job, "--set=model=m.json").code == 0
+
+
+def test_h1_jets_close_on_the_other_events(shared, here):
+    """The simulation has half as many jets in an event, and each gets a weight of its own."""
+    files = [str(shared / "data" / f"h1_dis_{name}.root") for name in ("mc", "data")]
+    mc, data = ({"files": file, "each": "jet_pt", "cut": "Entry$ % 2"} for file in files)
+    features = ["jet_pt", "jet_eta", "jet_z", "Q2", "y"]
+    job = {"original": mc, "target": data, "features": features, "output": {"model": "m.json"}}
+    assert run_job("train-reweighter", job).code == 0
+    assert command("apply", "m.json", files[0], "-o", "o.root").code == 0
+
+    def jets(file, names):
+        events = uproot.open(f"{file}:T").arrays(names)[::2]
+        return [ak.to_numpy(ak.flatten(c)) for c in ak.broadcast_arrays(*ak.unzip(events))]
+
+    original, target, (weight,) = *(jets(file, features) for file in files), jets("o.root", ["rw"])
+    before, after = (
+        max(
+            ks_2samp_weighted(a, b, w, np.ones(len(b)))
+            for a, b in zip(original, target, strict=True)
+        )
+        for w in (np.ones(len(weight)), weight)
+    )
+    # Among five features, like samples stay below this 19 times in 20; the fit's error doubles it.
+    chance = 1.63 * np.sqrt(2 * ((weight**2).sum() / weight.sum() ** 2 + 1 / len(target[0])))
+    assert after < min(chance, before / 2)
+
+
+def test_lhcb_protons_beat_a_table_on_the_other_half(shared, here):
+    file = str(shared / "data" / "lhcb_run3_lc_proton_calib.root")
+    probes = {name: column[::2] for name, column in read_tree(file, "DecayTree").items()}
+    job = {"data": {"files": file, "weight": "sWeight", "cut": "Entry$ % 2"}}
+    job |= {"features": ["P", "ETA", "nLongTracks"], "output": {"model": "m.json"}}
+
+    def brier(cut, method):
+        done = run_job("train-efficiency", job | {"pass": f"DLLp > {cut}", "method": method})
+        assert done.code == 0, done.err
+        found = reweightkit.load("m.json").evaluate(probes)["eff"]
+        return np.average(((probes["DLLp"] > cut) - found) ** 2, weights=probes["sWeight"])
+
+    assert brier(40, "auto") < brier(40, {"name": "bins", "n_bins": [12, 6, 2]})
+    assert brier(0, "auto") < 0.01  # though the failing probes' weights add up to less than 0

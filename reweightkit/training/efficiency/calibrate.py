@@ -26,7 +26,7 @@ class Calibrated:
     """The outcome, by category."""
 
     parts: dict[Category, Calibration]
-    counts: dict[Category, list[Counts]]  # of each sample, for a table
+    counts: dict[Category, list[Counts]]  # of each sample, where it has a table
 
 
 def calibrate(
@@ -44,20 +44,28 @@ def calibrate(
     given = method.edges if isinstance(method, EfficiencyBins) else []
     domains = {c: _covered(samples, c, features, given) for c in samples[0].surveys}
 
-    efficiencies: dict[Category, list[Efficiency]]
+    # Where hardly anything passes or fails, all that can be learned is a table of one cell.
+    smooth = [
+        category
+        for category in (domains if isinstance(method, EfficiencyAuto) else ())
+        if all(probes.has_both_outcomes(category) for probes in samples)
+    ]
+    efficiencies: dict[Category, list[Efficiency]] = {}
     counts = {}
-    if isinstance(method, EfficiencyBins):
-        tables = fit_tables(samples, method, options, features, categories)
-        if lost := domains.keys() - tables.keys():
-            where = describe_category(categories, min(lost))
-            raise InputError(f"no probe lies within the `edges` where {where}")
-        efficiencies = {c: [table for table, _ in both] for c, both in tables.items()}
-        counts = {c: [own for _, own in both] for c, both in tables.items()}
-    else:
-        efficiencies = fit_smooth(samples, method, options, features, categories)
+    if smooth and isinstance(method, EfficiencyAuto):
+        some = [probes.only(smooth) for probes in samples]
+        efficiencies = fit_smooth(some, method, options, features, categories)
+    if binned := domains.keys() - smooth:
+        cells = method if isinstance(method, EfficiencyBins) else EfficiencyBins(n_bins=[1])
+        some = [probes.only(binned) for probes in samples]
+        for category, both in fit_tables(some, cells, options, features, categories).items():
+            efficiencies[category], counts[category] = map(list, zip(*both, strict=True))
+    for category in domains.keys() - efficiencies.keys():
+        where = describe_category(categories, category)
+        raise InputError(f"no probe lies within the `edges` where {where}")
 
     parts = {}
-    for category, (data, *simulated) in efficiencies.items():
+    for category, (data, *simulated) in sorted(efficiencies.items()):
         domain, mean = domains[category], samples[0].efficiency(category)
         parts[category] = Calibration(domain=domain, mean=mean, data=data)
         if simulated:

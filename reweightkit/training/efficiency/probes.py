@@ -1,14 +1,18 @@
 """Probes: rows whose last feature says whether they pass."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from copy import copy
 
 import numpy as np
 
 from reweightkit.arrays import Floats
 from reweightkit.errors import InputError
 from reweightkit.models.events import Category, Events, Stream, describe_category
+from reweightkit.training.path import Derived
 from reweightkit.training.survey import Survey, survey
+
+_SIGNIFICANT = 3.0  # standard errors of an outcome's total weight
 
 
 class Probes:
@@ -19,33 +23,24 @@ class Probes:
     ) -> None:
         """The `condition` and the `categories` are names for messages."""
         self.name, self.stream, self._condition = name, stream, condition
-        self._totals: dict[Category, Floats] = defaultdict(lambda: np.zeros(2))
-        self._squares: dict[Category, float] = defaultdict(float)
+        # Of the weights and of their squares, each for the failing and the passing probes.
+        self._sums: dict[Category, Floats] = defaultdict(lambda: np.zeros((2, 2)))
         self.surveys: dict[Category, Survey] = survey(map(self._counted, stream))
-        for category, found in self.surveys.items():
-            where = f" where {describe_category(categories, category)}" * bool(category)
+        for category in self.surveys:
             if not 0 < (weight := self.weight(category)) < np.inf:
+                where = f" where {describe_category(categories, category)}" * bool(category)
                 raise InputError(
                     f"the total weight of the {name}{where} is {weight:g}, not positive"
                 )
-            if found.domain.low[-1] == found.domain.high[-1]:
-                raise InputError(
-                    f"{'all' if found.domain.low[-1] else 'none'} of the {found.events:,} rows of "
-                    f"the {name}{where} pass '{condition}', so there is no efficiency to learn; "
-                    "does the sample's `cut`, or the way that it was made, decide that already?"
-                )
-
-    def weight(self, category: Category) -> float:
-        """The total of a category."""
-        return float(self._totals[category].sum())
-
-    def effective_size(self, category: Category) -> float:
-        """The number of unweighted probes that would know as much."""
-        return self.weight(category) ** 2 / self._squares[category]
-
-    def efficiency(self, category: Category) -> float:
-        """The share of that which passes; to ten digits, as the next depend on the files' order."""
-        return float(np.clip(self._totals[category][1] / self.weight(category), 0, 1).round(10))
+        domains = [found.domain for found in self.surveys.values()]
+        outcomes = {end[-1] for domain in domains for end in (domain.low, domain.high)}
+        if len(outcomes) == 1:
+            rows = sum(found.events for found in self.surveys.values())
+            raise InputError(
+                f"{'all' if 1 in outcomes else 'none'} of the {rows:,} rows of the {name} pass "
+                f"'{condition}', so there is no efficiency to learn; does the sample's `cut`, or "
+                "the way that it was made, decide that already?"
+            )
 
     def _counted(self, events: Events) -> Events:
         outcome = events.x[-1]
@@ -55,6 +50,38 @@ class Probes:
                 f"{self.name}; write a condition, such as `{self._condition} > 0`"
             )
         for category, rows in events.category_rows():
-            self._totals[category] += np.bincount(outcome[rows] > 0, events.weight[rows], 2)
-            self._squares[category] += np.square(events.weight[rows]).sum()
+            passed, weight = outcome[rows] > 0, events.weight[rows]
+            self._sums[category] += [np.bincount(passed, w, 2) for w in (weight, weight**2)]
         return events
+
+    def weight(self, category: Category) -> float:
+        """The total of a category."""
+        return float(self._sums[category][0].sum())
+
+    def effective_size(self, category: Category) -> float:
+        """The number of unweighted probes that would know as much."""
+        return self.weight(category) ** 2 / float(self._sums[category][1].sum())
+
+    def efficiency(self, category: Category) -> float:
+        """The share that passes; to ten digits, as the next depend on the files' order."""
+        return float(np.clip(self._sums[category][0, 1] / self.weight(category), 0, 1).round(10))
+
+    def has_both_outcomes(self, category: Category) -> bool:
+        """Whether enough weight passes, and enough fails, to tell where."""
+        totals, squares = self._sums[category]
+        return bool((totals > _SIGNIFICANT * np.sqrt(squares)).all())
+
+    def only(self, categories: Collection[Category]) -> "Probes":
+        """Those of some categories."""
+        if len(categories) == len(self.surveys):
+            return self
+
+        def chosen(events: Events) -> Events:
+            kept = np.zeros(len(events), bool)
+            for category, rows in events.category_rows():
+                kept[rows] = category in categories
+            return events[kept]
+
+        some = copy(self)
+        some.stream = Derived([self.stream], [chosen])
+        return some
