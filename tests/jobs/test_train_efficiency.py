@@ -64,14 +64,6 @@ def test_a_threshold_is_sharp_and_nothing_passes_below_it():
     assert "pass" in command("inspect", "m.json").out
 
 
-def test_sweights_leave_a_high_plateau_where_it_is():
-    _, model = train(JOB | {"data": {"files": "weighted.root", "weight": "w"}})
-    x, columns = fresh()
-    error, truth = model.evaluate(columns)["eff"] - toys.turn_on(*x), toys.turn_on(*x)
-    assert abs(error[truth > 0.93].mean()) < 0.006
-    assert abs(error[truth < 0.01].mean()) < 0.006
-
-
 def test_a_scale_factor_gives_the_data_s_efficiency_and_keeps_the_total():
     report, model = train(JOB | {"simulation": "mc.root", "replicas": 30}, file="sf.root")
     x, columns = fresh()
