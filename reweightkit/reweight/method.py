@@ -1,7 +1,7 @@
 """What a reweighting method provides. Folds, categories and normalisation are not its job."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import starmap
@@ -31,6 +31,9 @@ class Pair:
     """
 
     even_out: Evener = evened  # in a job, the profile's: it heeds `assume`, and reports
+
+    repeats: tuple[int, int] = (1, 1)
+    """In how many parts each side's rows are, where one sample is split more than the other."""
 
     def __post_init__(self) -> None:
         if not self.identity:
@@ -63,6 +66,10 @@ class Pair:
         """With weights that no longer follow the features, and the same ratio."""
         even = self.even_out(self.original, self.target)
         return replace(self, original=even[0], target=even[1]) if even else self
+
+
+Load = Callable[[], Pair]
+"""Reads a part of samples that do not fit in memory."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +111,19 @@ class Method(Record):
     @abstractmethod
     def fit(self, pair: Pair, seed: int) -> Fit:
         """Learn the ratio, to the same bits at any number of threads."""
+
+    def fit_to_parts(self, first: Pair, others: Sequence[Load], seed: int) -> Fit:
+        """The fit that `refit_to_parts` starts from. As a rule the first part is enough."""
+        return self.fit(first, seed)
+
+    def make_up_for_cap(
+        self, predictor: LinearPredictor, pair: Pair, correction: Floats, cap: float
+    ) -> Floats | None:
+        """Coefficients that give other events the weight which the cap takes; None for no change.
+
+        `correction` holds the capped values on the original, whose mean is 1.
+        """
+        return None
 
     @abstractmethod
     def refit(self, predictor: LinearPredictor, pair: Pair, resampling: Resampling) -> Floats:

@@ -1,6 +1,8 @@
 """The log ratio of two samples' densities by any `Method`, for each category and fold."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from reweightkit.reweight.method import Fit, Method, Pair
 from reweightkit.stats.resampling import Resampling
 from reweightkit.stats.special_values import SINGLE_PRECISION
 from reweightkit.training.path import FoldData, Training
-from reweightkit.training.table import Columns
+from reweightkit.training.table import Columns, Table
 from reweightkit.trees.binning import Binned, Binning
 
 
@@ -59,27 +61,36 @@ class RatioFitter:
     def fit(self, fold: FoldData) -> tuple[Ratio, Pair]:
         """For `Training.fit_folds`; with the rows that gave the structure, as a rule all."""
         method, replicas = self._method, self._training.options.replicas
-        pair, resampling = self._part(fold, 0)
+        tables = fold.tables()
+        pair = self._pair(fold, tables)
         method.check(pair)
-        fit = method.fit(pair, fold.seed)
+        others = [partial(self._read, fold, part) for part in range(1, fold.parts)]
+        fit = method.fit_to_parts(pair, others, fold.seed)
         size = (1 + replicas) * len(fit.predictor.coefficients())  # not every method knew it
         self._training.check_size(lambda category: size * (category == fold.category))
         if fold.parts == 1:
-            refitted = method.refit(fit.predictor, pair, resampling) if replicas else None
-            return Ratio(fit, refitted), pair
+            if not replicas:
+                return Ratio(fit, None), pair
+            return Ratio(fit, method.refit(fit.predictor, pair, fold.resampling(tables))), pair
 
-        del pair, resampling
+        del pair, tables
         parts = (self._part(fold, part) for part in range(fold.parts))
         rows = method.refit_to_parts(fit.predictor, parts)
         fit = replace(fit, predictor=fit.predictor.with_coefficients(rows[0]))
-        return Ratio(fit, rows[1:] if replicas else None), self._part(fold, 0)[0]
+        return Ratio(fit, rows[1:] if replicas else None), self._read(fold, 0)
 
     def _part(self, fold: FoldData, part: int) -> tuple[Pair, Resampling]:
         tables = fold.tables(part)
+        return self._pair(fold, tables), fold.resampling(tables)
+
+    def _read(self, fold: FoldData, part: int) -> Pair:
+        return self._pair(fold, fold.tables(part))
+
+    def _pair(self, fold: FoldData, tables: Sequence[Table]) -> Pair:
         first, second = (Binned(table["codes"], table.weight) for table in tables)
         identity, profile = tuple(t.identity for t in tables), self._profiles[fold.category]
-        pair = Pair(self.binnings[fold.category], first, second, identity, profile.evened)
-        return pair, fold.resampling(tables)
+        a, b = (fold.parts // sample.parts for sample in self._training.samples[fold.category])
+        return Pair(self.binnings[fold.category], first, second, identity, profile.evened, (a, b))
 
 
 def _no_overlap(training: Training, category: Category) -> InputError:

@@ -26,10 +26,14 @@ def train(plan: Plan, original: Stream, target: Stream) -> dict[Category, Traine
 
     def fit(data: FoldData) -> tuple[Ratio, Fold, float]:
         ratio, pair = fitter.fit(data)
-        fold, correction = capped(ratio.fit.predictor, pair, training.where(data.category))
+        predictor, replicas = ratio.fit.predictor, ratio.replicas
+        fold, correction = capped(predictor, pair, training.where(data.category))
+        if (moved := method.make_up_for_cap(predictor, pair, correction, fold.cap)) is not None:
+            replicas = None if replicas is None else replicas + (moved - predictor.coefficients())
+            predictor = predictor.with_coefficients(moved)
         is_in_sample = options.folds == 1 and data.parts == 1  # more events leave no optimism
         excess = optimism(method, pair, fold, correction, data.seed) if is_in_sample else 1.0
-        return ratio, fold.model_copy(update={"replicas": ratio.replicas}), excess
+        return ratio, fold.model_copy(update={"predictor": predictor, "replicas": replicas}), excess
 
     fitted = training.fit_folds(fit)
     folds = {category: [fold for _, fold, _ in results] for category, results in fitted.items()}

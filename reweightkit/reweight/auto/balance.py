@@ -29,6 +29,7 @@ _SINGLE, _PAIRED, _LEAST = 0.4, 0.8, 0.2
 _SIGNIFICANT = 3.6  # the best of all cuts on a few features seldom reaches this by chance
 _CUTS, _CUTS_BEFORE = 12, 3  # that are taken from the residuals, and from the samples as they came
 _ROWS_BEFORE = 250_000
+_ALL = slice(None)
 _FEW_FEATURES = 4
 _EVENTS_A_FEATURE = 40
 _GROWTH = 0.3  # tolerances grow as the number of features up to a few, and then as this power
@@ -127,14 +128,14 @@ def _record(ramps: Sequence[Ramp], binning: Binning) -> Ramps:
 
 
 class RampColumns:
-    """The values of ramps on coded rows."""
+    """The values of ramps, or of the `chosen` ones, on coded rows."""
 
-    def __init__(self, ramps: Ramps, binning: Binning) -> None:
+    def __init__(self, ramps: Ramps, binning: Binning, chosen: Ints | slice = _ALL) -> None:
         self._feature = np.array([c.feature for c in ramps.coordinates])
         self._tables = np.array(
             [tabulate(c, binning.centres[c.feature]) for c in ramps.coordinates], F
         )
-        self._inputs, self._arguments = ramps.inputs, ramps.arguments.astype(F)
+        self._inputs, self._arguments = ramps.inputs[chosen], ramps.arguments[chosen].astype(F)
 
     def __call__(self, codes: Bytes, rows: slice) -> Array:
         """(ramps, rows), in single precision."""

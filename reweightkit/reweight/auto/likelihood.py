@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
+from operator import add
 
 import numpy as np
 
@@ -41,6 +42,9 @@ class Moments:
     gradient: Floats
     variance: Floats  # of the gradient, from the events' own scatter
     hessian: Floats
+
+    def __add__(self, other: "Moments") -> "Moments":
+        return Moments(*map(add, vars(self).values(), vars(other).values()))
 
 
 @dataclass(frozen=True)
@@ -89,15 +93,21 @@ class Likelihood:
                 hessian += side.thinning * (columns @ columns.T)
             run.add(k, slice(side.hessian_rows, side.rows))
         scale = 1 / self.dispersion
-        return Moments(*(scale * s for s in (run.loss, run.gradient, run.variance, hessian)))
+        return Moments(
+            scale * run.loss, scale * run.gradient, scale * run.variance, scale * hessian
+        )
 
     def moments_by_event(self, model: Model, parameters: Sequence[Parameter]) -> Moments:
         """`moments`, whose variance also knows which rows are one event."""
         moments = self.moments(model, parameters)
+        return replace(moments, variance=moments.variance * self.variance_ratios(model, parameters))
+
+    def variance_ratios(self, model: Model, parameters: Sequence[Parameter]) -> Floats | float:
+        """What the rows of one event do to each gradient's variance, beyond the `dispersion`."""
         if self.sides.events is None:
-            return moments
-        ratios = self.sides.variance_ratios(Pass(self, model, parameters).evaluate, self.dispersion)
-        return replace(moments, variance=moments.variance * ratios / self.dispersion)
+            return 1.0
+        evaluate = Pass(self, model, parameters).evaluate
+        return self.sides.variance_ratios(evaluate, self.dispersion) / self.dispersion
 
     def histograms(self, model: Model, parents: Sequence[Parameter]) -> Array:
         """Each parent's gradient and variance by code: (features, 2, parents, codes)."""

@@ -1,6 +1,6 @@
 """Training: grow the terms on ever larger parts of the samples, add the background, balance."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Literal
 
@@ -16,16 +16,20 @@ from reweightkit.reweight.auto.drivers import drivers
 from reweightkit.reweight.auto.likelihood import Likelihood
 from reweightkit.reweight.auto.model import CONSTANT, Model, to_steps
 from reweightkit.reweight.auto.newton import refine
+from reweightkit.reweight.auto.parts import AllParts
+from reweightkit.reweight.auto.raking import rake
+from reweightkit.reweight.auto.ramps import Ramps
 from reweightkit.reweight.auto.replicas import Refit
 from reweightkit.reweight.auto.selection import score, select
 from reweightkit.reweight.dense.blend import DenseFitter
-from reweightkit.reweight.method import Fit, Method, Pair
+from reweightkit.reweight.method import Fit, Load, Method, Pair
 from reweightkit.reweight.sum import Part, Sum
 from reweightkit.stats.resampling import Resampling
 from reweightkit.threads import one_blas_thread
 from reweightkit.trees.binning import Binning
 
 _FIRST_STAGE = 50_000  # events of each sample, at most; each further stage has four times as many
+_ROUNDS_ON_PARTS = 2  # each reads all parts about ten times
 _MAX_PARAMETERS = 400
 _MANY_PARAMETERS = 64  # beyond them, the search ends if the dense part does better
 _PROGRESS = 3.0  # the chi-square beyond all prices that one round in two must gain
@@ -37,8 +41,22 @@ class Auto(Method):
     name: Literal["auto"] = "auto"
 
     def fit(self, pair: Pair, seed: int) -> Fit:
+        return self.fit_to_parts(pair, (), seed)
+
+    def fit_to_parts(self, first: Pair, others: Sequence[Load], seed: int) -> Fit:
         with one_blas_thread():
-            return _fit(pair, seed)
+            return _fit(first, others, seed)
+
+    def make_up_for_cap(
+        self, predictor: LinearPredictor, pair: Pair, correction: Floats, cap: float
+    ) -> Floats | None:
+        if not (isinstance(predictor, Sum) and isinstance(ramps := predictor.parts[-1], Ramps)):
+            return None
+        with one_blas_thread():
+            amplitudes = rake(ramps, pair, correction, cap)
+        if amplitudes is None:
+            return None
+        return np.append(predictor.coefficients()[: -len(amplitudes)], amplitudes)
 
     def refit(self, predictor: LinearPredictor, pair: Pair, resampling: Resampling) -> Floats:
         if not isinstance(predictor, Sum):  # the features are constant
@@ -54,12 +72,16 @@ class Auto(Method):
         with one_blas_thread():
             return Refit(predictor).to_parts(parts)
 
+    def bytes_a_row(self, features: int) -> int:
+        """Evened weights, events and residuals, or a second part that is read beside the first."""
+        return 36 + features
+
     def saved_numbers(self, binning: Binning, rows: int, replicas: int) -> float:
         """Two ramps for each feature that varies."""
         return 2 * (1 + replicas) * sum(len(edges) > 1 for edges in binning.edges)
 
 
-def _fit(pair: Pair, seed: int) -> Fit:
+def _fit(pair: Pair, others: Sequence[Load], seed: int) -> Fit:
     scales, n_features = scales_of(pair), len(pair.binning.edges)
     model: Model = {CONSTANT: 0.0}
     if not scales:
@@ -76,7 +98,9 @@ def _fit(pair: Pair, seed: int) -> Fit:
         stage = likelihood.at_most(events)
         model = _grow(stage, search, model, rounds, partial(is_outdone, events=events))
         is_outdone(model, events)  # a trial costs least on the fewest events
-    model, precision = with_background(likelihood, model, scales)
+    if whole := AllParts.beyond(likelihood, others):
+        model = _grow(whole, search, model, _ROUNDS_ON_PARTS, partial(is_outdone, events=events))
+    model, precision = with_background(whole or likelihood, model, scales)
     steps = to_steps(model, precision, coordinates, n_features)
     share, dense_parts = dense.blend(steps)
     parts: list[Part] = [steps.times(1 - share), *dense_parts]

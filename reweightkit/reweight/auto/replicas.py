@@ -66,8 +66,8 @@ class Refit:
     def to_parts(self, parts: Iterable[tuple[Pair, Resampling]]) -> Floats:
         """The coefficients after one more step of the lasso on all parts, then each replica's."""
         expansions = list(starmap(self._expand, parts))
-        hessian, variance, gradients, events = (
-            np.sum([expansion[field] for expansion in expansions], axis=0) for field in range(4)
+        hessian, variance, gradients, events, _ = (
+            np.sum(field, axis=0) for field in zip(*expansions, strict=True)
         )
         count, own = len(self._ramps.amplitudes), self._fitted.coefficients().copy()
         penalty = np.zeros(len(variance))
@@ -118,4 +118,5 @@ class Refit:
         moments = Moments(0.0, unused, unused, hessian[count:, count:])
         hessian[count:, count:] = Quadratic(self._model, self._free, moments, {}).system()[:, :-1]
         both = gradients(0) + gradients(1)
-        return _Expansion(hessian, variance, both, sides.information, resampling.noise)
+        events = sides.information / sides.repetition
+        return _Expansion(hessian, variance * sides.repetition, both, events, resampling.noise)

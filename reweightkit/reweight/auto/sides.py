@@ -80,22 +80,31 @@ class Sides:
     """The original (0) and the target (1)."""
 
     both: tuple[Side, Side]
-    events: tuple[Ints, Ints] | None  # as in `Pair`
-    share_events: bool
+    repeats: tuple[int, int]  # as in `Pair`, like `events`
+    events: tuple[Ints, Ints] | None = None
+    share_events: bool = False
 
     @classmethod
-    def of(cls, pair: Pair) -> "Sides":
+    def by_row(cls, pair: Pair) -> "Sides":
+        """As if each row were an event of its own."""
         original, target = (Side.of(one, len(one)) for one in (pair.original, pair.target))
         if original is None or target is None:
             raise InputError("a sample's weights cancel: its total is not positive")
+        return cls((original, target), pair.repeats)
+
+    @classmethod
+    def of(cls, pair: Pair) -> "Sides":
+        """With the rows' events, if enough of them are shared to matter."""
+        sides = cls.by_row(pair)
         if pair.events is None:
-            return cls((original, target), None, False)
+            return sides
+        original, target = sides.both
         first, second = (np.bincount(e, minlength=len(pair.original)) for e in pair.events)
         shared = int(first[: len(second)] @ second[: len(first)])
         twins = first @ first / original.rows, second @ second / target.rows
         share_events = shared > (_FEW_TWINS - 1) * min(original.rows, target.rows)
         matter = share_events or max(twins) > _FEW_TWINS
-        return cls((original, target), pair.events if matter else None, share_events)
+        return replace(sides, events=pair.events, share_events=share_events) if matter else sides
 
     def at_most(self, rows: int) -> "Sides":
         """No more than so many rows of each sample. An event in both stays in both."""
@@ -111,6 +120,11 @@ class Sides:
     def information(self) -> float:
         """One over the variance of a difference between the samples, were they independent."""
         return 1 / sum(1 / side.size for side in self.both)
+
+    @property
+    def repetition(self) -> float:
+        """The variance of a sum over all parts, over the sum of their variances."""
+        return float(np.average(self.repeats, weights=[1 / side.size for side in self.both]))
 
     def label(self, k: int) -> Label:
         side, log_odds = self.both[k], log(self.both[1].size / self.both[0].size)
