@@ -118,7 +118,7 @@ class EfficiencyReport(Report):
                 notes.append(Note(f"{e.name}: {text}; they are set to that limit.", "warning"))
             if off := [p.feature for p in e.projections if p.p_value < _UNLIKELY]:
                 text = f"{e.name}: the model does not follow the counts in {', '.join(off)}."
-                notes.append(Note(text, "warning"))
+                notes.append(Note(text, "plain" if self.method == "bins" else "warning"))
             if not e.cells and abs(e.brier) < _DECIDED * e.brier_of_constant:
                 text = f"{e.name}: the features all but decide '{self.condition}'. Is that meant?"
                 notes.append(Note(text, "warning"))
