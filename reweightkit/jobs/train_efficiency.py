@@ -1,6 +1,7 @@
 """`train-efficiency`: learn the chance to pass, or its scale factor from simulation to data."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from reweightkit.errors import JobError
 from reweightkit.expr import defines_behind
 from reweightkit.jobs.maps import MapFile
 from reweightkit.jobs.workspace import RunOptions, Workspace
+from reweightkit.models.base import TrainingSample
 from reweightkit.models.efficiency import EfficiencyModel
 from reweightkit.models.sketch import sketch
 from reweightkit.report.base import Report
@@ -50,11 +52,8 @@ def run(job: TrainEfficiencyJob, options: RunOptions) -> Report:
     key = settle_keys(*streams.values(), apart=True)
     probes = [Probes(n, streams[n], job.condition, job.categories) for n in reversed(streams)]
     calibrated = calibrate(probes, job.method, job, job.features, job.categories)
-    samples = {
-        name: stream.record().model_copy(update={"sketch": [] if job.folds > 1 else sketch(stream)})
-        for name, stream in streams.items()
-    }
     features = list(query.features if job.simulation else job.features)
+    samples = {name: _record(stream, len(features), job.folds) for name, stream in streams.items()}
     known = next(iter(samples.values())).define
     needed = defines_behind([*features, *job.categories, *key.texts()], known)
     model = EfficiencyModel(
@@ -94,15 +93,20 @@ def _refuse_deciding_features(job: TrainEfficiencyJob, stream: SampleStream) -> 
     """A condition on the features alone has no efficiency between 0 and 1."""
     for input in stream.dataset.inputs:
         defines, texts = stream.query.defines(input), [*job.features, *job.categories]
-        behind = branches_of(job.condition, defines)
-        alone = {text: branches_of(text, defines) for text in texts}
-        deciding = [text for text in texts if alone[text] == {text} <= behind]
+        behind = branches_of(job.condition, {k: v for k, v in defines.items() if k not in texts})
+        deciding = [text for text in texts if text in behind]
         if job.condition in texts or (behind and behind <= set(deciding)):
             raise JobError(
                 f"'{job.condition}' is decided by {' and '.join(deciding) or 'itself'} alone, so "
                 "its efficiency would be 0 or 1; leave what it cuts on out of the features",
                 key="pass",
             )
+
+
+def _record(stream: SampleStream, features: int, folds: int) -> TrainingSample:
+    """Without folds, a sketch lets later jobs know the rows that it was trained on."""
+    rows = (replace(events, x=events.x[:features]) for events in stream)
+    return stream.record().model_copy(update={"sketch": [] if folds > 1 else sketch(rows)})
 
 
 def _report(

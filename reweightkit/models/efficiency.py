@@ -106,6 +106,11 @@ class Calibration(Record):
         changed = {"data": self.data.with_replicas(chosen), "simulation": simulation}
         return self.model_copy(update=changed)
 
+    def only(self, k: int) -> "Calibration":
+        """With one fold alone."""
+        data, *simulated = (Efficiency(folds=[one.folds[k]]) for one in self.efficiencies)
+        return self.model_copy(update={"data": data, "simulation": next(iter(simulated), None)})
+
     def evaluate(self, x: Floats, held_out_in: Bytes | None) -> Evaluation:
         """The efficiency or, with a simulation, the scale factor; then `x` ends in the outcome."""
         sign = np.ones(x.shape[1])

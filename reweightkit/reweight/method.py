@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import starmap
+from math import log
 from typing import ClassVar
 
 import numpy as np
@@ -15,6 +16,8 @@ from reweightkit.stats.keys import salted, uniform
 from reweightkit.stats.resampling import Resampling
 from reweightkit.trees.balance import Evener, evened
 from reweightkit.trees.binning import Binned, Binning
+
+WALLS = log(8), log(50)
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,8 @@ class Pair:
 
     repeats: tuple[int, int] = (1, 1)
     """In how many parts each side's rows are, where one sample is split more than the other."""
+
+    walls: tuple[float, float] = WALLS  # as in `Method`
 
     def __post_init__(self) -> None:
         if not self.identity:
@@ -92,6 +97,9 @@ class Method(Record):
 
     It is also given the target's events beyond the original's range, as a bin holds all of them.
     """
+
+    walls: ClassVar[tuple[float, float]] = WALLS
+    """How far up, and how far down, negative weights are trusted to push the log ratio."""
 
     def binning(self, original: Floats, target: Floats) -> Binning:
         """Choose the edges from a hash-selected part of each sample, (features, events)."""

@@ -90,7 +90,8 @@ class RatioFitter:
         first, second = (Binned(table["codes"], table.weight) for table in tables)
         identity, profile = tuple(t.identity for t in tables), self._profiles[fold.category]
         a, b = (fold.parts // sample.parts for sample in self._training.samples[fold.category])
-        return Pair(self.binnings[fold.category], first, second, identity, profile.evened, (a, b))
+        binning, walls = self.binnings[fold.category], self._method.walls
+        return Pair(binning, first, second, identity, profile.evened, (a, b), walls)
 
 
 def _no_overlap(training: Training, category: Category) -> InputError:

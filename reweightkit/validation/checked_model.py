@@ -51,7 +51,8 @@ class CheckedModel:
     def defines(self, side: str) -> dict[str, str]:
         """Those that its training had for the original, or for the target."""
         samples = self.model.samples
-        return samples[side].define if side == "target" and side in samples else self.model.define
+        target = samples.get("target") or ("simulation" in samples and samples.get("data"))
+        return target.define if side == "target" and target else self.model.define
 
     def query(self, input: Input, side: str) -> Query:
         """What to read of an input, with the keys that training gave to the same rows."""

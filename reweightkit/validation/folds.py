@@ -4,6 +4,7 @@ import numpy as np
 
 from reweightkit.arrays import Array, Floats
 from reweightkit.models.base import Evaluation, Model
+from reweightkit.models.efficiency import EfficiencyModel
 from reweightkit.models.events import Events
 from reweightkit.models.morph import MorphModel
 from reweightkit.models.reweighter import ReweighterModel
@@ -16,7 +17,7 @@ class ModelFolds:
     def __init__(self, model: Model) -> None:
         self._model = model = model.without_replicas()
         self._each = [model]
-        if isinstance(model, ReweighterModel):
+        if isinstance(model, ReweighterModel | EfficiencyModel):
             self._each = [_only(model, k) for k in range(model.folds)]
 
     def __len__(self) -> int:
@@ -25,7 +26,7 @@ class ModelFolds:
     def assign(self, events: Events) -> HeldOut:
         """The events' folds alone, from their keys."""
         fold = np.zeros(len(events), np.uint8)
-        if isinstance(self._model, ReweighterModel | MorphModel):
+        if isinstance(self._model, ReweighterModel | EfficiencyModel | MorphModel):
             fold = self._model.fold_of(events.key)
         return HeldOut(fold, np.empty((0, len(events))))
 
@@ -49,6 +50,8 @@ def ratios_to_nominal(weights: Evaluation) -> Floats | None:
     return replicas[0].T / np.where(nominal == 0, 1, nominal) if replicas else None
 
 
-def _only(model: ReweighterModel, k: int) -> Model:
+def _only(model: ReweighterModel | EfficiencyModel, k: int) -> Model:
+    if isinstance(model, EfficiencyModel):
+        return model.model_copy(update={"parts": [part.only(k) for part in model.parts]})
     parts = [part.model_copy(update={"folds": [part.folds[k]]}) for part in model.parts]
     return model.model_copy(update={"parts": parts})

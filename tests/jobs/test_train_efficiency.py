@@ -64,6 +64,14 @@ def test_a_threshold_is_sharp_and_nothing_passes_below_it():
     assert "pass" in command("inspect", "m.json").out
 
 
+def test_sweights_leave_a_high_plateau_where_it_is():
+    _, model = train(JOB | {"data": {"files": "weighted.root", "weight": "w"}})
+    x, columns = fresh()
+    error, truth = model.evaluate(columns)["eff"] - toys.turn_on(*x), toys.turn_on(*x)
+    assert abs(error[truth > 0.93].mean()) < 0.006
+    assert abs(error[truth < 0.01].mean()) < 0.006
+
+
 def test_a_scale_factor_gives_the_data_s_efficiency_and_keeps_the_total():
     report, model = train(JOB | {"simulation": "mc.root", "replicas": 30}, file="sf.root")
     x, columns = fresh()
@@ -137,6 +145,14 @@ def test_a_table_of_scale_factors_and_cells_where_none_pass():
     assert (tables["sf_data"].variances()[0, :3] > 0).all()
 
 
+def test_check_judges_a_scale_factor_by_its_folds():
+    train(TABLE | {"simulation": "mc.root"})
+    job = {"model": "m.json", "original": "mc.root", "target": "data.root", "max_events": 2000}
+    done = run_job("check", job)
+    assert done.code == 0, done.err
+    assert "passed" in done.out
+
+
 def test_the_jets_of_an_event_fluctuate_together():
     """Four copies of each probe know no more than one."""
     data = read_tree("data.root")
@@ -183,6 +199,11 @@ def test_where_hardly_any_fail_the_efficiency_is_a_constant_with_an_uncertainty(
         ({"pass": "event"}, 3, "must be true or false"),
         ({"pass": "pt > 30 && abs(eta) < 2"}, 2, "is decided by pt and eta alone"),
         ({"features": ["pt", "passed"]}, 2, "is decided by passed alone"),
+        (
+            {"data": {"files": "data.root", "define": {"pt": "2 * pt", "passed": "pt > 60"}}},
+            2,
+            "is decided by pt alone",
+        ),
         ({"pass": "pased"}, 2, "passed"),
         ({"pass": None}, 2, "pass"),
         ({"simulation": {"files": "mc.root", "define": {"pt": "1000 * pt"}}}, 3, "units differ"),

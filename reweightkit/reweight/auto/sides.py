@@ -20,8 +20,6 @@ _HESSIAN_ROWS = 20_000
 _VARIANCE_ROWS = 16_000
 _ONE_ROW = 0.25  # the variance that a typical row adds
 _FEW_TWINS = 1.05  # a mean number of rows in a row's event that makes no difference
-# Negative weights are trusted to push the ratio up to 8, and down to 1 / 50.
-_HIGH_WALL, _LOW_WALL = log(8), log(50)
 
 
 class Residuals(NamedTuple):
@@ -80,7 +78,8 @@ class Sides:
     """The original (0) and the target (1)."""
 
     both: tuple[Side, Side]
-    repeats: tuple[int, int]  # as in `Pair`, like `events`
+    repeats: tuple[int, int]  # as in `Pair`, like `walls` and `events`
+    walls: tuple[float, float]
     events: tuple[Ints, Ints] | None = None
     share_events: bool = False
 
@@ -90,7 +89,7 @@ class Sides:
         original, target = (Side.of(one, len(one)) for one in (pair.original, pair.target))
         if original is None or target is None:
             raise InputError("a sample's weights cancel: its total is not positive")
-        return cls((original, target), pair.repeats)
+        return cls((original, target), pair.repeats, pair.walls)
 
     @classmethod
     def of(cls, pair: Pair) -> "Sides":
@@ -128,8 +127,7 @@ class Sides:
 
     def label(self, k: int) -> Label:
         side, log_odds = self.both[k], log(self.both[1].size / self.both[0].size)
-        sign, wall = (1.0, _LOW_WALL) if k else (-1.0, _HIGH_WALL)
-        return Label(sign, side.scale, side.net_share, log_odds, wall)
+        return Label(1.0 if k else -1.0, side.scale, side.net_share, log_odds, self.walls[k])
 
     def residuals(self, k: int, rows: slice, log_ratio: Array) -> tuple[float, Residuals]:
         """The loss and the residuals of some rows of a side, given their log ratio."""

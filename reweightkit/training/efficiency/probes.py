@@ -6,7 +6,7 @@ from copy import copy
 
 import numpy as np
 
-from reweightkit.arrays import Floats
+from reweightkit.arrays import Array
 from reweightkit.errors import InputError
 from reweightkit.models.events import Category, Events, Stream, describe_category
 from reweightkit.training.path import Derived
@@ -24,7 +24,7 @@ class Probes:
         """The `condition` and the `categories` are names for messages."""
         self.name, self.stream, self._condition = name, stream, condition
         # Of the weights and of their squares, each for the failing and the passing probes.
-        self._sums: dict[Category, Floats] = defaultdict(lambda: np.zeros((2, 2)))
+        self._sums: dict[Category, Array] = defaultdict(lambda: np.zeros((2, 2), np.longdouble))
         self.surveys: dict[Category, Survey] = survey(map(self._counted, stream))
         for category in self.surveys:
             if not 0 < (weight := self.weight(category)) < np.inf:
@@ -50,8 +50,9 @@ class Probes:
                 f"{self.name}; write a condition, such as `{self._condition} > 0`"
             )
         for category, rows in events.category_rows():
-            passed, weight = outcome[rows] > 0, events.weight[rows]
-            self._sums[category] += [np.bincount(passed, w, 2) for w in (weight, weight**2)]
+            passed, weight = outcome[rows] > 0, events.weight[rows].astype(np.longdouble)
+            both = weight[~passed], weight[passed]
+            self._sums[category] += [[w.sum() for w in both], [w @ w for w in both]]
         return events
 
     def weight(self, category: Category) -> float:
@@ -60,11 +61,12 @@ class Probes:
 
     def effective_size(self, category: Category) -> float:
         """The number of unweighted probes that would know as much."""
-        return self.weight(category) ** 2 / float(self._sums[category][1].sum())
+        total, squares = self._sums[category].sum(axis=1)
+        return float(total**2 / squares)
 
     def efficiency(self, category: Category) -> float:
         """The share that passes; to ten digits, as the next depend on the files' order."""
-        return float(np.clip(self._sums[category][0, 1] / self.weight(category), 0, 1).round(10))
+        return round(float(np.clip(self._sums[category][0, 1] / self.weight(category), 0, 1)), 10)
 
     def has_both_outcomes(self, category: Category) -> bool:
         """Whether enough weight passes, and enough fails, to tell where."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from math import log
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ _MOST_STEPS = 50
 
 class EfficiencyAuto(Auto):
     """Soft steps: smooth in a turn-on, sharp at a threshold, and nothing to tune."""
+
+    walls = log(3000), log(3000)  # an efficiency may well be 0 or 1, and can go no further
 
     def binning(self, original: Floats, target: Floats) -> Binning:
         """With finer bins around the thresholds of the failing (first) and passing probes."""
