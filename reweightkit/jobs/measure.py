@@ -105,6 +105,14 @@ def _models_behind(input: Input, query: Query) -> list[ServedModel]:
     own = filter(None, [input.part.cut, input.part.weight])
     models = models_behind(input, [*query.features, *query.categories, *own])
     input.used.update(name for model in models for name in model.uses)  # also behind a friend
+    for name in sorted(input.used - {*input.part.exact, *input.part.define}):
+        replicas = f"{name.removesuffix('_total')}_replicas"
+        if input.stores(name) and input.stores(replicas) and not input.stored_models(name):
+            raise JobError(
+                f"{input.label} has '{replicas}', but no record of the model that wrote it, so the "
+                f"error would be too small; compute '{name}' with the sample's `models`, under "
+                "another `branch`, or list it under the sample's `exact`"
+            )
     return models
 
 

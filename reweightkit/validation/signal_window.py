@@ -11,7 +11,7 @@ from reweightkit.classify.cuts import FigureOfMerit
 from reweightkit.classify.performance import Scored
 from reweightkit.errors import InputError, JobError
 from reweightkit.models.events import Events
-from reweightkit.splot.backgrounds import simplest_curve
+from reweightkit.splot.backgrounds import choice_error, simplest_curve
 from reweightkit.splot.density import Range, within
 from reweightkit.splot.events import Events as FitEvents
 from reweightkit.splot.formulas import Interval
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from reweightkit.models.splot import SplotModel
 
 _HOLE = 0.2  # a background that leaves this share of the window empty is a sideband
+_UNSURE = 0.5  # of the background in the window; a smaller error hardly moves the best cut
 _NO_WINDOW = (
     "the background under the signal is not known; give `variable` and `best_cut.window`, or "
     "`best_cut: {window: all}` if all of the background counts"
@@ -30,6 +31,10 @@ _NO_WINDOW = (
 _NO_YIELD = (
     "the signal's yield is not known; give `best_cut.signal` or the signal's `weight`, or take "
     "`best_cut.figure: punzi`"
+)
+_NO_SCALE = (
+    "the sidebands do not show how much background lies in the window, since other curves through "
+    "them give far more or less; take sidebands that are wider, or nearer to it"
 )
 _NO_SHAPES = "these weights have no shapes to carry into a window; leave it out, or give a fit"
 
@@ -156,4 +161,7 @@ def _by_labels(
     scale = scale_by_fit(windows, curve.fit(bands)[1], ())
     spans = " and ".join(f"[{low:.5g}, {high:.5g}]" for low, high in sidebands)
     where += f", the background by {curve.name} through {spans}"
-    return Counted(Scored(scored.score, signal, background * scale), where)
+    unknown = (
+        _NO_SCALE if choice_error(windows, bands, (), curve, scale) > _UNSURE * scale else None
+    )
+    return Counted(Scored(scored.score, signal, background * scale), where, unknown)

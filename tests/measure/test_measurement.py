@@ -34,3 +34,12 @@ def test_a_weight_is_no_condition_and_infinity_has_no_mean(here, quantity, code,
     sample = write_tree("a.root", {"w": np.array([1, 0.7, 1.2]), "n": np.arange(3)})
     done = run_job("measure", {"samples": {"a": sample}, "quantities": {"q": quantity}})
     assert (done.code, message in done.err) == (code, True), done.err
+
+
+def test_weights_whose_provenance_was_lost_do_not_pass_for_exact(here):
+    columns = {"rw": np.ones(3), "rw_total": np.ones(3), "rw_replicas": np.ones((3, 2))}
+    sample = {"files": write_tree("skim.root", columns), "weight": "rw_total"}
+    job = {"samples": {"a": sample}, "quantities": {"n": {"yield": "1"}}}
+    done = run_job("measure", job)
+    assert (done.code, "no record of the model" in done.err) == (2, True), done.err
+    assert run_job("measure", job, "--set=samples.a.exact=rw_total").code == 0
