@@ -5,6 +5,7 @@ table is chosen against that same truth, which no user could do.
 """
 
 import time
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -37,7 +38,7 @@ def trained(*samples, replicas=0, seed=0):
 
 
 def best_table(samples, fresh, loss):
-    """The least loss of the samples' tables' values at `fresh`, and that table's numbers of bins.
+    """The least loss of the samples' tables' values at `fresh`, their bins, and those values.
 
     Each axis in turn tries all numbers of bins, even in rank or in value, until none gains.
     """
@@ -53,16 +54,18 @@ def best_table(samples, fresh, loss):
     codes = [{c: axis(*both, *c) for c in choices} for both in zip(x, fresh, strict=True)]
 
     def loss_of(chosen):
+        too_fine = np.prod([bins for bins, _ in chosen]) > len(weight)
+        return np.inf if too_fine else loss(*values_of(chosen))
+
+    def values_of(chosen):
         shape = [bins for bins, _ in chosen]
-        if np.prod(shape) > len(weight):
-            return np.inf
         axes = zip(*(own[choice] for own, choice in zip(codes, chosen, strict=True)), strict=True)
         cell, fresh_cell = (np.ravel_multi_index(own, shape) for own in axes)
         cell, cells = cell * len(samples) + side, np.prod(shape) * len(samples)
         total, passing = (np.bincount(cell, w, cells) for w in (weight, weight * passed))
         mean = np.full(cells, passing.sum() / total.sum())
         values = np.divide(passing, total, out=mean, where=total > 0).clip(0, 1)
-        return loss(*values.reshape(-1, len(samples))[fresh_cell].T)
+        return values.reshape(-1, len(samples))[fresh_cell].T
 
     best = ((4, True),) * 2 + ((1, True),) * (len(x) - 2)
     losses, before = {}, None
@@ -72,7 +75,7 @@ def best_table(samples, fresh, loss):
             trials = [(*best[:j], choice, *best[j + 1 :]) for choice in choices]
             losses |= {trial: loss_of(trial) for trial in trials if trial not in losses}
             best = min(losses, key=losses.get)
-    return losses[best], " x ".join(str(bins) for bins, _ in best)
+    return losses[best], " x ".join(str(bins) for bins, _ in best), values_of(best)
 
 
 def problem(truth, n, background):
@@ -91,7 +94,7 @@ def accuracy_rows(truths, sizes):
         start = time.process_time()
         ours = error(trained(sample).evaluate(fresh, None).values[0])
         seconds = time.process_time() - start
-        theirs, bins = best_table([sample], fresh, error)
+        theirs, bins, _ = best_table([sample], fresh, error)
         yield truth.__name__, n, bool(background), ours, theirs, bins, ours / theirs, seconds
 
 
@@ -111,7 +114,7 @@ def scale_factor_rows(n):
         fit = trained(*samples)
         outcomes = (np.vstack([fresh, np.full(FRESH, passed)]) for passed in (0, 1))
         ours = error([fit.evaluate(x, None).values[0] for x in outcomes])
-        theirs, bins = best_table(samples, fresh, of_tables)
+        theirs, bins, _ = best_table(samples, fresh, of_tables)
         yield truth.__name__, "shifted" if shift else "lower", error(1), ours, theirs, bins
 
 
@@ -142,7 +145,11 @@ def coverage_rows(n, count):
 
 
 def proton_rows():
-    """Trained on every other probe, and judged on the rest. So is the best table chosen."""
+    """Trained on every other probe, and judged on the rest.
+
+    The bins that suit those judges best have picked up their noise. A fair table is one whose
+    bins are chosen, for each half of the judges, on the other half.
+    """
     probes = uproot.open(DATA / "lhcb_run3_lc_proton_calib.root")["DecayTree"].arrays(library="np")
     x = np.array([probes[name] for name in ("P", "ETA", "nLongTracks")], float)
     for cut, parity in product((0, 10, 20, 40), (0, 1)):
@@ -152,12 +159,15 @@ def proton_rows():
             for start in (parity, 1 - parity)
         )
 
-        def brier(efficiency, passed=passed, weight=weight):
-            return float(np.average((passed - efficiency) ** 2, weights=weight))
+        def brier(efficiency, rows=slice(None), passed=passed, weight=weight):
+            return float(np.average(((passed - efficiency) ** 2)[rows], weights=weight[rows]))
 
         ours = brier(trained(sample).evaluate(fresh, None).values[0])
+        even = np.arange(len(weight)) % 2 == 0
+        halves = (best_table([sample], fresh, partial(brier, rows=r))[2][0] for r in (~even, even))
+        fair, best = brier(np.where(even, *halves)), best_table([sample], fresh, brier)[0]
         constant = brier(np.average(sample[1], weights=sample[2]))
-        yield f"DLLp > {cut}", parity, ours, *best_table([sample], fresh, brier), constant
+        yield f"DLLp > {cut}", parity, ours, fair, best, constant
 
 
 def main():
@@ -172,6 +182,8 @@ def main():
     header = ["Toy", "Probes", "sWeights", "Error", "Best table", "Its bins", "Ratio", "CPU s"]
     if "tuned" in options.only:
         table(header, accuracy_rows(toys.TUNED, sizes))
+    if "unseen" in options.only:
+        table(header, accuracy_rows(toys.UNSEEN, sizes))
     if "scale" in options.only:
         header = ["Toy", "Data", "No scale factor", "Error", "Best table", "Its bins"]
         table(header, scale_factor_rows(30_000))
@@ -179,7 +191,7 @@ def main():
         header = ["Toy", "RMS pull", "Worst mean pull", "Within 1", "Within 2"]
         table(header, coverage_rows(20_000, count))
     if "protons" in options.only:
-        header = ["Cut", "Half", "Brier score", "Best table", "Its bins", "A constant"]
+        header = ["Cut", "Half", "Brier score", "Fair table", "Best table", "A constant"]
         table(header, proton_rows())
 
 

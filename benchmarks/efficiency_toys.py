@@ -54,6 +54,28 @@ def rare(pt, eta, pileup, phi):
 TUNED = [turn_on, threshold, cracks, identification, plateau, rare]
 
 
+def muon(pt, eta, pileup, phi):
+    """A threshold in the momentum, a gap for services at the centre, and the detector's feet."""
+    feet = np.where((np.abs(eta) < 1.1) & (np.abs(np.abs(phi + 1.57) - 0.4) < 0.15), 0.5, 1)
+    gap = np.where(np.abs(eta) < 0.1, 0.2, 1)
+    return np.where(pt * np.cosh(eta) > 28, 0.98 - 0.001 * pileup, 0) * feet * gap
+
+
+def tagging(pt, eta, pileup):
+    """A broad maximum in the transverse momentum, up to the end of the tracker."""
+    broad = 0.8 * np.exp(-(np.log(pt / 55) ** 2) / 1.8) * np.exp(-0.004 * pileup)
+    return broad * expit((2.2 - np.abs(eta)) / 0.12)
+
+
+def isolation(pt, eta, pileup, phi, activity):
+    """A cut on the activity over the momentum, behind a trigger, with a weak module."""
+    module = 1 - 0.5 * np.exp(-((eta - 0.9) ** 2 + (phi - 2) ** 2) / 0.18)
+    return expit((pt - 18) / 1.5) * module / (1 + (0.35 * activity * pileup / pt) ** 2)
+
+
+UNSEEN = [muon, tagging, isolation]  # written after the method's last change
+
+
 def in_data(truth, shift):
     """A simulation's efficiency as data have it: a few per cent lower, or with a shifted scale."""
 

@@ -24,7 +24,7 @@ LEAST_CHANCE = 1e-12  # in a scale factor, so that 0 / 0 is 1
 def logistic(log_odds: Floats) -> Floats:
     """The chance 1 / (1 + exp(-log_odds)), which is exactly 0 or 1 far enough out."""
     with np.errstate(over="ignore"):
-        return 1 / (1 + np.exp(-log_odds))
+        return np.asarray(1 / (1 + np.exp(-log_odds)))
 
 
 class Odds(Record):
@@ -174,7 +174,7 @@ class EfficiencyModel(Model):
     def empty_cells(self) -> int:
         """How many of a table's hold no measurement."""
         flags = (part.data.averaged[0].empty for part in self.parts)
-        return sum(np.count_nonzero(own.values) for own in flags if own)
+        return sum(int(own.values.sum()) for own in flags if own)
 
     @property
     def folds(self) -> int:

@@ -11,6 +11,7 @@ import uproot
 
 import efficiency_toys as toys
 import reweightkit
+from reweightkit.training import path
 from support import command, read_tree, run_job, write_tree
 
 FEATURES = ["pt", "eta", "pileup"]
@@ -143,6 +144,17 @@ def test_a_table_of_scale_factors_and_cells_where_none_pass():
     )
     assert (tables["sf_data"].values()[0, :3] == 0).all()
     assert (tables["sf_data"].variances()[0, :3] > 0).all()
+
+
+@pytest.mark.parametrize("method", ["auto", "bins"])
+def test_probes_beyond_the_memory_all_count(monkeypatch, method):
+    monkeypatch.setattr(path, "MEMORY", 400_000)
+    _, model = train(JOB | {"method": method, "features": "pt", "folds": 1, "replicas": 100})
+    data = read_tree("data.root")
+    found = model.evaluate(data)
+    assert found["eff"].mean() == pytest.approx(data["passed"].mean(), abs=1e-4)
+    binomial = np.sqrt(np.mean((data["passed"] - found["eff"]) ** 2) / 15_000)
+    assert found["eff_replicas"].mean(axis=0).std() == pytest.approx(binomial, rel=0.2)
 
 
 def test_check_judges_a_scale_factor_by_its_folds():

@@ -107,28 +107,34 @@ def _odds(ratio: Ratio, fold: FoldData, binning: Binning, number: int | None) ->
     log_ratios = [binning.evaluate(predictor.predict, table["codes"]) for table in tables]
     passing = weights[1].sum(keepdims=True)
     start = np.log(passing / weights[0].sum())
-    offset = _offsets(np.hstack(log_ratios)[None], np.hstack(weights), passing, start).item()
+    log_ratio, weight = np.hstack(log_ratios)[None], np.hstack(weights)
+    first = _offsets(log_ratio, weight, passing, start)
+
+    # What passes beyond that expectation, in all parts and in each replica, the curves must add.
+    surplus = np.zeros(1 + replicas)
+    for part in range(fold.parts):
+        both = own_tables(part) if part else tables
+        resampling = bootstrap(replicas, both)
+        for outcome in (side for side in (0, 1) if part < parts[side]):
+            table = both[outcome]
+            own = (
+                binning.evaluate(predictor.predict, table["codes"]) if part else log_ratios[outcome]
+            )
+            residual = table.weight * (outcome - logistic(own + first))
+            varied = resampling.totals(outcome, residual) if replicas else []
+            surplus += np.r_[residual.sum(), varied]
+    offset = _offsets(log_ratio, weight, passing + surplus[0], first).item()
     saved = predictor if number is None else _at_last_feature(predictor, number)
     if ratio.replicas is None:
         return Odds(predictor=saved, offset=offset, replica_offsets=np.empty(0))
 
-    # What passes in a replica beyond the nominal expectation, its own curve must add.
-    surplus = np.zeros(replicas)
-    for part in range(fold.parts):
-        both = own_tables(part)
-        resampling = bootstrap(replicas, both)
-        for outcome in (side for side in (0, 1) if part < parts[side]):
-            table = both[outcome]
-            log_odds = binning.evaluate(predictor.predict, table["codes"]) + offset
-            residual = table.weight * (outcome - logistic(log_odds))
-            surplus += resampling.totals(outcome, residual) - residual.sum()
     share = min(_REPLICA_VALUES / replicas / sum(map(len, tables)), 1)
     ends = [int(np.ceil(share * len(table))) for table in tables]
     x = np.hstack([binning.decode(t["codes"][:, :n]) for t, n in zip(tables, ends, strict=True)])
     weight = np.hstack([w[:n] * (len(w) / n) for w, n in zip(weights, ends, strict=True)])
-    expected = (weight * logistic(predictor.predict(x) + offset)).sum() + surplus
-    varied = predictor.predict_with(x, ratio.replicas)
-    offsets = _offsets(varied, weight, expected, np.full(replicas, offset))
+    expected = (weight * logistic(predictor.predict(x) + first)).sum() + surplus[1:]
+    in_replicas = predictor.predict_with(x, ratio.replicas)
+    offsets = _offsets(in_replicas, weight, expected, np.full(replicas, offset))
     return Odds(predictor=saved, offset=offset, replicas=ratio.replicas, replica_offsets=offsets)
 
 

@@ -77,7 +77,8 @@ class Counts:
 
 
 def _sums(table: Table, cells: int, replicas: int) -> Floats:
-    sums = np.tile(np.bincount(table["code"], table.weight, 2 * cells), (1 + replicas, 1))
+    sums = np.zeros((1 + replicas, 2 * cells))
+    sums += np.bincount(table["code"], table.weight, 2 * cells)
     if replicas:
         resampling = bootstrap(replicas, [table])
         change = resampling.changes(0, table.weight, table["code"].__getitem__, 2 * cells).T
