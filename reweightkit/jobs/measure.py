@@ -23,7 +23,7 @@ from reweightkit.sample.profile.identity import Identities
 from reweightkit.sample.reader import Reader
 from reweightkit.sample.replicas import common_count, require_replicas
 from reweightkit.sample.variant import replaced
-from reweightkit.serving.measuring import MeasuredInput, measure
+from reweightkit.serving.measuring import MeasuredInput, in_variation, measure
 from reweightkit.storage import paths
 
 Models = Mapping[Input, Sequence[ServedModel]]  # those that each file's results depend on
@@ -48,7 +48,7 @@ def run(job: MeasureJob, options: RunOptions) -> Report:
     every_model = [model for found in models.values() for model in found]
     require_replicas(every_model)
     replicas = common_count(every_model)
-    variants = _variants(job, samples, models, work)
+    variants = _variants(job, samples, queries, models, work)
     guards = {input: WeightGuard(input, query) for input, query in queries.items()}
     work.check()
     if options.dry_run:
@@ -127,7 +127,11 @@ def _source_names(models: Sequence[ServedModel]) -> dict[str, str]:
 
 
 def _variants(
-    job: MeasureJob, samples: Mapping[Input, str], models: Models, work: Workspace
+    job: MeasureJob,
+    samples: Mapping[Input, str],
+    queries: Mapping[Input, Query],
+    models: Models,
+    work: Workspace,
 ) -> dict[Input, dict[Side, Input]]:
     """Each file as the variations that touch it have it. One that touches nothing is refused."""
     variants: dict[Input, dict[Side, Input]] = {input: {} for input in samples}
@@ -150,7 +154,9 @@ def _variants(
                 for other in filter(None, others):
                     work.read(paths.split_tree(paths.expand(other)).location)
                 if define or any(others):
-                    variants[input][name, side] = input.variant(define, change.models)
+                    with in_variation(name):
+                        variants[input][name, side] = varied = input.variant(define, change.models)
+                        Reader(varied, [queries[input]])  # names a missing branch
     return variants
 
 

@@ -6,7 +6,7 @@ from itertools import chain
 
 import numpy as np
 
-from reweightkit.arrays import Floats, Keys, Mask
+from reweightkit.arrays import Floats, Keys
 from reweightkit.measure.measurement import Measurement
 from reweightkit.measure.sums import BUCKETS, LowestIdentities, Rows, Sums, sharing_events
 
@@ -65,18 +65,23 @@ class Tally:
         ]
         return own * len(self.categories)
 
-    def shared(self) -> Mask:
-        return sharing_events(list(self.identities.values()))
+    def covariance(self, *, apart: bool = False) -> Floats:
+        """Of the sums of all categories, from the measured samples' own fluctuations.
 
-    def covariance(self) -> Floats:
-        """Of the sums of all categories, from the measured samples' own fluctuations."""
+        `apart` takes each sample as if the job had no other.
+        """
+        samples = list(self.identities.values())
+        if apart:
+            shared = np.diag([sharing_events([sample]).item() for sample in samples])
+        else:
+            shared = sharing_events(samples)
         owner, n_sums = self.owner(), self.measurement.n_sums
         covariance = np.zeros((len(owner), len(owner)))
         for (sample, category), sums in self.nominal.items():
             first = self.categories.index(category) * n_sums
             own = np.arange(first, first + n_sums)[self.measurement.sums_of[sample]]
             covariance[np.ix_(own, own)] = sums.products
-        if (shared := self.shared()).any():
+        if shared.any():
             buckets = self.of_nominal(lambda sums: sums.buckets.T, BUCKETS).reshape(-1, BUCKETS)
             covariance = np.where(shared[np.ix_(owner, owner)], buckets @ buckets.T, covariance)
         return covariance

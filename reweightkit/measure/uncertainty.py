@@ -89,6 +89,14 @@ def correlation_of(covariance: Floats) -> Floats:
         return np.asarray((covariance / np.outer(errors, errors)).clip(-1, 1))
 
 
+def _exact_where_alone(covariance: Floats, sample_errors: Floats) -> Floats:
+    """A result of one sample has that sample's error, whatever others share its events."""
+    errors = errors_of(covariance)
+    is_alone = (np.count_nonzero(sample_errors, axis=0) == 1) & (errors > 0)
+    scale = np.divide(sample_errors.sum(axis=0), errors, out=np.ones(len(errors)), where=is_alone)
+    return np.asarray(covariance * np.outer(scale, scale))
+
+
 def propagate(tally: Tally, replicas: int) -> Results:
     """The results of a finished pass, in which the models had so many replicas."""
     measurement, categories = tally.measurement, tally.categories
@@ -116,10 +124,10 @@ def propagate(tally: Tally, replicas: int) -> Results:
 
     unseen = np.vstack([slope * error for slope, error in zip(slopes, unseen, strict=True)])
     own = jacobian @ covariance @ jacobian.T + np.diag((unseen**2).sum(axis=1))
-    sample_errors = {}
+    sample_errors, apart = {}, tally.covariance(apart=True)
     for k, (sample, place) in enumerate(measurement.sums_of.items()):
         mine = jacobian * np.equal(tally.owner(), k)
-        variance = (mine @ covariance * mine).sum(axis=1) + (unseen[:, place] ** 2).sum(axis=1)
+        variance = (mine @ apart * mine).sum(axis=1) + (unseen[:, place] ** 2).sum(axis=1)
         sample_errors[sample] = np.sqrt(variance.clip(0))
 
     value = evaluate(sums)
@@ -131,7 +139,7 @@ def propagate(tally: Tally, replicas: int) -> Results:
     }
     return Results(
         value=value,
-        own=own,
+        own=_exact_where_alone(own, np.array(list(sample_errors.values()))),
         sample_errors=sample_errors,
         resampled=deviations(tally.gather(tally.resampled, replicas)),
         retrained={m: deviations(tally.gather(by, replicas)) for m, by in tally.retrained.items()},

@@ -26,6 +26,7 @@ class BranchSummary(Figures):
 class ModelSummary(Figures):
     branch: str
     factor: float
+    rows: int  # that passed the cut, counting each object
     branches: list[BranchSummary]
     status: dict[str, int]
 
@@ -39,7 +40,7 @@ def branch_blocks(models: Sequence[ModelSummary]) -> list[Block]:
         if model.factor != 1:
             blocks.append(Note(f"{model.branch} is scaled by `normalize: {model.factor!r}`."))
         blocks += status_notes(f"{model.branch}_status", model.status)
-        if any(0 < b.rows < 2 * model.status["outside_training"] for b in model.branches):
+        if model.rows < 2 * model.status["outside_training"]:
             blocks.append(Note("Most rows are outside: do their units differ?", "warning"))
     return blocks
 

@@ -1,6 +1,7 @@
 """Samples through their models into the sums of a measurement, in one pass."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from reweightkit import progress
 from reweightkit.arrays import Floats, Ints, Keys
+from reweightkit.errors import InputError, JobError
 from reweightkit.measure.measurement import Measurement
 from reweightkit.measure.sums import Rows
 from reweightkit.measure.tally import ByCell, Cell, Side, Tally, add_to
@@ -70,6 +72,16 @@ def measure(measurement: Measurement, inputs: Sequence[MeasuredInput], replicas:
                     add_to(tally.varied[side], changes)
                 advance(chunk.entries)
     return tally
+
+
+@contextmanager
+def in_variation(name: str) -> Iterator[None]:
+    """Errors within say which variation they come from."""
+    try:
+        yield
+    except (InputError, JobError) as error:
+        error.args = (f"in the variation {name}: {error}",)
+        raise
 
 
 def _split(chunk: Chunk, rows: int) -> list[Chunk]:
@@ -154,12 +166,17 @@ class _Summing:
     def variations(self, chunk: Chunk) -> Iterator[tuple[Side, ByCell]]:
         """How the chunk's sums change in each variation that touches this input."""
 
-        def sums(variant: Input | None) -> ByCell:
-            rows = chunk if variant is None else self.input.reader.variant(chunk, variant)
+        def sums(rows: Chunk) -> ByCell:
             return self._sums(rows.scope(SAMPLE_ALONE).numbers, rows.weight)
 
+        def sums_in(side: Side | None) -> ByCell:
+            if side is None:
+                return sums(chunk)
+            with in_variation(side[0]):
+                return sums(self.input.reader.variant(chunk, self.input.variants[side]))
+
         if self.input.variants:
-            nominal, *varied = parallel_map(sums, [None, *self.input.variants.values()])
+            nominal, *varied = parallel_map(sums_in, [None, *self.input.variants])
             for side, changes in zip(self.input.variants, varied, strict=True):
                 add_to(changes, nominal, -1)
                 yield side, changes

@@ -54,7 +54,7 @@ class Tally:
     """Of one model, over the chunks added so far."""
 
     def __init__(self, applied: AppliedModel) -> None:
-        self._applied = applied
+        self._applied, self._rows = applied, 0
         self._values: dict[str, RunningSummary] = defaultdict(RunningSummary)
         self._status = Counter(count_status(np.zeros(0, np.int32)))
 
@@ -65,6 +65,7 @@ class Tally:
             status = as_rows(columns[f"{branch}_status"])[0]
             counts = count_status(status)
             self._status.update(counts)
+            self._rows += len(status) - counts["cut"]
             rows = np.flatnonzero(status != Status.CUT.value) if counts["cut"] else slice(None)
             for output in applied.model.outputs():
                 if output.role != "replicas":
@@ -80,6 +81,7 @@ class Tally:
         return ModelSummary(
             branch=self._applied.branch,
             factor=self._applied.factor,
+            rows=self._rows,
             branches=[self._values[name].summary(name) for name in names],
             status=dict(self._status),
         )

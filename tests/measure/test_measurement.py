@@ -43,3 +43,13 @@ def test_weights_whose_provenance_was_lost_do_not_pass_for_exact(here):
     done = run_job("measure", job)
     assert (done.code, "no record of the model" in done.err) == (2, True), done.err
     assert run_job("measure", job, "--set=samples.a.exact=rw_total").code == 0
+
+
+def test_another_sample_of_the_same_events_leaves_an_error_as_it_is(here):
+    file = write_tree("a.root", {"x": np.random.default_rng(0).uniform(size=2500)})
+    samples = {"all": file, "some": {"files": file, "cut": "x < 0.9"}}
+    quantities = {name: {"yield": "1", "of": name} for name in samples} | {"eff": "some / all"}
+    done = run_job("measure", {"samples": samples, "quantities": quantities}, "--json")
+    errors = {name: found["statistical"] for name, found in done.report["quantities"].items()}
+    assert errors["all"] == pytest.approx(50, rel=1e-9)
+    assert errors["eff"] == pytest.approx(0.3 / 50, rel=0.1)

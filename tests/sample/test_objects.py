@@ -178,3 +178,12 @@ def test_a_score_trained_on_a_flat_tree_finds_the_folds_of_objects():
     rows = applied("score.json", "a.root")["score"]
     lists = applied({"file": "score.json", "each": "Jet_pt"}, "mc.root")["score"]
     np.testing.assert_array_equal(ak.flatten(lists), rows)
+
+
+@pytest.mark.parametrize(("share", "warns"), [(0.3, False), (0.7, True)])
+def test_the_share_outside_the_range_is_one_of_objects(share, warns):
+    entry = {"histogram": "map.root:sf", "features": "pt", "each": "pt", "extrapolate": True}
+    pt = np.where(np.arange(100) < 100 * share, 200.0, 50.0)
+    job = {"model": entry, "input": write_tree("few.root", {"pt": ak.unflatten(pt, 4)})}
+    done = run_job("apply", job | {"output": {"file": "o.root"}})
+    assert (done.code, "Most rows are outside" in done.out) == (0, warns), done.err

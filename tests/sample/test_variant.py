@@ -73,3 +73,11 @@ def test_each_prefix_keeps_its_own_branches_under_defines(momenta, own, shift):
     sample = {"models": entry, "define": own, "weight": "rw_event"}
     found = varied_yield(sample, {"K_P": f"K_P + {shift}"})
     assert found == pytest.approx(weights(kaon + 500) @ weights(pion))
+
+
+@pytest.mark.parametrize(("text", "code"), [("missing", 2), ("log(-x)", 3)])
+def test_an_error_names_its_variation(here, text, code):
+    sample = {"files": write_tree("a.root", {"x": np.ones(3)}), "weight": "x"}
+    job = {"samples": {"a": sample}, "quantities": {"n": {"yield": "1"}}}
+    done = run_job("measure", job | {"variations": {"odd": {"define": {"x": text}}}})
+    assert (done.code, "in the variation odd" in done.err) == (code, True), done.err
