@@ -57,8 +57,8 @@ def _member(x, label, weight, rng, width, epochs):
     return best
 
 
-def train(original, target, members=5, width=64, epochs=20):
-    """From unweighted arrays of shape (events, features), a function that weighs such an array."""
+def train(original, target, target_weight=None, members=5, width=64, epochs=20):
+    """From arrays of shape (events, features), a function that weighs such an array."""
     x = np.r_[original, target]
     gauss = QuantileTransformer(output_distribution="normal", random_state=0).fit(x)
     centre, spread = x.mean(0), x.std(0)
@@ -70,7 +70,8 @@ def train(original, target, members=5, width=64, epochs=20):
 
     x = inputs(x)
     label = np.r_[np.zeros(len(original)), np.ones(len(target))].astype("f4")
-    weight = np.where(label, len(original) / len(target), 1).astype("f4")
+    signed = np.ones(len(target)) if target_weight is None else target_weight
+    weight = np.r_[np.ones(len(original)), signed * len(original) / signed.sum()].astype("f4")
     rng = np.random.default_rng(0)
     trained = [_member(x, label, weight, rng, width, epochs) for _ in range(members)]
 
@@ -80,8 +81,3 @@ def train(original, target, members=5, width=64, epochs=20):
         return np.exp(np.mean(log_odds, axis=0, dtype="f8"))
 
     return weigh
-
-
-def ensemble(original, target, fresh):
-    """Weights for `fresh`."""
-    return train(original, target)(fresh)
