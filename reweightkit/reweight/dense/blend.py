@@ -1,7 +1,7 @@
 """Whether the dense part joins the sparse one, and with what share: held-out events decide."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from itertools import product
 from typing import NamedTuple
 
@@ -15,11 +15,12 @@ from reweightkit.reweight.dense.network import Effort, train_network
 from reweightkit.reweight.dense.pool import Pool, pooled
 from reweightkit.reweight.dense.predictor import Dense, Experts, GatedNetworks
 from reweightkit.reweight.method import Pair
+from reweightkit.threads import parallel_map
 
 _MANY_ROWS = 150_000
 _FULL, _TRIAL = Effort(epochs=24, most_rows=24_000_000), Effort(epochs=12, most_rows=3_000_000)
-_FEW, _GROWTH = 45.0, 1.4  # the degrees of freedom at the first trial; their ratio at the next
-_PROMISING = 0.15  # the share in a trial
+_FEW, _GROWTH = 54.0, 1.4  # the degrees of freedom at the first trial; their ratio at the next
+_PROMISING, _LEADING = 0.2, 0.5  # shares
 _NETWORK_FEATURES, _MIXTURE_FEATURES = 40, 16
 _JUDGES_OF_TRIAL = 60_000  # rows
 _SURVEYED = 50_000  # rows that put the features in order
@@ -27,12 +28,23 @@ _GRID = 20  # shares are tried in steps of 1 / _GRID
 _LEAST_SHARE = 0.1  # less than this is not worth a part's time in prediction
 _SEARCH = 1.5  # a parameter that was searched for fits as much noise as so many given ones
 
+DensePart = GatedNetworks | Experts
+Learner = Callable[[np.random.Generator], DensePart]
+
 
 class Blend(NamedTuple):
     """The log ratio (1 - share) * sparse + the dense `parts`, which hold their shares already."""
 
     share: float
-    parts: list[GatedNetworks | Experts]
+    parts: list[DensePart]
+
+
+class _Trial(NamedTuple):
+    """The share that a hasty network earned beside a sparse fit of some size, on so many events."""
+
+    share: float = 0.0
+    size: float = _FEW / _GROWTH
+    events: int = 0
 
 
 class DenseFitter:
@@ -40,40 +52,39 @@ class DenseFitter:
 
     def __init__(self, pair: Pair, scales: Sequence[Scale], seed: int) -> None:
         self._pair, self._scales, self._seed = pair, scales, seed
-        self._rng = np.random.default_rng(seed)
-        self._trial_share, self._next_trial = 0.0, _FEW
+        self._rng, self._trial = np.random.default_rng(seed), _Trial()
 
-    def leads(self, sparse: Steps, events: int) -> bool:
-        """Whether a network does better than `sparse`, a fit to so many `events` of each sample.
+    def is_needed(self, sparse: Steps, events: int) -> bool:
+        """Whether a network adds to `sparse`, a fit to so many `events` of each sample.
 
-        A sparse fit with few parameters is taken for the truth. Beyond them, and again whenever
-        they have grown, one hasty network is trained on as many events, and stacked with it.
+        A sparse fit with few parameters is taken for the truth. Beyond them, one hasty network is
+        trained on as many events, and stacked with it. Unless the network leads, the trial is
+        repeated: a refusal once there are more parameters, and a promise on more events.
         """
-        size = _degrees_of_freedom(sparse)
-        if size > self._next_trial and self._trial_share <= 0.5 and self._pools:
+        size, last = _degrees_of_freedom(sparse), self._trial
+        is_due = events > last.events if last.share >= _PROMISING else size > _GROWTH * last.size
+        if is_due and last.share <= _LEADING and self._pools:
             training, held_out = self._pools
             rows = sum(min(len(side), events) for side in (self._pair.original, self._pair.target))
-            hasty = self._network(training.part(slice(rows)), sparse, _TRIAL)
+            hasty = self._network(training.part(slice(rows)), sparse, _TRIAL)(self._rng)
             share = self._shares(held_out.part(slice(_JUDGES_OF_TRIAL)), sparse, [hasty])[0]
-            self._trial_share, self._next_trial = max(share, self._trial_share), _GROWTH * size
-        return bool(self._trial_share > 0.5)
+            self._trial = _Trial(share, size, events)
+        return bool(self._trial.share >= _PROMISING)
+
+    leads = is_needed
 
     def blend(self, sparse: Steps) -> Blend:
         """Fit the dense parts beside the final sparse fit, and keep those that earn a share."""
-        self.leads(sparse, max(len(self._pair.original), len(self._pair.target)))
-        if self._trial_share < _PROMISING or not self._pools:
+        events = max(len(self._pair.original), len(self._pair.target))
+        if not (self.is_needed(sparse, events) and self._pools):
             return Blend(0.0, [])
         training, held_out = self._pools
-        networks, mixtures = (
-            [self._network(training, sparse, _FULL)],
-            self._mixtures(training, sparse),
-        )
-        parts: list[GatedNetworks | Experts] = [networks[0], *mixtures]
+        network = self._network(training, sparse, _FULL)
+        parts = self._side_by_side([network, *self._mixtures(training, sparse)])
         shares = self._shares(held_out, sparse, parts)
-        if shares[0]:  # one network earns a share, so the mean of several will earn more
-            more = 2 if len(training.weight) > _MANY_ROWS else 1
-            networks += [self._network(training, sparse, _FULL) for _ in range(more)]
-            parts[0] = _mean(networks)
+        is_large = len(training.weight) > _MANY_ROWS
+        if shares[0] > (0 if is_large else _LEADING):  # the mean of several will earn more
+            parts[0] = _mean([parts[0], *self._side_by_side([network] * (1 + is_large))])
             shares = self._shares(held_out, sparse, parts)
         kept = [part.times(share) for part, share in zip(parts, shares, strict=True) if share]
         return Blend(float(shares.sum()), kept)
@@ -82,22 +93,26 @@ class DenseFitter:
     def _pools(self) -> tuple[Pool, Pool] | None:
         return pooled(self._pair, self._scales, self._seed)
 
-    def _network(self, pool: Pool, sparse: Steps, effort: Effort) -> GatedNetworks:
+    def _side_by_side(self, learners: Sequence[Learner]) -> list[DensePart]:
+        tasks = zip(learners, self._rng.spawn(len(learners)), strict=True)
+        return parallel_map(lambda task: task[0](task[1]), tasks)
+
+    def _network(self, pool: Pool, sparse: Steps, effort: Effort) -> Learner:
         features = self._leading_features(pool, sparse)[:_NETWORK_FEATURES]
         chosen = [c for c in pool.coordinates_of(features) if self._scales[c].kind != "log"]
-        return GatedNetworks(
+        return lambda rng: GatedNetworks(
             n_features=sparse.n_features,
             coordinates=[self._scales[c].coordinate for c in chosen],
-            networks=[train_network(pool.with_only(chosen), effort, self._rng)],
+            networks=[train_network(pool.with_only(chosen), effort, rng)],
         )
 
-    def _mixtures(self, pool: Pool, sparse: Steps) -> list[Experts]:
+    def _mixtures(self, pool: Pool, sparse: Steps) -> list[Learner]:
         """One mixture of experts, or none if no feature has a range of values."""
         chosen = pool.coordinates_of(self._leading_features(pool, sparse)[:_MIXTURE_FEATURES])
         scales = [self._scales[c] for c in chosen]
         if all(scale.kind == "flag" for scale in scales):
             return []
-        return [fit_mixture(pool.with_only(chosen), scales, self._rng)]
+        return [partial(fit_mixture, pool.with_only(chosen), scales)]
 
     def _leading_features(self, pool: Pool, sparse: Steps) -> list[int]:
         """Those of the selected terms, then the others; each by how much the samples differ."""

@@ -16,9 +16,9 @@ from reweightkit.reweight.dense.pool import F, Pool
 from reweightkit.reweight.dense.predictor import Experts, count_monomials, monomials
 from reweightkit.threads import blocks
 
-_MOST_COMPONENTS = 12
-_CLUSTERED = 40_000  # rows from which the components are learned
-_HESSIAN_ROWS = 30  # for each parameter
+_MOST_COMPONENTS = 20
+_SKETCHED, _CLUSTERED = 8000, 40_000  # rows on which the components are found, and then refined
+_HESSIAN_ROWS = 15  # for each parameter
 _BLOCK = 2048
 _NARROWEST = 0.005  # added to every variance; coordinates have a variance of 1
 _REACH = 30.0  # the fit fades out where the log density is so far below a typical one
@@ -68,11 +68,13 @@ def fit_mixture(pool: Pool, scales: Sequence[Scale], rng: np.random.Generator) -
     parameters = min(rows / 40, 15 * rows ** (1 / 3))
     count = int(np.clip(parameters // terms, 1, _MOST_COMPONENTS))
 
-    u = pool.coordinates(slice(_CLUSTERED), range(len(scales)))
-    responsibility = _cluster(u[inputs], _nearest_seed(u[inputs], count, rng))[1]
+    u = pool.coordinates(slice(_SKETCHED), range(len(scales)))
+    components, responsibility = _cluster(u[inputs], _nearest_seed(u[inputs], count, rng), 10)
     for _ in range(2):
         inputs = _most_gaussian(u, scales, inputs, responsibility)
-        components, responsibility = _cluster(u[inputs], responsibility)
+        components, responsibility = _cluster(u[inputs], responsibility, 10)
+    u = pool.coordinates(slice(_CLUSTERED), inputs)
+    components = _cluster(u, _responsibility(components.gates(), _monomials(u)), 5)[0]
     return Experts(
         n_features=len(pool.codes),
         coordinates=[scales[c].coordinate for c in inputs],
@@ -91,10 +93,10 @@ def _nearest_seed(u: Array, count: int, rng: np.random.Generator) -> Array:
     return np.asarray(np.argmin(distances, axis=0) == np.arange(count)[:, None], F)
 
 
-def _cluster(u: Array, responsibility: Array) -> tuple[Components, Array]:
+def _cluster(u: Array, responsibility: Array, rounds: int) -> tuple[Components, Array]:
     """Expectation and maximisation, in turn."""
     terms = _monomials(u)
-    for _ in range(15):
+    for _ in range(rounds):
         components = Components.of(terms, responsibility, 1 + len(u))
         responsibility = _responsibility(components.gates(), terms)
     return components, responsibility
