@@ -16,6 +16,16 @@ class Driver(Figures):
     share: float
 
 
+class ModelParts(Figures):
+    """The share of each part in one fold's log weight, and the evidence for the dense ones."""
+
+    terms: float
+    networks: float
+    mixture: float
+    held_out_rows: int  # none if no dense part was tried
+    gain: float  # in twice their log likelihood, over the terms alone
+
+
 class CategoryReport(Figures):
     category: str  # empty for a job without categories
     original_events: int
@@ -29,6 +39,7 @@ class CategoryReport(Figures):
     effective_share: float  # of what it was before
     largest_weight: float
     status: dict[str, int]
+    model_parts: list[ModelParts] = []  # of each fold, for the method `auto`
     closure: list[FeatureClosure]
     uncovered: list[Uncovered]
     cancelled: Cancelled | None
@@ -74,6 +85,7 @@ class ReweighterReport(Report):
             shown = [d for d in self.drivers if d.share >= 0.005][:10]
             shares = [(" & ".join(d.features), f"{d.share:.0%}") for d in shown]
             blocks.append(Table("What drives the correction", ("features", "share"), shares))
+        blocks += self._model_parts()
         header = ("", "original", "target", "effective size", "of before", "largest", "mean")
         weights = [
             (
@@ -97,6 +109,24 @@ class ReweighterReport(Report):
                 text = "of the events lie too sparsely to be made flat; their weights level off."
                 blocks.append(Note(f"{where}{100 * c.not_flat:.2g}% {text}"))
         return blocks + self._advice()
+
+    def _model_parts(self) -> list[Block]:
+        folds = [(c.category, k, p) for c in self.categories for k, p in enumerate(c.model_parts)]
+        if all(p.terms == 1 for *_, p in folds):
+            tried = any(p.held_out_rows for *_, p in folds)
+            why = "earned no share on held-out events" if tried else "was not called for"
+            return [Note(f"The model is a sum of a few terms; a dense part {why}.")] * bool(folds)
+        rows = [
+            (
+                f"{category}, fold {k}" if category else f"fold {k}",
+                *(f"{share:.0%}" for share in (p.terms, p.networks, p.mixture)),
+                p.held_out_rows or None,
+                round(p.gain) if p.terms < 1 else None,
+            )
+            for category, k, p in folds
+        ]
+        title = "Parts of the model, and their gain in chi-square over the terms alone"
+        return [Table(title, ("", "terms", "networks", "mixture", "held-out rows", "gain"), rows)]
 
     def _advice(self) -> list[Block]:
         notes: list[Block] = []

@@ -78,6 +78,17 @@ Load = Callable[[], Pair]
 
 
 @dataclass(frozen=True)
+class Choice:
+    """The share of each part in a log ratio, and the held-out evidence for the dense ones."""
+
+    terms: float = 1.0
+    networks: float = 0.0
+    mixture: float = 0.0
+    held_out_rows: int = 0  # none if no dense part was tried
+    gain: float = 0.0  # in twice their log likelihood, over the terms alone
+
+
+@dataclass(frozen=True)
 class Fit:
     predictor: LinearPredictor
     """ln(target density / original density), up to a constant."""
@@ -85,8 +96,8 @@ class Fit:
     drivers: dict[tuple[int, ...], float] = field(default_factory=dict)
     """How much of the correction each feature, or set of features, explains; on any scale."""
 
-    dense_share: float | None = None
-    """For a method that has a sparse and a dense part, the latter's share in the log ratio."""
+    choice: Choice | None = None
+    """For a method that chooses between a sparse and a dense part."""
 
 
 class Method(Record):

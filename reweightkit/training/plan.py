@@ -8,7 +8,7 @@ from pydantic import Field
 
 from reweightkit.models.events import Category
 from reweightkit.models.reweighter import Correction
-from reweightkit.reweight.method import Method
+from reweightkit.reweight.method import Choice, Method
 from reweightkit.training.path import Options
 
 
@@ -34,7 +34,7 @@ class Trained:
     original: Totals
     target: Totals
     drivers: dict[tuple[int, ...], float]
-    dense_shares: list[float]  # of each fold, if the method has a dense part
+    choices: list[Choice]  # of each fold, if the method has a dense part
 
 
 @dataclass(frozen=True)

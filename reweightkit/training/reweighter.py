@@ -54,6 +54,6 @@ def train(plan: Plan, original: Stream, target: Stream) -> dict[Category, Traine
         for ratio, _, _ in results:
             drivers.update(ratio.fit.drivers)
         of_original, of_target = (Totals(len(sample), sample.weight) for sample in samples)
-        shares = [r.fit.dense_share for r, _, _ in results if r.fit.dense_share is not None]
-        trained[category] = Trained(correction, of_original, of_target, dict(drivers), shares)
+        choices = [ratio.fit.choice for ratio, _, _ in results if ratio.fit.choice]
+        trained[category] = Trained(correction, of_original, of_target, dict(drivers), choices)
     return trained

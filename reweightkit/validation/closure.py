@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -16,7 +16,7 @@ from reweightkit.models.events import Category, Stream, describe_category
 from reweightkit.models.reweighter import Correction, ReweighterModel
 from reweightkit.report.base import Note
 from reweightkit.report.plots.settings import PlotSettings
-from reweightkit.report.reweighter import CategoryReport, FeatureClosure
+from reweightkit.report.reweighter import CategoryReport, FeatureClosure, ModelParts
 from reweightkit.sample.profile.assume import Assume
 from reweightkit.sample.stream import SampleStream
 from reweightkit.serving.tally import count_status
@@ -116,6 +116,7 @@ class Closure:
             effective_share=after / before,
             largest_weight=sums.largest,
             status=dict(sums.status),
+            model_parts=[ModelParts(**asdict(choice)) for choice in trained.choices],
             closure=[
                 FeatureClosure(feature=name, ks_before=ks.before, ks_after=ks.after)
                 for name, ks in zip(comparison.features, distances, strict=True)

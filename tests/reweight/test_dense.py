@@ -17,7 +17,7 @@ from reweightkit.reweight.dense.mixture import fit_mixture
 from reweightkit.reweight.dense.network import Effort, train_network
 from reweightkit.reweight.dense.pool import pooled
 from reweightkit.reweight.dense.predictor import Experts, GatedNetwork, GatedNetworks
-from reweightkit.reweight.method import Pair
+from reweightkit.reweight.method import Choice, Pair
 from reweightkit.threads import set_threads
 from reweightkit.trees.binning import Binned, Binning
 
@@ -112,20 +112,21 @@ def test_the_dense_part_halves_the_error_where_many_features_are_a_little_off(
 ):
     original, target, holdout, truth = processes
     dense = Auto().fit(pair_of(original, target), 0)
-    monkeypatch.setattr(blend, "_FEW", np.inf)
+    monkeypatch.setattr(blend.DenseFitter, "is_needed", lambda *_: False)
     sparse = Auto().fit(pair_of(original, target), 0)
     ours, alone = (
         toys.weight_error(np.exp(fit.predictor.predict(holdout)), truth) for fit in (dense, sparse)
     )
     assert ours < 0.6 * alone
-    assert dense.dense_share > 0.7 and sparse.dense_share == 0 and dense.drivers
+    assert dense.choice.terms < 0.3 and dense.choice.gain > 30 and dense.drivers
+    assert sparse.choice == Choice()
 
 
 def test_a_few_terms_stay_sparse_without_training_a_network(monkeypatch):
     monkeypatch.delattr(blend, "train_network")
     original, target, _ = matrices(toys.problem("smooth", 20_000))
     fit = Auto().fit(pair_of(original, target), 0)
-    assert fit.dense_share == 0
+    assert fit.choice == Choice()
     assert [part.kind for part in fit.predictor.parts] == ["steps", "ramps"]
 
 
@@ -193,6 +194,12 @@ def test_the_stack_averages_equal_fits_and_drops_a_poor_one():
     pair = pair_of(rng.normal(size=(1, 200_000)), rng.normal(size=(1, 200_000)))
     held_out = pooled(pair, scales_of(pair), 0)[1]
     errors = rng.normal(0, [[0.2], [0.2], [1]], (3, len(held_out.weight)))
-    assert blend.stack(held_out, errors, 0) == pytest.approx([0.5, 0.5, 0], abs=0.08)
-    assert blend.stack(held_out, errors[1:], 0).tolist() == [1, 0]
-    assert blend.stack(held_out, errors[:2], 300)[0] < 0.3
+    assert blend.stack(held_out, errors, 0)[0] == pytest.approx([0.5, 0.5, 0], abs=0.08)
+    assert blend.stack(held_out, errors[1:], 0)[0].tolist() == [1, 0]
+    assert blend.stack(held_out, errors[:2], 300)[0][0] < 0.3
+
+    def loss(f):
+        return held_out.weight @ np.logaddexp(0, (1 - 2 * held_out.is_target) * f)
+
+    shares, gain = blend.stack(held_out, errors[:2], 0)
+    assert gain == pytest.approx(2 * (loss(errors[0]) - loss(shares @ errors[:2])), rel=0.05)

@@ -31,7 +31,6 @@ from reweightkit.trees.binning import Binning
 _FIRST_STAGE = 50_000  # events of each sample, at most; each further stage has four times as many
 _ROUNDS_ON_PARTS = 2  # each reads all parts about ten times
 _MAX_PARAMETERS = 400
-_MANY_PARAMETERS = 64  # beyond them, the search ends if the dense part does better
 _PROGRESS = 3.0  # the chi-square beyond all prices that one round in two must gain
 
 
@@ -91,26 +90,27 @@ def _fit(pair: Pair, others: Sequence[Load], seed: int) -> Fit:
     likelihood, search = Likelihood.of(even, coordinates).with_dispersion(), Search(scales)
     dense = DenseFitter(even, scales, seed)
 
-    def is_outdone(model: Model, events: int) -> bool:
-        return dense.leads(to_steps(model, {}, coordinates, n_features), events)
+    def is_left_to_dense(model: Model, events: int) -> bool:
+        return dense.takes_over(to_steps(model, {}, coordinates, n_features), events)
 
     for events, rounds in _stages(max(len(pair.original), len(pair.target))):
         stage = likelihood.at_most(events)
-        model = _grow(stage, search, model, rounds, partial(is_outdone, events=events))
-        is_outdone(model, events)  # a trial costs least on the fewest events
+        model = _grow(stage, search, model, rounds, partial(is_left_to_dense, events=events))
     if whole := AllParts.beyond(likelihood, others):
-        model = _grow(whole, search, model, _ROUNDS_ON_PARTS, partial(is_outdone, events=events))
+        model = _grow(
+            whole, search, model, _ROUNDS_ON_PARTS, partial(is_left_to_dense, events=events)
+        )
     model, precision = with_background(whole or likelihood, model, scales)
     steps = to_steps(model, precision, coordinates, n_features)
-    share, dense_parts = dense.blend(steps)
-    parts: list[Part] = [steps.times(1 - share), *dense_parts]
+    choice, dense_parts = dense.blend(steps)
+    parts: list[Part] = [steps.times(choice.terms), *dense_parts]
 
     used = {coordinate.feature for coordinate in steps.coordinates}
     ramps = balance(Sum(n_features=n_features, parts=parts), likelihood, pair.binning, scales, used)
     return Fit(
         Sum(n_features=n_features, parts=[*parts, ramps]),
         drivers(likelihood.at_most(_FIRST_STAGE), model, scales),
-        share,
+        choice,
     )
 
 
@@ -127,14 +127,12 @@ def _grow(
     search: Search,
     model: Model,
     rounds: int,
-    is_outdone: Callable[[Model], bool],
+    is_left_to_dense: Callable[[Model], bool],
 ) -> Model:
     """Propose, select and fit in turn, and keep the best model by chi-square plus prices."""
     model, loss = refine(likelihood, model, 2, {})
     best, lowest, idle = model, score(likelihood, model, loss), 0
     for _ in range(rounds):
-        if len(best) > _MANY_PARAMETERS and is_outdone(best):
-            break
         selected = select(likelihood, model, search.candidates(likelihood, model))
         if selected is None:
             break
@@ -142,6 +140,6 @@ def _grow(
         if gain > 0:
             best, lowest = model, lowest - gain
         idle = 0 if gain > _PROGRESS else idle + 1
-        if idle == 2 or len(model) > _MAX_PARAMETERS:
+        if is_left_to_dense(best) or idle == 2 or len(model) > _MAX_PARAMETERS:
             break
     return best

@@ -13,13 +13,14 @@ from reweightkit.reweight.auto.predictor import Steps
 from reweightkit.reweight.dense.mixture import fit_mixture
 from reweightkit.reweight.dense.network import Effort, train_network
 from reweightkit.reweight.dense.pool import Pool, pooled
-from reweightkit.reweight.dense.predictor import Dense, Experts, GatedNetworks
-from reweightkit.reweight.method import Pair
+from reweightkit.reweight.dense.predictor import Experts, GatedNetworks
+from reweightkit.reweight.method import Choice, Pair
 from reweightkit.threads import parallel_map
 
 _MANY_ROWS = 150_000
 _FULL, _TRIAL = Effort(epochs=24, most_rows=24_000_000), Effort(epochs=12, most_rows=3_000_000)
-_FEW, _GROWTH = 54.0, 1.4  # the degrees of freedom at the first trial; their ratio at the next
+_FEW, _GROWTH = 45.0, 1.4  # the degrees of freedom at the first trial; their ratio at the next
+_MANY = 54.0  # degrees of freedom, beyond which a network learns further terms at less cost
 _PROMISING, _LEADING = 0.2, 0.5  # shares
 _NETWORK_FEATURES, _MIXTURE_FEATURES = 40, 16
 _JUDGES_OF_TRIAL = 60_000  # rows
@@ -32,17 +33,11 @@ DensePart = GatedNetworks | Experts
 Learner = Callable[[np.random.Generator], DensePart]
 
 
-class Blend(NamedTuple):
-    """The log ratio (1 - share) * sparse + the dense `parts`, which hold their shares already."""
-
-    share: float
-    parts: list[DensePart]
-
-
 class _Trial(NamedTuple):
-    """The share that a hasty network earned beside a sparse fit of some size, on so many events."""
+    """What a hasty network earned beside a sparse fit of some size, on so many events."""
 
     share: float = 0.0
+    judges: int = 0  # held-out rows
     size: float = _FEW / _GROWTH
     events: int = 0
 
@@ -53,6 +48,10 @@ class DenseFitter:
     def __init__(self, pair: Pair, scales: Sequence[Scale], seed: int) -> None:
         self._pair, self._scales, self._seed = pair, scales, seed
         self._rng, self._trial = np.random.default_rng(seed), _Trial()
+
+    def takes_over(self, sparse: Steps, events: int) -> bool:
+        """Whether the search for terms may end at `sparse`, on so many `events` of each sample."""
+        return self.is_needed(sparse, events) and _degrees_of_freedom(sparse) > _MANY
 
     def is_needed(self, sparse: Steps, events: int) -> bool:
         """Whether a network adds to `sparse`, a fit to so many `events` of each sample.
@@ -67,27 +66,25 @@ class DenseFitter:
             training, held_out = self._pools
             rows = sum(min(len(side), events) for side in (self._pair.original, self._pair.target))
             hasty = self._network(training.part(slice(rows)), sparse, _TRIAL)(self._rng)
-            share = self._shares(held_out.part(slice(_JUDGES_OF_TRIAL)), sparse, [hasty])[0]
-            self._trial = _Trial(share, size, events)
-        return bool(self._trial.share >= _PROMISING)
+            choice = self._choose(held_out.part(slice(_JUDGES_OF_TRIAL)), sparse, [hasty])
+            self._trial = _Trial(choice.networks, choice.held_out_rows, size, events)
+        return self._trial.share >= _PROMISING
 
-    leads = is_needed
-
-    def blend(self, sparse: Steps) -> Blend:
-        """Fit the dense parts beside the final sparse fit, and keep those that earn a share."""
+    def blend(self, sparse: Steps) -> tuple[Choice, list[DensePart]]:
+        """Fit the dense parts beside the final sparse fit. Those that are kept hold their share."""
         events = max(len(self._pair.original), len(self._pair.target))
         if not (self.is_needed(sparse, events) and self._pools):
-            return Blend(0.0, [])
+            return Choice(held_out_rows=self._trial.judges), []
         training, held_out = self._pools
         network = self._network(training, sparse, _FULL)
         parts = self._side_by_side([network, *self._mixtures(training, sparse)])
-        shares = self._shares(held_out, sparse, parts)
+        choice = self._choose(held_out, sparse, parts)
         is_large = len(training.weight) > _MANY_ROWS
-        if shares[0] > (0 if is_large else _LEADING):  # the mean of several will earn more
+        if choice.networks > (0 if is_large else _LEADING):  # the mean of several will earn more
             parts[0] = _mean([parts[0], *self._side_by_side([network] * (1 + is_large))])
-            shares = self._shares(held_out, sparse, parts)
-        kept = [part.times(share) for part, share in zip(parts, shares, strict=True) if share]
-        return Blend(float(shares.sum()), kept)
+            choice = self._choose(held_out, sparse, parts)
+        shares = zip(parts, (choice.networks, choice.mixture), strict=False)
+        return choice, [part.times(share) for part, share in shares if share]
 
     @cached_property
     def _pools(self) -> tuple[Pool, Pool] | None:
@@ -127,20 +124,23 @@ class DenseFitter:
             difference[feature] = max(difference[feature], shift**2 + width**2 / 2)
         return sorted(difference, key=lambda f: (f not in used, -difference[f]))
 
-    def _shares(self, held_out: Pool, sparse: Steps, parts: Sequence[Dense]) -> Floats:
-        """The share of each dense part; the rest is the sparse one's."""
+    def _choose(self, held_out: Pool, sparse: Steps, parts: Sequence[DensePart]) -> Choice:
+        """The `parts` are the networks, and then the mixture if there is one."""
         binning, rows = self._pair.binning, len(self._pair.original) + len(self._pair.target)
         values = [binning.evaluate(part.predict, held_out.codes) for part in (sparse, *parts)]
         # The sparse fit saw these rows too, and has taken up its share of their noise (Akaike).
         optimism = _degrees_of_freedom(sparse) * len(held_out.weight) / rows
-        return stack(held_out, np.array(values), optimism)[1:]
+        shares, gain = stack(held_out, np.array(values), optimism)
+        terms, networks, mixture = [*shares.tolist(), 0.0][:3]
+        return Choice(terms, networks, mixture, len(held_out.weight), gain)
 
 
-def stack(held_out: Pool, values: Floats, optimism: float) -> Floats:
+def stack(held_out: Pool, values: Floats, optimism: float) -> tuple[Floats, float]:
     """Shares of 1 for the rows of `values`, which are several fits' log ratios on held-out rows.
 
     They are the posterior mean under a flat prior, so fits that the rows cannot tell apart are
     averaged. `optimism` is the log likelihood that the first fit has here without deserving it.
+    Beside the shares comes their gain over the first fit, in twice the log likelihood.
     """
     mean = values.mean(axis=0)
     slope, curvature = held_out.derivatives(slice(None), mean)
@@ -148,21 +148,25 @@ def stack(held_out: Pool, values: Floats, optimism: float) -> Floats:
     changes -= np.average(changes, axis=1, weights=curvature + 1e-30)[:, None]  # constants are free
     gradient, hessian = changes @ slope, changes * curvature @ changes.T
 
+    def loss(shares: Floats) -> Floats:
+        quadratic = (shares @ hessian * shares).sum(axis=-1) / 2
+        return np.asarray(shares @ gradient + quadratic + optimism * shares[..., 0])
+
     steps = np.array(list(product(range(_GRID + 1), repeat=len(values))))
     grid = steps[steps.sum(axis=1) == _GRID] / _GRID
-    loss = grid @ gradient + (grid @ hessian * grid).sum(axis=1) / 2 + optimism * grid[:, 0]
-    shares = np.average(grid, axis=0, weights=np.exp(loss.min() - loss))
+    shares = np.average(grid, axis=0, weights=np.exp(loss(grid).min() - loss(grid)))
     shares[shares < _LEAST_SHARE] = 0
-    return np.asarray(shares / shares.sum())
+    shares /= shares.sum()
+    return shares, 2 * float(loss(np.eye(len(values))[0]) - loss(shares))
 
 
-def _mean(fits: Sequence[GatedNetworks]) -> GatedNetworks:
+def _mean(fits: Sequence[DensePart]) -> GatedNetworks:
     """Of networks on the same coordinates."""
-    networks = [network for fit in fits for network in fit.networks]
+    networks = [one for fit in fits if isinstance(fit, GatedNetworks) for one in fit.networks]
     total = GatedNetworks(
         n_features=fits[0].n_features, coordinates=fits[0].coordinates, networks=networks
     )
-    return total.times(1 / len(fits))
+    return total.times(1 / len(networks))
 
 
 def _degrees_of_freedom(sparse: Steps) -> float:

@@ -36,13 +36,16 @@ class Layer(NamedTuple):
         weights = in_tiles(weights).astype(F)
         height, width = weights.shape
         return cls(
-            weights,
-            np.zeros(width, F),
-            np.zeros((height, width), F),
-            *(np.zeros((size, size), F) for size in (height, width)),
-            *(np.eye(size, dtype=F) for size in (height, width)),
-            *np.zeros((2, height, width), F),
-            block_rows(height),
+            weights=weights,
+            precision=np.zeros(width, F),
+            gradient=np.zeros_like(weights),
+            left=np.zeros((height, height), F),
+            right=np.zeros((width, width), F),
+            left_axes=np.eye(height, dtype=F),
+            right_axes=np.eye(width, dtype=F),
+            mean=np.zeros_like(weights),
+            square=np.zeros_like(weights),
+            linear=block_rows(height),
         )
 
     def turn_axes(self) -> None:
@@ -101,7 +104,9 @@ def _add_gradient(
                 a[i], b[i] = gate, a[i] * (F(1) - gate * gate)  # the unit's derivatives
 
     output, first = layers[last].linear[0], layers[0].weights.shape[1]
-    fill_slopes(output, pool.weight[start:], pool.is_target[start:], pool.log_odds, slopes[0])
+    fill_slopes(
+        output, pool.weight[start:], pool.is_target[start:], pool.log_odds, pool.walls, slopes[0]
+    )
     for i in range(BLOCK):
         output[i] = slopes[0, i]
     slopes[first:].fill(0)
@@ -117,7 +122,7 @@ def _add_gradient(
 
 
 @jit(fastmath=True)
-def _update(layer: Layer, rate: float, step: int) -> None:
+def _update(layer: Layer, rate: F, step: int) -> None:
     """One step of SOAP, which uses up the layer's gradient."""
     weights, mean, square = layer.weights, layer.mean, layer.square
     gradient = np.empty_like(weights)
@@ -140,7 +145,7 @@ def _update(layer: Layer, rate: float, step: int) -> None:
 
 
 @jit(fastmath=True)
-def _move_towards(mean: Array, value: Array, share: float) -> None:
+def _move_towards(mean: Array, value: Array, share: F) -> None:
     for j in range(len(mean)):
         for k in range(mean.shape[1]):
             mean[j, k] += share * (value[j, k] - mean[j, k])

@@ -157,7 +157,10 @@ def _fit_experts(pool: Pool, components: Components) -> Floats:
         return np.ravel(local @ total[..., None])
 
     sampled = rows[: max(_HESSIAN_ROWS * len(family) // _BLOCK, 8)]
-    hessian, stacked = np.zeros((len(family), len(family))), np.vstack(local).astype(F)
+    hessian, stacked = (
+        np.zeros((len(family), len(family))),
+        local.reshape(len(family), -1).astype(F),
+    )
     for terms, responsibility, _, curvature in (derivatives(b, 0 * gates) for b in sampled):
         columns = (stacked @ terms).reshape(*gates.shape, -1)
         columns *= (responsibility * np.sqrt(curvature))[:, None]
@@ -192,7 +195,7 @@ def _minimum(gradient: Callable[[Floats], Floats], at_zero: Floats, covariance: 
         length = np.clip(-(slope @ step) / (change @ step), 0, 2)
         x, before, slope = x + length * step, slope, slope + length * change
         kept = slope @ covariance @ (slope - before) / (before @ covariance @ before)
-        step = max(kept, 0) * step - covariance @ slope
+        step = max(float(kept), 0) * step - covariance @ slope
     return x
 
 

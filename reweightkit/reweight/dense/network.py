@@ -84,7 +84,7 @@ def _evidence_step(layers: tuple[Layer, ...], precisions: Floats, share: float) 
         curvature = layer.square / share
         measured = (curvature / (curvature + precision)).sum()
         factors.append(measured / (precision * np.square(layer.weights).sum() + 1e-9))
-    return np.clip(np.array(factors) ** 0.3, 0.5, np.where(precisions < 1e4, 2, 1))
+    return np.asarray(np.clip(np.array(factors) ** 0.3, 0.5, np.where(precisions < 1e4, 2, 1)))
 
 
 def _irrelevance(layers: tuple[Layer, ...], feature: Ints) -> Floats:

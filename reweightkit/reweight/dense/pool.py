@@ -22,8 +22,6 @@ _LOPSIDED = 16  # a sample with more times the other's effective events adds nex
 _HELD_OUT = 1 / 8
 _PROBED = 50_000  # rows from which the design effect is taken
 _LEAST_DESIGN_EFFECT = 0.02
-# Negative weights are trusted to push the ratio up to 8, and down to 1 / 50.
-_HIGH_WALL, _LOW_WALL = F(log(8)), F(log(50))
 
 
 class Pool(NamedTuple):
@@ -37,6 +35,7 @@ class Pool(NamedTuple):
     weight: Array
     is_target: Array  # 0 or 1
     log_odds: float  # the part of the logit that comes from the samples' sizes
+    walls: tuple[float, float]  # as in `Pair`
     feature: Ints  # of each coordinate
     tables: Array  # each coordinate's value for each code
 
@@ -62,14 +61,14 @@ class Pool(NamedTuple):
         """
         f, weight = log_ratio.astype(F), self.weight[rows]
         slope = np.empty_like(f)
-        fill_slopes(f, weight, self.is_target[rows], self.log_odds, slope)
+        fill_slopes(f, weight, self.is_target[rows], self.log_odds, self.walls, slope)
         net_share = max(weight.sum(), 0) / max(np.abs(weight).sum(), 1e-30)
         t = np.tanh((f + self.log_odds) / 2)
         return slope, net_share * np.abs(weight) * (1 - t * t) / 4
 
 
 @jit(inline="always")
-def tanh(t: float) -> float:
+def tanh(t: F) -> F:
     """Lambert's continued fraction, good to four digits and vectorised."""
     t = min(max(t, F(-4.9)), F(4.9))
     y = t * t
@@ -78,15 +77,23 @@ def tanh(t: float) -> float:
 
 
 @jit(fastmath=True)
-def fill_slopes(f: Array, weight: Array, is_target: Array, log_odds: float, out: Array) -> None:
+def fill_slopes(
+    f: Array,
+    weight: Array,
+    is_target: Array,
+    log_odds: float,
+    walls: tuple[float, float],
+    out: Array,
+) -> None:
     """The derivative of the weighted logistic loss by each row's log ratio `f`.
 
     Where a sample's net weight is negative, the loss falls without end. So a row of negative
     weight meets a parabolic wall once the ratio is extreme against its class.
     """
+    high, low = F(walls[0]), F(walls[1])
     for i in range(len(out)):
         error = F(0.5) + F(0.5) * tanh(F(0.5) * (f[i] + F(log_odds))) - is_target[i]
-        excess = min(f[i] + _LOW_WALL, F(0)) if is_target[i] else max(f[i] - _HIGH_WALL, F(0))
+        excess = min(f[i] + low, F(0)) if is_target[i] else max(f[i] - high, F(0))
         out[i] = weight[i] * error - F(0.5) * min(weight[i], F(0)) * excess
 
 
@@ -108,6 +115,7 @@ def pooled(pair: Pair, scales: Sequence[Scale], seed: int) -> tuple[Pool, Pool] 
         weight=np.hstack([w / w.sum() * n for w, n in zip(weights, sizes, strict=True)], dtype=F),
         is_target=np.repeat(np.array([0, 1], F), [len(weight) for weight in weights]),
         log_odds=log(sizes[1] / sizes[0]),
+        walls=pair.walls,
         feature=np.array([scale.coordinate.feature for scale in scales]),
         tables=np.array([scale.table for scale in scales], F),
     )

@@ -47,7 +47,7 @@ class Dense(LinearPredictor):
     def predict(self, x: Floats) -> Floats:
         if len(x) != self.n_features:
             raise ValueError(f"expected {self.n_features} features, not {len(x)}")
-        total, u = np.zeros(x.shape[1]), aligned_zeros(len(self.coordinates) + 1, BLOCK)
+        total, u = np.zeros(x.shape[1]), aligned_zeros(len(self.coordinates), BLOCK)
         self._add_to(total, np.ascontiguousarray(x, np.float64), u)
         return total
 
@@ -194,12 +194,12 @@ def _add_networks(
     linear: Floats,
     total: Floats,
 ) -> None:
-    inputs = len(u)  # 1 and the coordinates
+    inputs = 1 + len(u)  # 1 and the coordinates
     rows[0].fill(1)
     for start in range(0, len(total), BLOCK):
         n = min(BLOCK, len(total) - start)
         fill_coordinates(x, start, n, table, u)
-        for c in range(inputs - 1):
+        for c in range(len(u)):
             for i in range(n):
                 rows[1 + c, i] = u[c, i]
         filled, read = inputs, 0
@@ -236,7 +236,7 @@ def _add_experts(
     for start in range(0, len(total), BLOCK):
         n = min(BLOCK, len(total) - start)
         fill_coordinates(x, start, n, table, u)
-        monomials(u[:-1], terms)
+        monomials(u, terms)
         forms.fill(0)
         multiply_add(matrix, terms, forms)
         above, below = np.zeros(BLOCK), np.ones(BLOCK)
