@@ -308,6 +308,7 @@ def _plots(job: SplotJob, fitted: list[_Fitted]) -> Iterator["Plot | Note"]:
             one.events,
             one.result.fit,
             one.result.weights,
+            one.result.yields,
             one.sample,
             windows if one.is_data else None,
             one.is_data,

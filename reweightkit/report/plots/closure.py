@@ -114,8 +114,7 @@ def overlay(
             entry = text.entry(stage, settings, "") or f"{original_entry}, {text.plain(stage)}"
         if replicas and stage == last:
             histogram = replicas.vary(histogram, bins, x, weight)
-        seen, predicted = (h.total - h.values[bins.is_blind].sum() for h in (data, histogram))
-        scale = seen / predicted if seen * predicted > 0 else 1.0
+        scale = _scale_to(data, histogram, bins)
         if not yields:
             histogram = _of_one_total(histogram).times(scale)
         elif stage != last and not 1 / _OTHER_YIELD < scale < _OTHER_YIELD:
@@ -133,6 +132,12 @@ def overlay(
         if yields
         else ["Normalised outside the grey range" if bins.gaps else "Normalised to equal totals"],
     )
+
+
+def _scale_to(wanted: Histogram, histogram: Histogram, bins: Bins) -> float:
+    """The factor that gives a histogram the total of another, outside the blinded bins."""
+    totals = [h.total - float(h.values[bins.is_blind].sum()) for h in (wanted, histogram)]
+    return totals[0] / totals[1] if min(totals) > 0 else 1.0
 
 
 def _ratio_title(settings: PlotSettings) -> str:
@@ -162,7 +167,8 @@ def _corrections(compared: Compared, correction: Floats, settings: PlotSettings)
     counts = bins.fill(positive, np.ones(len(positive))).values
     bins.set_axis(settings, axes)
     axes.stairs(counts, edges, ec=style.RED, fc=style.PALE_RED, fill=True, lw=1.2)
-    axes.set(yscale="log", ylim=(0.5, 2 * max(counts.max(), 1)))
+    axes.set_ylim(0.5, 2 * max(counts.max(), 1))
+    axes.set_yscale("log")
     axes.set_ylabel(f"{text.events(settings)} / bin")
     kept = effective_size(weight * correction) / effective_size(weight)
     notes = [f"Largest: {text.number(high)}", f"Effective size: {text.percent(kept)} of before"]
@@ -202,8 +208,7 @@ def _learned_weight(compared: Compared, j: int, settings: PlotSettings) -> Figur
     if compared.replicas:
         after = compared.replicas.vary(after, bins, x, weight * correction)
     mean = after.times(per_event)
-    seen, predicted = (h.total - h.values[bins.is_blind].sum() for h in (data, after))
-    counted = data.times(per_event * (1 if compared.yields else predicted / seen))
+    counted = data.times(per_event * (1 if compared.yields else _scale_to(after, data, bins)))
     errors = np.hypot(counted.errors, counted.values * before.errors * per_event)
     counted = Histogram(counted.values, errors)
 

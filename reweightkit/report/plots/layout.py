@@ -8,7 +8,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from matplotlib.patches import Rectangle
 from matplotlib.text import Text
 from matplotlib.transforms import Bbox
 
@@ -134,11 +133,12 @@ def legend(axes: Axes, notes: Sequence[str] = (), label: Sequence[Text] = ()) ->
     stretch = max((_stretch(frame, box, drawn) for box in boxes), default=1)
     top = axes.transData.inverted().transform((frame.x0, frame.y0 + stretch * frame.height))[1]
     axes.set_ylim(axes.get_ylim()[0], top)
-    for shade in (patch for patch in axes.patches if isinstance(patch, Rectangle)):
-        if shade.get_data_transform() is not axes.transData:  # it spans the panel's height
-            span = shade.get_window_extent()
-            lowest = min((box.y0 - 6 for box in boxes if box.overlaps(span)), default=frame.y1)
-            shade.set_height((lowest - frame.y0) / frame.height)
+    # Shaded ranges span the panel's height; all of them end below the words.
+    shades = [p for p in axes.patches if p.get_data_transform() is not axes.transData]
+    spans = [shade.get_window_extent() for shade in shades]
+    lowest = min((box.y0 - 6 for box in boxes if box.count_overlaps(spans)), default=frame.y1)
+    for shade in shades:
+        shade.set(height=(lowest - frame.y0) / frame.height)
 
 
 def _drawn_points(axes: Axes) -> Floats:

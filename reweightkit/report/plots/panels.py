@@ -111,7 +111,8 @@ def set_range(
 ) -> None:
     """The vertical scale and limits. Unless `log_y` says, a steep spectrum's is logarithmic."""
     values, errors = np.hstack([(h.values, _widest(h)) for h in histograms])
-    is_known = np.isfinite(values + errors)
+    errors = np.where(np.isfinite(errors), errors, 0)
+    is_known = np.isfinite(values)
     values, errors = values[is_known], errors[is_known]
     positive = values[values > 0]
     if log_y is None:
@@ -140,12 +141,11 @@ def _widest(histogram: Histogram) -> Floats:
 
 
 def is_steep(spectrum: Histogram) -> bool:
-    """Whether a linear scale would hide half of the bins, and a logarithmic one next to none."""
-    values, errors = spectrum.values, spectrum.errors
-    filled = values[values > 0]
-    is_positive = (values < 0).mean() < 0.03 if len(values) else False
-    is_positive &= not (values < -2 * errors).any()
-    return bool(is_positive and len(filled) > 5 and np.median(filled) < 0.04 * filled.max())
+    """Whether a linear scale would hide many bins, and a logarithmic one next to none."""
+    values, filled = spectrum.values, spectrum.values[spectrum.values > 0]
+    if len(filled) < 5 or (values < 0).mean() > 0.03 or (values < -2 * spectrum.errors).any():
+        return False
+    return bool(np.quantile(filled, 0.3) < 0.015 * filled.max())
 
 
 def ratio_range(

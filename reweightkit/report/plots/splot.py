@@ -14,9 +14,10 @@ from reweightkit.report.base import Note
 from reweightkit.report.plots import categories, layout, panels, style, text
 from reweightkit.report.plots.histograms import Bins, Histogram
 from reweightkit.report.plots.settings import PlotSettings
+from reweightkit.report.rounding import with_error
 from reweightkit.splot.density import Mixture, add
 from reweightkit.splot.events import Events
-from reweightkit.splot.fit import Fit
+from reweightkit.splot.fit import Estimate, Fit
 from reweightkit.splot.shapes import outside
 from reweightkit.splot.sidebands import SidebandWeights, Windows
 from reweightkit.splot.weights import FitWeights
@@ -25,6 +26,7 @@ from reweightkit.stats.weighted import effective_size
 _COLOURS = style.RED, *(colour for colour in style.COLOURS[1:] if colour != style.RED)
 _DASHES = "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1))
 _CURVE_POINTS = 2000
+_MOST_YIELDS = 3
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Fitted:
     events: Events
     fit: Fit | None
     weights: FitWeights | SidebandWeights | None
+    yields: Mapping[str, Estimate]
     sample: Rows | None = None  # the variables, then the features
     windows: Windows | None = None
     is_data: bool = True
@@ -137,6 +140,9 @@ def _fit(one: Fitted, axis: int, settings: PlotSettings) -> Figure:
         panels.pull_range(rest[0], drawn)
         good = fit.goodness
         notes = [rf"$\chi^2$/ndf = {good.chi2:.1f}/{good.ndf}", f"KS = {good.ks_distance:.3f}"]
+        if len(one.variables) > 1:
+            notes = [f"Whole fit: {notes[0]}"]
+    notes += _yield_notes(one, settings)
     if one.windows:
         shade = {"alpha": 0.13, "linewidth": 0, "zorder": 0}
         main.axvspan(*one.windows.signal, color=style.RED, label="Signal window", **shade)
@@ -150,6 +156,16 @@ def _fit(one: Fitted, axis: int, settings: PlotSettings) -> Figure:
         panels.set_range(main, shown[:1], True)
     layout.annotate(main, settings, one.title, notes)
     return figure
+
+
+def _yield_notes(one: Fitted, settings: PlotSettings) -> list[str]:
+    """Those of the first species; none where a range is blinded, since they mean little there."""
+    named = [name for name in one.yields if name != "background"][:_MOST_YIELDS]
+    return [
+        f"N({_entry(name, settings)}) = {with_error(one.yields[name].value, one.yields[name].error)}"
+        for name in named
+        if not any(one.events.gaps)
+    ]
 
 
 def pulls(data: Histogram, expected: Floats) -> Floats:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import matplotlib
 import mplhep
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
@@ -67,7 +68,8 @@ def look(settings: PlotSettings) -> Iterator[None]:
     family = chosen["font.family"]
     chosen[f"font.{family}"] = chosen[f"font.{family}"][:1]  # the one that mplhep brings
     chosen["font.family"] = [family, "DejaVu Sans"]  # the second fills in missing glyphs
-    with matplotlib.rc_context(), warnings.catch_warnings():
+    # A bin whose number is NaN or infinite is simply not drawn.
+    with matplotlib.rc_context(), warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.filterwarnings("ignore", "Glyph .* missing")
         # It logs a missing glyph for every root sign in these fonts, and then draws it well.
         logging.getLogger("matplotlib.mathtext").setLevel(logging.ERROR)
