@@ -163,7 +163,7 @@ def _corrections(compared: Compared, correction: Floats, settings: PlotSettings)
     positive, weight = correction[correction > 0], compared.original.weight
     low, high = (positive.min(), positive.max()) if len(positive) else (1, 1)
     edges = np.geomspace(max(low, 1e-8 * high) / 1.1, 1.1 * high, 51)
-    bins = Bins("Weight", edges, log_x=True, overflow=True)
+    bins = Bins("Held-out weight", edges, log_x=True, overflow=True)
     counts = bins.fill(positive, np.ones(len(positive))).values
     bins.set_axis(settings, axes)
     axes.stairs(counts, edges, ec=style.RED, fc=style.PALE_RED, fill=True, lw=1.2)

@@ -59,7 +59,7 @@ def _against(
         _learned(
             main, bins, learned, light, pale, f"{name}, {'held out' if is_held_out else 'fit'}"
         )
-        shift = (k - (len(curves) - 1) / 2) * 0.3 * np.diff(bins.edges)
+        shift = (k - (len(curves) - 1) / 2) * 0.15 * np.diff(bins.edges)
         lower.plot(bins.centres + shift, curve.pulls * visible, marker, color=dark, ms=3.6)
     shown = [histogram for curve in curves for histogram in (curve.counted, curve.learned)]
     panels.set_range(main, shown, settings.of_axis(bins.expression).log_y, is_spectrum=False)
@@ -92,4 +92,8 @@ def _scale_factor(axes: Axes, bins: Bins, data: Curve, simulation: Curve) -> Non
         learned = replace(learned, replicas=above / np.where(below > 0, below, np.nan))
     _learned(axes, bins, learned, style.RED, style.PALE_RED)
     panels.points(axes, bins, counted := Histogram(values, errors))
-    panels.ratio_range(axes, bins, counted, [learned], "Data / sim.")
+    axes.axhline(1, color="0.3", linewidth=0.8, zorder=2)
+    unity = Histogram(np.ones(1), np.zeros(1))
+    panels.set_range(axes, [counted, learned, unity], log_y=False, is_spectrum=False)
+    axes.locator_params(axis="y", nbins=4, steps=[1, 2, 5, 10])
+    axes.set_ylabel("Data / sim.", loc="center", size="small")

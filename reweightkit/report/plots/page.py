@@ -21,7 +21,7 @@ p {max-width: 62em}
 nav a {margin-right: 1.2em}
 h2 {border-bottom: 1px solid #ccc; margin-top: 1.6em}
 table {border-collapse: collapse; margin: 1.4em 0; font-variant-numeric: tabular-nums}
-caption {text-align: left; font-weight: 600; padding-bottom: .3em}
+caption {text-align: left; font-weight: 600; padding-bottom: .3em; white-space: nowrap}
 th, td {padding: .15em .7em; text-align: right; border-bottom: 1px solid #e4e4e8; white-space: pre-wrap}
 th:first-child, td:first-child {text-align: left}
 .good, .warning, .bad {padding: .3em .7em; border-left: 4px solid}

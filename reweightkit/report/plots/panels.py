@@ -154,7 +154,10 @@ def ratio_range(
     """Limits that show most of a ratio, and arrows where it is beyond them."""
     distance = np.abs(ratio.values - 1) + ratio.errors
     precise = np.where(ratio.errors < 0.3 * ratio.values, ratio.values, np.nan)
-    wanted = [1.25 * _most(distance), *(min(_most(np.abs(h.values - 1)), 0.45) for h in others)]
+    wanted = [
+        1.25 * _most(distance, 0.8),
+        *(min(_most(np.abs(h.values - 1)), 0.45) for h in others),
+    ]
     reach = max(*wanted, 0.012)
     high = 1 + min(1.1 * reach, max(1.4, 1.2 * _most(precise, 0.6) - 1))
     low = max(1 - 1.1 * reach, 0)

@@ -160,12 +160,9 @@ def _fit(one: Fitted, axis: int, settings: PlotSettings) -> Figure:
 
 def _yield_notes(one: Fitted, settings: PlotSettings) -> list[str]:
     """Those of the first species; none where a range is blinded, since they mean little there."""
-    named = [name for name in one.yields if name != "background"][:_MOST_YIELDS]
-    return [
-        f"N({_entry(name, settings)}) = {with_error(one.yields[name].value, one.yields[name].error)}"
-        for name in named
-        if not any(one.events.gaps)
-    ]
+    named = [(n, y) for n, y in one.yields.items() if n != "background"][:_MOST_YIELDS]
+    notes = [f"N({_entry(n, settings)}) = {with_error(y.value, y.error or 0)}" for n, y in named]
+    return [] if any(one.events.gaps) else notes
 
 
 def pulls(data: Histogram, expected: Floats) -> Floats:
