@@ -56,12 +56,25 @@ def blocks(events: int, size: int | None = None) -> list[slice]:
     return [slice(events * k // count, events * (k + 1) // count) for k in range(count)]
 
 
+def blocks_in(rows: slice, size: int) -> list[slice]:
+    """The `blocks` of a range that need not start at 0."""
+    first = rows.start
+    return [slice(first + b.start, first + b.stop) for b in blocks(rows.stop - first, size)]
+
+
 def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """Map in order over the threads; `function` gains only as far as it releases the GIL."""
-    work, count = list(items), thread_count()
-    if count == 1 or len(work) < 2:
-        return [function(item) for item in work]
-    return list(_pool(count).map(function, work))
+    return list(_results(function, list(items)))
+
+
+def parallel_sum(function: Callable[[Item], Result], items: Iterable[Item]) -> Result:
+    """The sum of `function` over one or more items, in their order. Few terms are held at once."""
+    return reduce(operator.add, _results(function, list(items)))
+
+
+def _results(function: Callable[[Item], Result], work: list[Item]) -> Iterator[Result]:
+    count = thread_count()
+    return map(function, work) if count == 1 or len(work) < 2 else _pool(count).map(function, work)
 
 
 def block_sum(function: Callable[[slice], "Floats"], parts: Sequence[slice]) -> "Floats":
@@ -70,7 +83,7 @@ def block_sum(function: Callable[[slice], "Floats"], parts: Sequence[slice]) -> 
     def add(group: slice) -> "Floats":
         return reduce(operator.add, map(function, parts[group]))
 
-    return reduce(operator.add, parallel_map(add, blocks(len(parts), -(-len(parts) // 16))))
+    return parallel_sum(add, blocks(len(parts), -(-len(parts) // 16)))
 
 
 def shared_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

@@ -1,6 +1,6 @@
 """Short vector operations, which numba does not find by itself. LLVM maps them to any processor.
 
-They take C-ordered arrays of doubles as flat memory, and check no bounds.
+They take C-ordered arrays of floats as flat memory, and check no bounds.
 """
 
 import math
@@ -24,26 +24,33 @@ def aligned_zeros(*shape: int) -> Floats:
 def _address(context: Any, builder: Any, kinds: Any, values: Any, width: int) -> Any:
     """A pointer to row `values[1]` of the array `values[0]`, seen as rows of `width`."""
     data = context.make_array(kinds[0])(context, builder, values[0]).data
-    rows = builder.bitcast(data, ir.VectorType(ir.DoubleType(), width).as_pointer())
+    vector = ir.VectorType(context.get_data_type(kinds[0].dtype), width)
+    rows = builder.bitcast(data, vector.as_pointer())
     return builder.gep(rows, [context.cast(builder, values[1], kinds[1], types.intp)])
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def add_4(_: Any, target: Any, row: Any, source: Any, source_row: Any) -> Any:
-    """`target[row] += source[source_row]`, on rows of 4."""
+def _adder(width: int) -> Any:
+    @intrinsic  # type: ignore[untyped-decorator]
+    def add(_: Any, target: Any, row: Any, source: Any, source_row: Any) -> Any:
+        """`target[row] += source[source_row]`, on rows of `width`."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        into = _address(context, builder, signature.args, values, 4)
-        term = _address(context, builder, signature.args[2:], values[2:], 4)
-        total = builder.fadd(builder.load(into, align=8), builder.load(term, align=8))
-        builder.store(total, into, align=8)
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+            into = _address(context, builder, signature.args, values, width)
+            term = _address(context, builder, signature.args[2:], values[2:], width)
+            total = builder.fadd(builder.load(into, align=4), builder.load(term, align=4))
+            builder.store(total, into, align=4)
 
-    return types.void(target, row, source, source_row), generate
+        return types.void(target, row, source, source_row), generate
+
+    return add
+
+
+add_4, add_16 = _adder(4), _adder(16)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
 def count_16(_: Any, table: Any, row: Any, value: Any) -> Any:
-    """`(table[row] <= value).sum()`, on rows of 16."""
+    """`(table[row] <= value).sum()`, on rows of 16 doubles."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         entries = builder.load(_address(context, builder, signature.args, values, 16), align=8)

@@ -70,6 +70,19 @@ def test_prediction_follows_the_formula(x):
     np.testing.assert_allclose(steps.predict(x), formula(steps, x, steps.coefficients()), atol=1e-3)
 
 
+@pytest.mark.parametrize("knots", range(1, 9))
+def test_a_coordinate_interpolates_between_any_number_of_knots(x, knots):
+    at, values = np.linspace(-2, 2, knots).tolist(), np.sin(np.arange(knots)).tolist()
+    line = Steps(
+        n_features=3,
+        coordinates=[{"feature": 0, "knots": at, "values": values, "missing": 5}],
+        units=[{"shape": "line", "bias": 0, "slopes": [(0, 1)]}],
+        terms=[{"amplitude": 1, "factors": [(0, 0)]}],
+    )
+    expected = np.where(np.isnan(x[0]), 5, np.interp(x[0], at, values))
+    np.testing.assert_allclose(line.predict(x), expected, atol=1e-14)
+
+
 def test_prediction_survives_saving_and_splitting_to_the_bit(x):
     steps = Steps(**fields())
     loaded = Steps.model_validate_json(steps.model_dump_json())
@@ -120,7 +133,7 @@ def test_applying_does_not_load_the_training_code():
     ]
 
 
-def test_moments_are_those_of_the_weighted_logistic_loss(x):
+def test_moments_are_those_of_the_weighted_logistic_loss(x, monkeypatch):
     steps = Steps(**fields())
     model, _ = from_steps(steps)
     binning = Binning.from_sample(x)
@@ -129,7 +142,10 @@ def test_moments_are_those_of_the_weighted_logistic_loss(x):
     pair = Pair(binning, *(Binned(codes[:, rows].copy(), weight[rows]) for rows in sides))
     free = list(model)[:7]  # the amplitudes and the fitted biases
     free += list(model)[8:12]  # the fitted slopes
-    moments = Likelihood.of(pair, steps.coordinates).moments(model, free)
+    for name in ("_TASK_ROWS", "_CHUNK", "_BINNED_ROWS"):  # so that the sums have several terms
+        monkeypatch.setattr(f"reweightkit.reweight.auto.likelihood.{name}", 250)
+    likelihood = Likelihood.of(pair, steps.coordinates)
+    moments = likelihood.moments(model, free)
 
     own, centres = steps.coefficients(), binning.decode(codes)
     scaled = [weight[rows] * weight[rows].sum() / (weight[rows] ** 2).sum() for rows in sides]
@@ -145,6 +161,11 @@ def test_moments_are_those_of_the_weighted_logistic_loss(x):
     np.testing.assert_allclose(moments.variance, jacobian**2 @ (w * (y - p)) ** 2, rtol=0.01)
     hessian = (jacobian * positive * p * (1 - p)) @ jacobian.T
     np.testing.assert_allclose(moments.hessian, hessian, rtol=0.01, atol=0.2)
+
+    curvature = positive * p * (1 - p)
+    terms = jacobian * w * (y - p), jacobian**2 * ((w * (y - p)) ** 2 + curvature) / 2
+    by_code = [[[np.bincount(c, row, 256) for row in rows] for rows in terms] for c in codes]
+    np.testing.assert_allclose(likelihood.histograms(model, free), by_code, rtol=0.01, atol=0.05)
 
 
 def test_sweeping_solves_least_squares_and_undoes_itself():

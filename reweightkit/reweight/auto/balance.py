@@ -21,7 +21,7 @@ from reweightkit.reweight.auto.planes import MOST_FEATURES
 from reweightkit.reweight.auto.ramps import Ramps
 from reweightkit.reweight.auto.scan import Cut, Scan
 from reweightkit.reweight.auto.sides import BLOCK_ROWS, Residuals, Sides
-from reweightkit.threads import blocks
+from reweightkit.threads import blocks_in, parallel_sum
 from reweightkit.trees.binning import Binning
 
 # The differences that may stay, in standard errors, with few features and many events.
@@ -56,14 +56,19 @@ def balance(
 
     def at(amplitudes: Floats) -> tuple[float, Floats]:
         """The loss, and the gradient of minus the loss."""
-        loss, gradient, single = 0.0, np.zeros(len(amplitudes)), amplitudes.astype(F)
-        for k, side in enumerate(sides.both):
-            for rows in blocks(side.rows, BLOCK_ROWS // 2):
-                values = columns(side.sample.codes, rows)
-                part, own = sides.residuals(k, rows, offsets[k][rows] + single @ values)
-                loss += part
-                gradient += values @ own.residual
-        return loss, gradient
+        single = amplitudes.astype(F)
+
+        def of_range(task: tuple[int, slice]) -> Floats:
+            k, sums = task[0], np.zeros(1 + len(single))
+            for rows in blocks_in(task[1], BLOCK_ROWS // 2):
+                values = columns(sides.both[k].sample.codes, rows)
+                loss, own = sides.residuals(k, rows, offsets[k][rows] + single @ values)
+                sums[0] += loss
+                sums[1:] += values @ own.residual
+            return sums
+
+        sums = parallel_sum(of_range, sides.ranges())
+        return float(sums[0]), sums[1:]
 
     def evaluate(k: int, rows: slice) -> tuple[Array, Residuals]:
         own = Residuals(*(array[rows] for array in residuals[k]))

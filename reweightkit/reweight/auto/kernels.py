@@ -11,8 +11,11 @@ import numpy as np
 from reweightkit.arrays import Array, Bytes, Floats, Ints
 from reweightkit.jit import jit
 from reweightkit.reweight.auto.predictor import BUMP, LINE, WAVE, wave
+from reweightkit.trees.kernels import CODES
+from reweightkit.trees.simd import add_16
 
 BLOCK = 512
+STRIP = 8  # columns whose two sums fill a cache line
 F = np.float32
 
 
@@ -123,7 +126,6 @@ class Sums(NamedTuple):
 
     gradient: Floats  # of each column
     variance: Floats  # of the gradient, were each row an event
-    histograms: Array  # (features, codes, gradient then variance of each column)
     columns: Array  # (columns, events)
     residuals: Array  # (the residual then the root of the curvature, events)
 
@@ -132,7 +134,6 @@ class Workspace(NamedTuple):
     rows: Array
     scratch: Array
     vectors: Array
-    by_event: Array
 
 
 @jit(fastmath=True)
@@ -168,17 +169,31 @@ def accumulate(
                 gradient, variance = gradient + g, variance + g * g
             sums.gradient[c] += gradient
             sums.variance[c] += variance
-            if sums.histograms.size:
-                for i in range(n):
-                    g, h = column[i] * residual[i], column[i] * root[i]
-                    work.by_event[i, np.uint64(2 * c)] = g
-                    work.by_event[i, np.uint64(2 * c + 1)] = F(0.5) * (g * g + h * h)
-        for j in range(len(sums.histograms)):
-            for i in range(n):
-                code = codes[j, np.uint64(start + i)]
-                for m in range(work.by_event.shape[1]):
-                    sums.histograms[j, code, m] += work.by_event[i, m]
     return loss
+
+
+@jit(fastmath=True)
+def add_by_code(
+    codes: Bytes,
+    start: int,
+    columns: Array,
+    residual: Array,
+    root: Array,
+    by_event: Array,
+    histograms: Array,
+) -> None:
+    """Add the gradient and variance of up to STRIP columns to (features, codes, STRIP, 2).
+
+    `by_event` is scratch space, (events, STRIP, 2). So few columns keep a feature in the cache.
+    """
+    for i in range(len(residual)):
+        gradient, variance = residual[i], F(0.5) * (residual[i] ** 2 + root[i] ** 2)
+        for c in range(len(columns)):
+            value = columns[c, i]
+            by_event[i, c, 0], by_event[i, c, 1] = value * gradient, value * value * variance
+    for j in range(len(codes)):
+        for i in range(len(residual)):
+            add_16(histograms, j * CODES + codes[j, np.uint64(start + i)], by_event, i)
 
 
 @jit()

@@ -10,7 +10,7 @@ import numpy as np
 from reweightkit.arrays import Array, Floats
 from reweightkit.reweight.auto import kernels
 from reweightkit.reweight.auto.coordinates import tabulate
-from reweightkit.reweight.auto.kernels import BLOCK, F, Network, Products, Sums, Workspace
+from reweightkit.reweight.auto.kernels import BLOCK, STRIP, F, Network, Products, Sums, Workspace
 from reweightkit.reweight.auto.model import (
     BIAS,
     CONSTANT,
@@ -25,12 +25,13 @@ from reweightkit.reweight.auto.model import (
 from reweightkit.reweight.auto.predictor import LINE, MAX_FACTORS, Coordinate
 from reweightkit.reweight.auto.sides import BLOCK_ROWS, Residuals, Sides
 from reweightkit.reweight.method import Pair
-from reweightkit.threads import blocks
+from reweightkit.threads import blocks_in, parallel_map, parallel_sum
 from reweightkit.trees.kernels import CODES
 from reweightkit.trees.simd import aligned_zeros
 
 _CHUNK = 1 << 20  # rows, few enough for histograms in single precision
-_LANES = 16
+_TASK_ROWS = 1 << 17  # that a thread takes at a time
+_BINNED_ROWS = 4096  # that go into the histograms at a time
 _LEAST_DISPERSION = 1e-5  # what single precision can still resolve
 
 
@@ -80,22 +81,27 @@ class Likelihood:
 
     def loss(self, model: Model) -> float:
         run = Pass(self, model, [])
-        losses = (run.add(k, slice(0, side.rows)) for k, side in enumerate(self.sides.both))
-        return sum(losses) / self.dispersion
+        total = parallel_sum(lambda task: run.anew().add(*task), self.sides.ranges(_TASK_ROWS))
+        return total / self.dispersion
 
     def moments(self, model: Model, parameters: Sequence[Parameter]) -> Moments:
         """Parameters that the model lacks are candidates, taken at zero."""
-        run, hessian = Pass(self, model, parameters), np.zeros((len(parameters), len(parameters)))
-        for k, side in enumerate(self.sides.both):
-            for rows in blocks(side.hessian_rows, BLOCK_ROWS):
-                columns, residuals = run.evaluate(k, rows)
+        first, scale = Pass(self, model, parameters), 1 / self.dispersion
+
+        def of_range(task: tuple[int, slice]) -> Moments:
+            (k, rows), run, hessian = task, first.anew(), np.zeros(())
+            side = self.sides.both[k]
+            border = min(max(side.hessian_rows, rows.start), rows.stop)
+            for block in blocks_in(slice(rows.start, border), BLOCK_ROWS):
+                columns, residuals = run.evaluate(k, block)
                 columns *= residuals.root
-                hessian += side.thinning * (columns @ columns.T)
-            run.add(k, slice(side.hessian_rows, side.rows))
-        scale = 1 / self.dispersion
-        return Moments(
-            scale * run.loss, scale * run.gradient, scale * run.variance, scale * hessian
-        )
+                hessian = hessian + side.thinning * (columns @ columns.T)
+            run.add(k, slice(border, rows.stop))
+            return Moments(
+                scale * run.loss, scale * run.gradient, scale * run.variance, scale * hessian
+            )
+
+        return parallel_sum(of_range, self.sides.ranges(_TASK_ROWS))
 
     def moments_by_event(self, model: Model, parameters: Sequence[Parameter]) -> Moments:
         """`moments`, whose variance also knows which rows are one event."""
@@ -111,54 +117,56 @@ class Likelihood:
 
     def histograms(self, model: Model, parents: Sequence[Parameter]) -> Array:
         """Each parent's gradient and variance by code: (features, 2, parents, codes)."""
-        features = len(self.sides.both[0].sample.codes)
-        width = -(-2 * len(parents) // _LANES) * _LANES
-        by_code = _aligned(features * CODES, width).reshape(features, CODES, width)
-        run, total = Pass(self, model, parents, by_code), np.zeros_like(by_code)
-        for k, side in enumerate(self.sides.both):
-            for rows in blocks(side.rows, _CHUNK):
-                run.add(k, rows)
-                total += by_code
-                by_code.fill(0)
+        features, strips = len(self.sides.both[0].sample.codes), range(0, len(parents), STRIP)
+        first = Pass(self, model, parents)
+
+        def of_range(task: tuple[int, slice]) -> Array:
+            (k, rows), run = task, first.anew()
+            codes, by_event = self.sides.both[k].sample.codes, _aligned(_BINNED_ROWS, STRIP, 2)
+            sums = _aligned(len(strips), features, CODES, STRIP, 2)
+            for block in blocks_in(rows, _BINNED_ROWS):
+                columns, residuals = run.evaluate(k, block)
+                for c, own in zip(strips, sums, strict=True):
+                    strip = columns[c : c + STRIP]
+                    kernels.add_by_code(codes, block.start, strip, *residuals, by_event, own)
+            return sums
+
+        total = parallel_sum(of_range, self.sides.ranges(_CHUNK))
         total /= F(self.dispersion)
-        return total.reshape(features, CODES, -1, 2).transpose(0, 3, 2, 1)[:, :, : len(parents)]
+        return total.transpose(1, 4, 0, 3, 2).reshape(features, 2, -1, CODES)[:, :, : len(parents)]
 
     def residuals(self, model: Model) -> list[Residuals]:
         """Those of all rows, for each side."""
         run = Pass(self, model, [])
-        return [run.evaluate(k, slice(0, side.rows))[1] for k, side in enumerate(self.sides.both)]
+        wholes = [(k, slice(0, side.rows)) for k, side in enumerate(self.sides.both)]
+        return parallel_map(lambda task: run.anew().evaluate(*task)[1], wholes)
 
 
 class Pass:
     """A model on its way through rows. It sums their loss, and each parameter's gradient."""
 
     def __init__(
-        self,
-        likelihood: Likelihood,
-        model: Model,
-        parameters: Sequence[Parameter],
-        histograms: Array | None = None,
+        self, likelihood: Likelihood, model: Model, parameters: Sequence[Parameter]
     ) -> None:
         self._sides = likelihood.sides
         self._net, self._products = _compile(likelihood, model, parameters)
-        self._start(np.zeros((0, 0, 0), F) if histograms is None else histograms)
+        self._start()
 
     def anew(self) -> "Pass":
         """Another pass of the same model, which may run on another thread."""
         other = copy(self)
-        other._start(np.zeros_like(self._sums.histograms))
+        other._start()
         return other
 
-    def _start(self, histograms: Array) -> None:
+    def _start(self) -> None:
         self.loss = 0.0
         self.gradient, self.variance = np.zeros((2, len(self._products.rows)))
         unwanted, units = np.zeros((0, 0), F), len(self._net.shape)
-        self._sums = Sums(self.gradient, self.variance, histograms, unwanted, unwanted)
+        self._sums = Sums(self.gradient, self.variance, unwanted, unwanted)
         self._work = Workspace(
             rows=_aligned(len(self._net.feature) + 2 * units + 1, BLOCK),
             scratch=_aligned(units, BLOCK),
             vectors=_aligned(4, BLOCK),
-            by_event=_aligned(BLOCK, histograms.shape[2]),
         )
         self._work.rows[-1] = 1
 
@@ -230,5 +238,5 @@ def _compile(
     return net, products(parameters)
 
 
-def _aligned(rows: int, columns: int) -> Array:
-    return aligned_zeros(rows, columns // 2).view(F)
+def _aligned(*shape: int) -> Array:
+    return aligned_zeros(*shape[:-1], shape[-1] // 2).view(F)

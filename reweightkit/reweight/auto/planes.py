@@ -10,7 +10,7 @@ from reweightkit.jit import jit
 from reweightkit.reweight.auto.coordinates import Scale
 from reweightkit.reweight.auto.kernels import F
 from reweightkit.reweight.auto.sides import Residuals, Sides
-from reweightkit.threads import blocks
+from reweightkit.threads import parallel_sum
 
 CELLS = 32  # along each side of a plane
 SPAN = 3.2  # a projection reaches so far from the centre
@@ -47,16 +47,18 @@ def fill_planes(
     pairs: Sequence[tuple[int, int]],
 ) -> Array:
     """The gradient and its variance by row, for pairs of features: (pairs, cells, cells, 2)."""
-    planes = np.zeros((len(pairs), CELLS, CELLS, 2), F)
     if not pairs:
-        return planes
+        return np.zeros((0, CELLS, CELLS, 2), F)
     features, places = np.unique(pairs, return_inverse=True)
-    for side, (residual, root) in zip(sides.both, residuals, strict=True):
-        for rows in blocks(side.rows):
-            cells = np.array([grids[f].cell.take(side.sample.codes[f, rows]) for f in features])
-            variance = (residual[rows] ** 2 + root[rows] ** 2) / 2
-            _fill(cells, residual[rows], variance, places.reshape(-1, 2), planes)
-    return planes
+
+    def of_range(task: tuple[int, slice]) -> Array:
+        (k, rows), planes = task, np.zeros((len(pairs), CELLS, CELLS, 2), F)
+        codes, residual, root = sides.both[k].sample.codes, *(a[rows] for a in residuals[k])
+        cells = np.array([grids[f].cell.take(codes[f, rows]) for f in features])
+        _fill(cells, residual, (residual**2 + root**2) / 2, places.reshape(-1, 2), planes)
+        return planes
+
+    return parallel_sum(of_range, sides.ranges())
 
 
 def project(planes: Array, plane: Ints, along_a: Floats, along_b: Floats, bins: int) -> Array:

@@ -12,7 +12,7 @@ from reweightkit.errors import InputError
 from reweightkit.reweight.auto.kernels import F, Label, logistic
 from reweightkit.reweight.method import Pair
 from reweightkit.stats.variance import variance_by_event
-from reweightkit.threads import blocks
+from reweightkit.threads import blocks, parallel_sum
 from reweightkit.trees.binning import Binned
 
 BLOCK_ROWS = 2048  # whose columns stay in the cache
@@ -125,6 +125,10 @@ class Sides:
         """The variance of a sum over all parts, over the sum of their variances."""
         return float(np.average(self.repeats, weights=[1 / side.size for side in self.both]))
 
+    def ranges(self, size: int | None = None) -> list[tuple[int, slice]]:
+        """The number of a side with each of its `blocks`: tasks for the threads."""
+        return [(k, rows) for k, side in enumerate(self.both) for rows in blocks(side.rows, size)]
+
     def label(self, k: int) -> Label:
         side, log_odds = self.both[k], log(self.both[1].size / self.both[0].size)
         return Label(1.0 if k else -1.0, side.scale, side.net_share, log_odds, self.walls[k])
@@ -138,17 +142,21 @@ class Sides:
     def hessian_and_variance(self, evaluate: Evaluate, dispersion: float) -> tuple[Floats, Floats]:
         """The loss's Hessian, and each gradient's variance once the constant is fitted.
 
-        The first parameter must be that constant.
+        The first parameter must be that constant. Several threads may call `evaluate` at once.
         """
-        hessian = first = second = np.zeros(())
-        for k, side in enumerate(self.both):
+
+        def of_side(k: int) -> Floats:
+            side, sums = self.both[k], np.zeros(())
             for rows in blocks(side.hessian_rows, BLOCK_ROWS):
                 columns, (residual, root) = evaluate(k, rows)
-                squares = side.thinning * residual**2
-                first = first + (columns @ squares).astype(float)
-                second = second + (columns**2 @ squares).astype(float)
+                squares = residual**2
+                first, second = columns @ squares, columns**2 @ squares
                 columns *= root
-                hessian = hessian + side.thinning * (columns @ columns.T).astype(float)
+                sums = sums + np.vstack([columns @ columns.T, first, second], dtype=float)
+            return side.thinning * sums
+
+        sums = parallel_sum(of_side, range(2))
+        hessian, first, second = sums[:-2], sums[-2], sums[-1]
         hessian[0, 0] += 1e-9
         mean = hessian[0] / hessian[0, 0]
         by_row = np.maximum(second - 2 * mean * first + mean**2 * first[0], 0) + _ONE_ROW
