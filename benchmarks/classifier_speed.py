@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from common import arguments, best_time, table
 from reweightkit.classify.selection import Scheme
-from reweightkit.classify.stopping import LOTS
+from reweightkit.classify.stopping import GROUPS
 from reweightkit.models.events import Events
 from reweightkit.stats.keys import hash_columns
 from reweightkit.stats.roc import roc
@@ -109,7 +109,7 @@ def compare(problem, n, options):
     settings = Scheme().suited_to(seen * n, seen * min(label.sum(), n - label.sum()))
 
     def cross_fit(peer):
-        score, judges = np.empty(n), events.lot < LOTS // 8
+        score, judges = np.empty(n), events.group < GROUPS // 8
         for held in (events.fold == k for k in range(FOLDS)):
             parts = ((rows[part], label[part]) for part in (~held & ~judges, ~held & judges))
             model = peer(*parts, settings, options.threads)

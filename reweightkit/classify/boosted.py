@@ -14,7 +14,7 @@ from reweightkit.record import Record
 from reweightkit.trees.additive import add_table, as_trees, boost_cuts
 from reweightkit.trees.binning import Binned, Binning
 from reweightkit.trees.forest import MAX_DEPTH, Forest
-from reweightkit.trees.grower import Grower, Grown, Limits, Pull
+from reweightkit.trees.grower import Derivatives, Grower, Grown, Limits
 from reweightkit.trees.kernels import CODES, GRADIENT, add_leaves
 from reweightkit.trees.losses import Logistic, Loss
 from reweightkit.trees.scout import Scout
@@ -214,28 +214,32 @@ class _Descent:
         """
         taken = 0
         while True:
-            histogram = sum(self._grower.root(self._pulls(batch)) for batch in self._batches[1:])
-            pulls = self._pulls(self._batches[0])
-            histogram = histogram + self._grower.root(pulls)
+            histogram = sum(
+                self._grower.root(self._derivatives(batch)) for batch in self._batches[1:]
+            )
+            samples = self._derivatives(self._batches[0])
+            histogram = histogram + self._grower.root(samples)
             gradient = histogram[..., GRADIENT].sum(axis=(0, 1))
             count = min(3 + taken // 4, _MOST_CUTS)
             table, gains = boost_cuts(self._grower, histogram, count, rate)
-            curvature = len(self._batches) * sum(_curvature(pull, table) for pull in pulls)
-            del pulls
+            curvature = len(self._batches) * sum(_curvature(sample, table) for sample in samples)
+            del samples
             if not curvature > 0:
                 return
             share = np.clip(-(gradient * table).sum() / curvature, 0, 1)
             taken += count
             yield _Step(None, share * table, share * gains)
 
-    def trees(self, rate: float, grow: Callable[[Sequence[Pull]], Grown]) -> Iterator[_Step]:
+    def trees(self, rate: float, grow: Callable[[Sequence[Derivatives]], Grown]) -> Iterator[_Step]:
         for batch in cycle(self._batches):
-            grown = grow(self._pulls(batch))
+            grown = grow(self._derivatives(batch))
             gains = len(self._batches) * grown.by_feature(len(batch[0].codes))
             yield _Step(grown.tree, rate * self._grower.newton_steps(grown.sums), gains)
 
-    def _pulls(self, batch: Sequence[_Scored]) -> list[Pull]:
-        return [Pull(s.codes, *s.loss.derivatives(s.score), s.weight, self._scale) for s in batch]
+    def _derivatives(self, batch: Sequence[_Scored]) -> list[Derivatives]:
+        return [
+            Derivatives(s.codes, *s.loss.derivatives(s.score), s.weight, self._scale) for s in batch
+        ]
 
     def _add(self, tree: Tree | None, value: Floats) -> None:
         for one in self._all:
@@ -245,10 +249,10 @@ class _Descent:
         return sum(one.loss.value(one.score) for one in self._judges)
 
 
-def _curvature(pull: Pull, table: Floats) -> float:
+def _curvature(sample: Derivatives, table: Floats) -> float:
     """The loss's second derivative along the table."""
-    step = np.zeros(len(pull.weight))
-    add_table(step, pull.codes, table)
+    step = np.zeros(len(sample.weight))
+    add_table(step, sample.codes, table)
     step *= step
-    step *= pull.curvature
-    return pull.scale * float(np.abs(step, out=step).sum())
+    step *= sample.curvature
+    return sample.scale * float(np.abs(step, out=step).sum())

@@ -20,7 +20,7 @@ class Classes:
     signal: Floats
     background: Floats
     fold: Bytes
-    lot: Bytes  # a second, finer deal: see `stopping`
+    group: Bytes  # a random group within the fold: see `stopping`
     folds: int
     labelled: bool
     even_out: Evener = evened  # in a job, the profile's: it heeds `assume`, and reports
@@ -35,7 +35,7 @@ class Classes:
             signal=self.signal[rows],
             background=self.background[rows],
             fold=self.fold[rows],
-            lot=self.lot[rows],
+            group=self.group[rows],
         )
 
     @property

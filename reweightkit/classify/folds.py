@@ -9,7 +9,7 @@ from reweightkit.arrays import Floats, Ints, Mask
 from reweightkit.classify.boosted import Batch, Boosted, Boosting
 from reweightkit.classify.calibration import recalibrate
 from reweightkit.classify.classes import Classes
-from reweightkit.classify.stopping import LOTS, Learning, Lesson, Tally, learn, within
+from reweightkit.classify.stopping import GROUPS, ClassWeights, Learning, Problem, learn, within
 from reweightkit.errors import InputError
 from reweightkit.stats.folds import check_folds, fit_each
 from reweightkit.trees.class_losses import Bounded, CrossEntropy
@@ -94,25 +94,27 @@ def grow(
     """`learn` from the events that are `seen`."""
 
     def losses(batches: Sequence[range], held: range) -> tuple[list[Batch], Batch]:
-        rows = [own for lots in batches if len(own := _rows(events, seen, lots))]
+        rows = [own for groups in batches if len(own := _rows(events, seen, groups))]
         trained, judge = (objective or plain(events))(rows, _rows(events, seen, held))
         return [[loss] for loss in trained], [judge] if judge else []
 
-    lot = events.lot[seen]
-    classes = [Tally.of(lot, weight[seen]) for weight in (events.signal, events.background)]
-    if not all(tally.is_positive(range(LOTS)) for tally in classes):
+    group = events.group[seen]
+    classes = [
+        ClassWeights.of(group, weight[seen]) for weight in (events.signal, events.background)
+    ]
+    if not all(weights.is_positive(range(GROUPS)) for weights in classes):
         return None
-    lesson = Lesson(events.binning, losses, classes, len(lot), events.log_odds)
-    return learn(lesson, settings, seed, rehearsals)
+    problem = Problem(events.binning, losses, classes, len(group), events.log_odds)
+    return learn(problem, settings, seed, rehearsals)
 
 
-def _rows(events: Classes, seen: Mask, lots: range) -> Ints:
-    return np.flatnonzero(seen & within(events.lot, lots))
+def _rows(events: Classes, seen: Mask, groups: range) -> Ints:
+    return np.flatnonzero(seen & within(events.group, groups))
 
 
 def _calibrated(found: Learning, events: Classes, seen: Mask) -> Forest:
     """The slope needs the scores of events that were not trained on; the level is found on all."""
-    parts = [(forest, _rows(events, seen, lots)) for lots, forest in found.unseen]
+    parts = [(forest, _rows(events, seen, groups)) for groups, forest in found.unseen]
     rows = np.concatenate([own for _, own in parts])
     score = np.concatenate([events.predict(forest, own) for forest, own in parts])
     slope, _ = recalibrate(score, events.signal[rows], events.background[rows])

@@ -1,6 +1,6 @@
 """How long to boost, told by a part of the training events themselves.
 
-Events are dealt at random into lots, so that any range of lots is a fair sample.
+Events are dealt at random into groups, so that any range of groups is a fair sample.
 """
 
 import math
@@ -17,43 +17,45 @@ from reweightkit.threads import blocks
 from reweightkit.trees.binning import Binning
 from reweightkit.trees.forest import Forest
 
-LOTS = 256
-_EIGHTH, _THIRDS = range(32), (range(85), range(85, 170), range(170, LOTS))
+GROUPS = 256
+_EIGHTH, _THIRDS = range(32), (range(85), range(85, 170), range(170, GROUPS))
 _PLENTY = 20_000  # effective events of the rarer class, from which an eighth is not missed
 # Batches have about so many events, or more for so many effective ones of the rarer class.
 _BATCH, _BATCH_ENTRIES = 1 << 20, 200_000
 
 
-def within(lot: Bytes, lots: range) -> Mask:
-    """A range may go round, past the last lot."""
-    return lot - np.uint8(lots.start % LOTS) < len(lots)
+def within(group: Bytes, groups: range) -> Mask:
+    """A range may go round, past the last group."""
+    return group - np.uint8(groups.start % GROUPS) < len(groups)
 
 
 @dataclass(frozen=True)
-class Tally:
+class ClassWeights:
     """Of one class's weights."""
 
-    totals: Floats  # in each lot
+    totals: Floats  # in each group
     effective: float
 
     @classmethod
-    def of(cls, lot: Bytes, weight: Floats) -> "Tally":
-        totals = np.zeros(LOTS)
-        for rows in blocks(len(lot)):  # `bincount` makes a wide copy
-            totals += np.bincount(lot[rows], weight[rows], LOTS)
+    def of(cls, group: Bytes, weight: Floats) -> "ClassWeights":
+        totals = np.zeros(GROUPS)
+        for rows in blocks(len(group)):  # `bincount` makes a wide copy
+            totals += np.bincount(group[rows], weight[rows], GROUPS)
         return cls(totals, effective_size(weight))
 
-    def is_positive(self, lots: range) -> bool:
-        return bool(self.totals.take(lots, mode="wrap").sum() > 0)
+    def is_positive(self, groups: range) -> bool:
+        return bool(self.totals.take(groups, mode="wrap").sum() > 0)
 
 
 @dataclass(frozen=True)
-class Lesson:
+class Problem:
+    """What is to be learned, on any groups of the events."""
+
     binning: Binning
     losses: Callable[[Sequence[range], range], tuple[list[Batch], Batch]]
-    """From the lots of each batch and those held out, which may be none: their losses."""
+    """From the groups of each batch and those held out, which may be none: their losses."""
 
-    classes: Sequence[Tally]
+    classes: Sequence[ClassWeights]
     events: int  # of the largest sample
     offset: float = 0.0
     floors: Sequence[float] | None = None
@@ -62,36 +64,38 @@ class Lesson:
 @dataclass(frozen=True)
 class Learning:
     boosted: Boosted
-    unseen: list[tuple[range, Forest]]  # lots, each with a like forest that did not train on it
+    unseen: list[tuple[range, Forest]]  # groups, each with a like forest that did not train on it
 
 
-def learn(lesson: Lesson, settings: Boosting, seed: int, rehearsals: int = 3) -> Learning | None:
+def learn(problem: Problem, settings: Boosting, seed: int, rehearsals: int = 3) -> Learning | None:
     """Boost, or return None if there are too few events. Without `rehearsals`, nothing stops it.
 
     A large sample spares an eighth to stop on. In a small one, up to three rehearsals each stop on
     a third, and all events are then boosted for as long as those were.
     """
-    sizes = [tally.effective for tally in lesson.classes]
+    sizes = [weights.effective for weights in problem.classes]
     settings = settings.suited_to(sum(sizes), min(sizes))
-    most_batches = min(lesson.events / _BATCH, min(sizes) / _BATCH_ENTRIES, LOTS)
+    most_batches = min(problem.events / _BATCH, min(sizes) / _BATCH_ENTRIES, GROUPS)
 
     def can_spare(held: range) -> bool:
-        rest = range(held.stop, held.start + LOTS)
-        return all(tally.is_positive(lots) for tally in lesson.classes for lots in (held, rest))
+        rest = range(held.stop, held.start + GROUPS)
+        return all(
+            weights.is_positive(groups) for weights in problem.classes for groups in (held, rest)
+        )
 
     def run(held: range, lengths: tuple[int, int] | None = None) -> Boosted:
-        rest = LOTS - len(held)
-        count = math.ceil(most_batches * rest / LOTS)
+        rest = GROUPS - len(held)
+        count = math.ceil(most_batches * rest / GROUPS)
         ends = [held.stop + rest * k // count for k in range(count + 1)]
-        trained, held_out = lesson.losses([range(*pair) for pair in pairwise(ends)], held)
+        trained, held_out = problem.losses([range(*pair) for pair in pairwise(ends)], held)
         return boost(
-            lesson.binning,
+            problem.binning,
             trained,
             settings,
             held_out=held_out,
             lengths=lengths,
-            offset=lesson.offset,
-            floors=lesson.floors,
+            offset=problem.offset,
+            floors=problem.floors,
             seed=seed,
         )
 

@@ -24,7 +24,7 @@ from reweightkit.serving.scored_sample import IS_SIGNAL, plan_delivery
 from reweightkit.stats.roc import roc
 from reweightkit.training.classes import Loaded
 from reweightkit.training.path import Options
-from reweightkit.training.selection import Source
+from reweightkit.training.selection import SelectionSamples
 from reweightkit.validation.revealing import MassTests
 
 _LARGEST_CORRELATION = 0.1  # of a control with the fitted variable, within a species
@@ -108,7 +108,7 @@ def run(job: DecorrelateJob, options: RunOptions) -> Report:
         return work.finish(report)
 
 
-def _refuse_fitted_controls(job: DecorrelateJob, source: Source, loaded: Loaded) -> None:
+def _refuse_fitted_controls(job: DecorrelateJob, source: SelectionSamples, loaded: Loaded) -> None:
     """A subtraction cannot tell the species apart at a fixed mass, nor at what follows the mass."""
     tests = MassTests(source, loaded.subsample)
     for found in tests.revealing(job.control, tests.events.x[len(source.features) :]):

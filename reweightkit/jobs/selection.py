@@ -6,15 +6,15 @@ from reweightkit.config.selection import SelectionJob
 from reweightkit.jobs.workspace import Workspace
 from reweightkit.sample.applied import AppliedModel
 from reweightkit.storage import remote
-from reweightkit.training.selection import Source
+from reweightkit.training.selection import SelectionSamples
 
 
 def open_selection(
     work: Workspace, job: SelectionJob, features: Sequence[str], controls: Sequence[str] = ()
-) -> Source:
+) -> SelectionSamples:
     """The job's samples, with every name looked up and no event read."""
     samples = {"data": job.data, "signal": job.signal, "background": job.background}
-    return Source(
+    return SelectionSamples(
         {name: work.open(parts, name) for name, parts in samples.items() if parts},
         features,
         controls,

@@ -17,7 +17,7 @@ from reweightkit.classify.inputs import Inputs
 from reweightkit.classify.logistic import Basis, LogisticProblem
 from reweightkit.classify.mlp import Perceptron, train_mlp
 from reweightkit.classify.network import Layer, Network
-from reweightkit.classify.stopping import LOTS, Lesson, Tally, learn, within
+from reweightkit.classify.stopping import GROUPS, ClassWeights, Problem, learn, within
 from reweightkit.errors import InputError
 from reweightkit.record import ByName, LinearPredictor, Record
 from reweightkit.reweight.leaves import ORIGINAL_SHARE, by_feature, refit_leaves
@@ -30,7 +30,7 @@ Samples = tuple[Binned, Binned]
 
 _TOO_FEW = "a sample has too few effective events to hold some out"
 _MOST_FOR_TREES = 3_000_000  # events of each sample, which bounds the memory
-_MLP_JUDGES = LOTS // 5  # the lots that say when to stop
+_MLP_JUDGES = GROUPS // 5  # the groups that say when to stop
 _MOST_FOR_LAYERS = 2_000_000  # events of each sample; the output layer is fitted on all
 _MOST_JUDGES = 100_000
 # Gaussian priors on the output's coefficients, as 1 / variance. A trained network's coefficients
@@ -44,22 +44,27 @@ class Trees(Boosting):
     name: Literal["trees"] = "trees"
 
     def fit(self, pair: Pair, seed: int) -> Fit:
-        lots = pair.deal(LOTS, seed)
+        groups = pair.deal(GROUPS, seed)
 
         def losses(batches: Sequence[range], held: range) -> tuple[list[Batch], Batch]:
-            parts = (_select(pair, lots, own, _MOST_FOR_TREES / len(batches)) for own in batches)
-            judges = balanced(*_select(pair, lots, held, _MOST_FOR_TREES / 8)) if held else ()
+            parts = (_select(pair, groups, own, _MOST_FOR_TREES / len(batches)) for own in batches)
+            judges = balanced(*_select(pair, groups, held, _MOST_FOR_TREES / 8)) if held else ()
             return [balanced(*part) for part in parts], judges
 
         samples = pair.original, pair.target
-        classes = [Tally.of(lot, sample.weight) for lot, sample in zip(lots, samples, strict=True)]
+        classes = [
+            ClassWeights.of(group, sample.weight)
+            for group, sample in zip(groups, samples, strict=True)
+        ]
         floors = (ORIGINAL_SHARE * self.min_samples_leaf, 0.0)
         events = min(max(map(len, samples)), _MOST_FOR_TREES)
-        lesson = Lesson(pair.binning, losses, classes, events, floors=floors)
-        if not (found := learn(lesson, self, seed)):
+        problem = Problem(pair.binning, losses, classes, events, floors=floors)
+        if not (found := learn(problem, self, seed)):
             raise InputError(_TOO_FEW)
         boosted, unseen = found.boosted, found.unseen
-        parts = [(forest, _select(pair, lots, own, _MOST_FOR_TREES / 4)) for own, forest in unseen]
+        parts = [
+            (forest, _select(pair, groups, own, _MOST_FOR_TREES / 4)) for own, forest in unseen
+        ]
         scores = [
             np.concatenate([pair.binning.evaluate(f.predict, part[s].codes) for f, part in parts])
             for s in (0, 1)
@@ -96,11 +101,14 @@ class MLP(Perceptron):
         inputs = Inputs.suited_to(pair.binning, (pair.original, pair.target), by_rank=True)
         if not inputs.entries:  # every feature is constant
             return Logistic().fit(pair, seed)
-        lots = pair.deal(LOTS, seed)
-        for start in range(0, LOTS, _MLP_JUDGES):  # negative weights can outweigh a small part
-            held, rest = range(start, start + _MLP_JUDGES), range(start + _MLP_JUDGES, start + LOTS)
-            train = _select(pair, lots, rest, _MOST_FOR_LAYERS)
-            judges = _select(pair, lots, held, _MOST_JUDGES)
+        groups = pair.deal(GROUPS, seed)
+        for start in range(0, GROUPS, _MLP_JUDGES):  # negative weights can outweigh a small part
+            held, rest = (
+                range(start, start + _MLP_JUDGES),
+                range(start + _MLP_JUDGES, start + GROUPS),
+            )
+            train = _select(pair, groups, rest, _MOST_FOR_LAYERS)
+            judges = _select(pair, groups, held, _MOST_JUDGES)
             if all(part.weight.sum() > 0 for part in (*train, *judges)):
                 break
         else:
@@ -127,13 +135,13 @@ class Classifier(Method):
         return self.learner.refit(predictor, pair.evened(), resampling)
 
 
-def _select(pair: Pair, lots: Sequence[Bytes], chosen: range, most: float = np.inf) -> Samples:
-    """The events in these lots; of a sample that has more than `most` there, in the first few."""
+def _select(pair: Pair, groups: Sequence[Bytes], chosen: range, most: float = np.inf) -> Samples:
+    """The events in these groups; of a sample that has more than `most` there, in the first few."""
 
-    def part(sample: Binned, lot: Bytes) -> Binned:
-        return sample.select(within(lot, chosen[: math.ceil(min(most / len(lot), 1) * LOTS)]))
+    def part(sample: Binned, group: Bytes) -> Binned:
+        return sample.select(within(group, chosen[: math.ceil(min(most / len(group), 1) * GROUPS)]))
 
-    return part(pair.original, lots[0]), part(pair.target, lots[1])
+    return part(pair.original, groups[0]), part(pair.target, groups[1])
 
 
 def _output_problem(network: Network, inputs: Inputs, pair: Pair, prior: float) -> LogisticProblem:

@@ -13,7 +13,7 @@ from reweightkit.reweight.method import Fit, Method, Pair
 from reweightkit.stats.resampling import Resampling
 from reweightkit.trees.binning import Binning
 from reweightkit.trees.forest import MAX_DEPTH, Forest
-from reweightkit.trees.grower import Grower, Limits, Pull
+from reweightkit.trees.grower import Derivatives, Grower, Limits
 from reweightkit.trees.kernels import SQUARES, WEIGHT, multiply_by_leaves
 from reweightkit.trees.tree import to_forest
 
@@ -56,12 +56,12 @@ class GB(Method):
         total = (len(pair.original) + len(pair.target)) / 2
         weight = pair.original.weight * (total / pair.original.weight.sum())
         goal = np.ascontiguousarray(pair.target.weight, np.float64)
-        target = Pull(codes[1], goal, goal, goal, float(total / goal.sum()))
+        target = Derivatives(codes[1], goal, goal, goal, float(total / goal.sum()))
 
         trees, values, gains, differ = [], [], np.zeros(len(codes[0])), False
         for _ in range(self.n_estimators):
-            # With these pulls the grower's gain is (W_target - W_original)^2 / sum |w|.
-            grown = grower.grow([Pull(codes[0], weight, weight, weight, sign=-1.0), target])
+            # With these derivatives the grower's gain is (W_target - W_original)^2 / sum |w|.
+            grown = grower.grow([Derivatives(codes[0], weight, weight, weight, sign=-1.0), target])
             tree, sums, gains = grown.tree, grown.sums, gains + grown.by_feature(len(gains))
             have, want = sums[..., WEIGHT].T
             sigmas = np.abs(want - have) / np.sqrt(sums[..., SQUARES].sum(axis=1).clip(1e-9))

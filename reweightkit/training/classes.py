@@ -7,7 +7,7 @@ import numpy as np
 
 from reweightkit.arrays import Array, Floats
 from reweightkit.classify.classes import Classes
-from reweightkit.classify.stopping import LOTS
+from reweightkit.classify.stopping import GROUPS
 from reweightkit.models.domain import Domain
 from reweightkit.models.events import Category, Events, Stream
 from reweightkit.models.score import draw_of
@@ -85,7 +85,7 @@ def load(
     signal, background = weight * share, weight * (1 - share)
     del weight, share
     exact = {name: joined(name) for name in ("draw", *keep)}
-    labelled, lot = not np.logical_and(signal, background).any(), exact["draw"] * LOTS
+    labelled, group = not np.logical_and(signal, background).any(), exact["draw"] * GROUPS
     codes, fold = joined("codes"), joined("fold")
     events = Classes(
         binning,
@@ -93,7 +93,7 @@ def load(
         signal,
         background,
         fold,
-        lot.astype(np.uint8),
+        group.astype(np.uint8),
         options.folds,
         labelled,
         profile.evened,

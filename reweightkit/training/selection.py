@@ -9,7 +9,7 @@ import numpy as np
 
 from reweightkit.arrays import Floats, Mask
 from reweightkit.errors import InputError, JobError, suggest
-from reweightkit.expr import defines_behind
+from reweightkit.expr import defines_behind, quote
 from reweightkit.models.events import Events
 from reweightkit.sample.account import Account
 from reweightkit.sample.applied import AppliedModel
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from reweightkit.models.splot import SplotModel
 
 
-class Source:
+class SelectionSamples:
     """Making one looks up every name, refuses what the weights forbid, and reads no event."""
 
     def __init__(
@@ -184,9 +184,9 @@ class Source:
 
 @dataclass(frozen=True)
 class _Labelled:
-    """The stream of `Source.labelled`."""
+    """The stream of `SelectionSamples.labelled`."""
 
-    source: Source
+    source: SelectionSamples
     name: str
 
     @property
@@ -239,5 +239,5 @@ def _fitted_variables(dataset: Dataset, weight: str) -> list[str]:
             if branches_of(variable, SAMPLE_ALONE.defines(input)) == set(branches):
                 found.append(variable)
             else:  # it stood for a define of the fit's own
-                found += [name if name.isidentifier() else f"`{name}`" for name in branches]
+                found += map(quote, branches)
     return list(dict.fromkeys(found))

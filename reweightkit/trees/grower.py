@@ -22,8 +22,8 @@ _NO_BAG = np.empty(0, np.bool_)
 
 
 @dataclass(frozen=True, eq=False)
-class Pull:
-    """What a sample's events ask of the next tree. The floats may be one array."""
+class Derivatives:
+    """Of the loss, for each event of one sample. The floats may be one array."""
 
     codes: Bytes  # C-ordered
     gradient: Floats
@@ -76,14 +76,14 @@ class Grower:
         self._nodes: list[Array] = []
         self._bags: list[Mask] = []
         self._pending = np.empty((0, 5), np.int64)  # the last splits, not yet applied to `_nodes`
-        self._roots = WeakKeyDictionary[Pull, Floats]()
+        self._roots = WeakKeyDictionary[Derivatives, Floats]()
 
-    def grow(self, pulls: Sequence[Pull], first: Choice | None = None) -> Grown:
+    def grow(self, samples: Sequence[Derivatives], first: Choice | None = None) -> Grown:
         """The next tree. Its `first` split may be chosen otherwise than for its own gain.
 
-        A pull that is the very object of the last call counts as unchanged, which saves a pass.
+        A sample that is the very object of the last call counts as unchanged, which saves a pass.
         """
-        histogram = self.root(pulls)
+        histogram = self.root(samples)
         sums = [histogram[:, :1, 0].sum(axis=2).swapaxes(0, 1)]
         levels, gains, level = [], [], np.zeros(1, np.int64)
         for depth in range(1, self._limits.max_depth + 1):
@@ -97,15 +97,15 @@ class Grower:
             children = np.array([found[k].children for k in parents])
             levels.append(splits)
             gains += [found[k].gain for k in parents]
-            sums.append(children.reshape(-1, len(pulls), SUMS))
+            sums.append(children.reshape(-1, len(samples), SUMS))
             if depth == self._limits.max_depth or not len(splits):
                 break
             # Only the lighter child is filled; its sibling is what remains of the parent.
             lighter = children[..., CURVATURE].sum(axis=2).argmin(axis=1)
             slot = np.full(splits[-1, LEFT] + 2, -1)
             slot[splits[:, LEFT] + lighter] = np.arange(len(splits))
-            filled = self._fill(range(len(pulls)), pulls, splits, slot)
-            above, histogram = histogram, self._empty(len(pulls), 2 * len(splits))
+            filled = self._fill(range(len(samples)), samples, splits, slot)
+            above, histogram = histogram, self._empty(len(samples), 2 * len(splits))
             for s, parts in enumerate(filled):
                 for k, parent in enumerate(parents):
                     light, heavy = histogram[s, 2 * k + lighter[k]], 2 * k + 1 - lighter[k]
@@ -125,17 +125,17 @@ class Grower:
 
         shared_map(update_block, _blocks(len(self._nodes[sample]), 1))
 
-    def root(self, pulls: Sequence[Pull]) -> Floats:
+    def root(self, samples: Sequence[Derivatives]) -> Floats:
         """Begin a tree, and return its histogram: (samples, 1, features, codes, sums)."""
-        self._codes = [pull.codes for pull in pulls]
-        self._nodes = [np.zeros(len(pull.weight), np.uint16) for pull in pulls]
+        self._codes = [sample.codes for sample in samples]
+        self._nodes = [np.zeros(len(sample.weight), np.uint16) for sample in samples]
         self._bags = [self._bag(len(nodes)) for nodes in self._nodes]
         if self._limits.subsample < 1:
             self._roots.clear()
-        changed = [s for s, pull in enumerate(pulls) if pull not in self._roots]
-        filled = self._fill(changed, pulls, self._pending[:0], np.zeros(1, np.int64))
-        self._roots.update(zip((pulls[s] for s in changed), filled, strict=True))
-        return np.stack([self._roots[pull] for pull in pulls])
+        changed = [s for s, sample in enumerate(samples) if sample not in self._roots]
+        filled = self._fill(changed, samples, self._pending[:0], np.zeros(1, np.int64))
+        self._roots.update(zip((samples[s] for s in changed), filled, strict=True))
+        return np.stack([self._roots[sample] for sample in samples])
 
     def best_split(self, histogram: Floats, node: int = 0) -> Split:
         place, children = np.zeros(5, np.int64), np.empty((2, len(histogram), SUMS))
@@ -159,8 +159,8 @@ class Grower:
 
     def _fill(
         self,
-        samples: Sequence[int],
-        pulls: Sequence[Pull],
+        chosen: Sequence[int],
+        samples: Sequence[Derivatives],
         splits: Ints,
         slot: Ints,
     ) -> list[Floats]:
@@ -169,22 +169,22 @@ class Grower:
 
         def fill_block(task: tuple[int, slice]) -> Floats:
             s, rows = task
-            codes, node, pull = self._codes[s], self._nodes[s][rows], pulls[s]
+            codes, node, sample = self._codes[s], self._nodes[s][rows], samples[s]
             histogram = aligned_zeros(slots, len(codes), CODES, SUMS)
             kernels.route(codes, rows.start, node, splits)
             kernels.fill(
                 *(histogram, codes, rows.start, node, slot, self._bags[s][rows]),
-                *(pull.gradient[rows], pull.curvature[rows], pull.weight[rows]),
-                *(pull.sign * pull.scale, pull.scale),
+                *(sample.gradient[rows], sample.curvature[rows], sample.weight[rows]),
+                *(sample.sign * sample.scale, sample.scale),
             )
             return histogram
 
-        tasks = [(s, rows) for s in samples for rows in _blocks(len(self._nodes[s]), slots)]
+        tasks = [(s, rows) for s in chosen for rows in _blocks(len(self._nodes[s]), slots)]
         totals: dict[int, Floats] = {}
         for (s, _), histogram in zip(tasks, shared_map(fill_block, tasks), strict=True):
             if totals.setdefault(s, histogram) is not histogram:
                 totals[s] += histogram
-        return [totals[s] for s in samples]
+        return [totals[s] for s in chosen]
 
 
 def _blocks(events: int, slots: int) -> list[slice]:

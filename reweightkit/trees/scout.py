@@ -10,7 +10,7 @@ import numpy as np
 
 from reweightkit.arrays import Floats
 from reweightkit.trees.binning import MISSING
-from reweightkit.trees.grower import Grower, Grown, Pull, Split
+from reweightkit.trees.grower import Derivatives, Grower, Grown, Split
 from reweightkit.trees.kernels import CURVATURE, CUT, FEATURE, SHIFT
 
 
@@ -24,8 +24,8 @@ class Scout:
         self._grower, self._features = grower, cycle(np.argsort(-importance, kind="stable"))
         self._lead = 0.0, 0, 0  # the gain, feature and cut of that split
 
-    def grow(self, pulls: Sequence[Pull]) -> Grown:
-        grown = self._grower.grow(pulls, self._first)
+    def grow(self, samples: Sequence[Derivatives]) -> Grown:
+        grown = self._grower.grow(samples, self._first)
         self._lead = 0.0, 0, 0
         if len(grown.gains) > 1:
             best = 1 + grown.gains[1:].argmax()

@@ -9,14 +9,14 @@ from reweightkit.classify.performance import outruns_subtraction
 from reweightkit.models.events import Events
 from reweightkit.report.classifier import Revealing, SidebandTest
 from reweightkit.splot.dependence import shares
-from reweightkit.training.selection import Source
+from reweightkit.training.selection import SelectionSamples
 from reweightkit.validation.mass_dependence import MassDependence
 
 
 class MassTests:
     """On a subsample of a source's events."""
 
-    def __init__(self, source: Source, events: Events) -> None:
+    def __init__(self, source: SelectionSamples, events: Events) -> None:
         events = events[np.flatnonzero(np.isfinite(events.columns["variables"]).all(0))]
         self.events, self._source = events, source
         share = self._species_shares() if source.variables and len(events) else np.empty(0)

@@ -17,7 +17,7 @@ from reweightkit.splot.events import Events as FitEvents
 from reweightkit.splot.formulas import Interval
 from reweightkit.splot.sidebands import Ranges, Windows, scale_by_fit
 from reweightkit.splot.weights import FitWeights
-from reweightkit.training.selection import Source
+from reweightkit.training.selection import SelectionSamples
 
 if TYPE_CHECKING:
     from reweightkit.models.splot import SplotModel
@@ -69,7 +69,7 @@ class BestCut(FigureOfMerit):
         return self
 
 
-def check_window(settings: BestCut, source: Source) -> None:
+def check_window(settings: BestCut, source: SelectionSamples) -> None:
     """Refuse a window that these samples cannot fill, before any event is read."""
     if settings.limits and not source.variables:
         raise JobError("a window needs the job's `variable`", key="best_cut.window")
@@ -84,7 +84,9 @@ class Counted(NamedTuple):
     unknown: str | None = None  # why no best cut can be given
 
 
-def count(settings: BestCut, source: Source, scored: Scored, columns: dict[str, Floats]) -> Counted:
+def count(
+    settings: BestCut, source: SelectionSamples, scored: Scored, columns: dict[str, Floats]
+) -> Counted:
     """`columns` are the events' `variables` and `fit_categories`, if there is a window."""
     is_subtraction = bool((scored.signal * (scored.signal + scored.background) < 0).any())
     if limits := settings.limits:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from reweightkit.trees.binning import Binning
-from reweightkit.trees.grower import Grower, Limits, Pull
+from reweightkit.trees.grower import Derivatives, Grower, Limits
 from reweightkit.trees.kernels import add_leaves
 from reweightkit.trees.tree import from_forest, to_forest
 
@@ -18,7 +18,7 @@ def test_the_growers_sums_and_leaves_are_those_of_the_saved_tree(depth):
     codes = binning.encode(x)
 
     grower = Grower(binning, Limits(depth, 20, [0]), seed=0)
-    tree, sums, _ = grower.grow([Pull(codes, gradient, curvature, weight)])
+    tree, sums, _ = grower.grow([Derivatives(codes, gradient, curvature, weight)])
     numbers = np.arange(len(tree), dtype=float)
     forest = to_forest(binning, [tree], [numbers])
     leaf = forest.predict(x).astype(int)
