@@ -16,10 +16,10 @@ class Scored:
     signal: Floats
     background: Floats
 
-    def thinned(self) -> tuple["Scored", Ints]:
+    def thinned(self, most: int = _MOST_EVENTS) -> tuple["Scored", Ints]:
         """Every n-th event of each large class with n times the weight, and their rows."""
         groups = np.flatnonzero(self.background == 0), np.flatnonzero(self.background)
-        strides = [1 + len(group) // _MOST_EVENTS for group in groups]
+        strides = [1 + len(group) // most for group in groups]
         kept = [group[::n] for group, n in zip(groups, strides, strict=True)]
         rows, scale = np.concatenate(kept), np.repeat(strides, [len(k) for k in kept])
         return Scored(

@@ -13,7 +13,7 @@ from reweightkit.classify.performance import Scored
 from reweightkit.report.classifier import ClassifierReport
 from reweightkit.report.plots import layout, panels, style, text
 from reweightkit.report.plots.histograms import Bins
-from reweightkit.report.plots.sculpting import efficiency_plot
+from reweightkit.report.plots.sculpting import MOST_EVENTS, efficiency_plot
 from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.splot.gaps import Selection
 from reweightkit.stats.roc import roc
@@ -49,6 +49,8 @@ def classifier_plots(
     shown = report.best_cut or min(
         report.scan, key=lambda c: abs(2 * c.signal - report.scan[0].signal)
     )
+    scored, rows = scored.thinned(MOST_EVENTS)
+    variables = variables[:, rows]
     entry, of = _entry(shown), "background" if report.labelled else "all"
     weight = scored.background if report.labelled else scored.signal + scored.background
     for name, stem, x in zip(

@@ -12,7 +12,7 @@ from reweightkit.report.decorrelate import DecorrelateReport
 from reweightkit.report.plots import layout, panels, style, text
 from reweightkit.report.plots.classifier import efficiency_axes
 from reweightkit.report.plots.histograms import Bins, Histogram
-from reweightkit.report.plots.sculpting import efficiency_plot
+from reweightkit.report.plots.sculpting import MOST_EVENTS, efficiency_plot
 from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.splot.gaps import Selection
 
@@ -33,7 +33,8 @@ def decorrelate_plots(
     usable.sort(key=lambda cut: cut.efficiency)
     shown = [*usable[:2], *usable[3:4]][::-1]  # the hardest cuts sculpt most
     cuts = {f"Keeps {100 * cut.efficiency:.4g}%": cut.cut for cut in shown}
-    flat = report.flat_for
+    flat, (scored, rows) = report.flat_for, scored.thinned(MOST_EVENTS)
+    variables = {name: values[rows] for name, values in variables.items()}
     for (name, x), stem in zip(variables.items(), text.stems(variables), strict=True):
         of = "all" if name in fitted else flat
         figure = efficiency_plot(name, x, scored, cuts, settings, of=of, selections=selections)

@@ -102,9 +102,11 @@ class Bins:
         edges, log_x = choose_edges(x, weight, stated, count)
         bins = cls(expression, edges, log_x, stated.overflow is not False, sentinels)
         bins = bins.blinded(cuts, samples[-1][0])
-        return (
-            bins.joined(*samples[0], least) if least and not (stated.bins or stated.edges) else bins
-        )
+        if not least or stated.bins or stated.edges:
+            return bins
+        if bins.gaps and not bins.is_integer:  # bins need not be even, so they can end at a gap
+            bins = replace(bins, edges=np.union1d(edges, bins.gaps))
+        return bins.joined(*samples[0], least)
 
     def joined(self, x: Floats, weight: Floats, least: float) -> Self:
         """With neighbours joined until they hold so many effective events, or an eighth of all."""

@@ -12,6 +12,7 @@ from reweightkit.report.plots.histograms import Bins, Histogram
 from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.splot.gaps import Selection
 
+MOST_EVENTS = 2_000_000  # of each class in a plot, whose arrays come on top of the training's
 _PASSING = 12  # events that the hardest cut should leave in a bin
 
 

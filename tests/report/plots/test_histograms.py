@@ -60,6 +60,9 @@ def test_only_ranges_that_a_cut_removes_are_blind(rng):
     x = rng.uniform(0, 10, 5000)
     blinded = bins_of(x[abs(x - 5) > 1.5], cuts=[("abs(x - 5) > 1.5", {})], range=[0, 10], bins=10)
     assert np.flatnonzero(blinded.is_blind).tolist() == [3, 4, 5, 6]
+    cuts = [("abs(x - 5) > 1.23", {})]
+    joined = bins_of(x[abs(x - 5) > 1.23], cuts=cuts, least=200)
+    assert np.diff(joined.edges)[joined.is_blind] == pytest.approx([2.46])
     assert not bins_of(x[x > 2], cuts=[("x > 2", {})]).is_blind.any()
     assert not bins_of(np.tile([2.0, 3], 50), cuts=[("x == 2 || x == 3", {})]).is_blind.any()
 
