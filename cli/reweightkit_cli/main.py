@@ -85,7 +85,7 @@ _add_job_command("decorrelate", "Learn a score whose cuts do not sculpt the mass
 @cli.command()
 @click.argument("job_file", metavar="JOB.yaml|MODEL.json")
 @click.argument("files", nargs=-1, metavar="[FILE]...")
-@click.option("-o", "--output", metavar="OUT", help="The ROOT file to write, or a template.")
+@click.option("-o", "--output", metavar="OUT", help="The file to write, or a template.")
 @click.option("--shard", metavar="I/N", callback=_parse_shard, help="Do share I (from 0) of N.")
 @click.option("--skip-existing", is_flag=True, help="Keep outputs of this same model and input.")
 @_job_options
@@ -104,7 +104,7 @@ _add_job_command("measure", "Measure yields, efficiencies and histograms, with u
 @click.argument("file")
 @_JSON
 def inspect(file: str, as_json: bool) -> None:
-    """Describe a model or a ROOT file."""
+    """Describe a model, or a ROOT or Parquet file."""
     from reweightkit.jobs.inspect import run
     from reweightkit_cli.render import show
 
@@ -135,7 +135,7 @@ def export(**arguments: Any) -> None:
 @click.argument("folder")
 @_FORCE
 def init(folder: str, force: bool) -> None:
-    """Write a working example: jobs, data and a Makefile."""
+    """Write two worked analyses, with jobs and data."""
     from reweightkit.jobs.init import run
     from reweightkit_cli.render import show
 
