@@ -5,9 +5,6 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from reweightkit.arrays import Floats, Ints
 from reweightkit.compare.comparison import Comparison, compare
 from reweightkit.compare.samples import Reweighting, Side
 from reweightkit.compare.verdict import judge
@@ -194,25 +191,16 @@ def _plots(
         one, samples = tested[k], tested[k].samples
         corrected, reweighting = samples.corrected(chain)
         correction = reweighting.held_out()
-
-        def replica_ratios(rows: Ints) -> Floats | None:
-            named = {
-                name: np.full(len(rows), v)
-                for name, v in zip(columns.categories, one.values, strict=True)
-            }
-            named |= zip(samples.features, corrected.x[:, rows], strict=True)
-            models = (columns.models[i] for i in chain if columns.models[i].is_compared)
-            found = [ratios for m in models if (ratios := m.replica_ratios(named)) is not None]
-            common = min(map(len, found), default=0)
-            return np.prod([ratios[:common] for ratios in found], axis=0) if found else None
-
         compared = Compared(
             samples.features,
             samples.original.side if judged else corrected,
             samples.target.side,
             correction if judged and (correction != 1).any() else None,
             corrected.x if judged else None,
-            Replicas.of(len(corrected), replica_ratios),
+            Replicas.of(
+                len(corrected),
+                lambda rows: columns.replica_ratios(chain, corrected.x[:, rows], one.values),
+            ),
             yields=one.tests[judged].yields is not None,
             category=one.category,
             cuts=SAMPLE_ALONE.cuts(target),

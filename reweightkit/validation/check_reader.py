@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from reweightkit import progress
+from reweightkit.arrays import Floats
 from reweightkit.models.events import Category, Events
 from reweightkit.sample.dataset import Dataset, Input
 from reweightkit.sample.guards import WeightGuard
@@ -41,6 +42,15 @@ class ComparedColumns:
         x = np.array([answers[i].x[j] for i, j in self.features.values()])
         category = [answers[i].category[j] for i, j in self.categories.values()]
         return replace(answers[-1], x=x, category=np.reshape(category, (-1, x.shape[1])))
+
+    def replica_ratios(self, chain: Sequence[int], x: Floats, category: Category) -> Floats | None:
+        """Each replica's correction by these models over the nominal one: (replicas, rows)."""
+        named = dict(zip(self.features, x, strict=True))
+        named |= zip(self.categories, np.outer(category, np.ones(x.shape[1])), strict=True)
+        models = (self.models[i] for i in chain if self.models[i].is_compared)
+        found = [ratios for m in models if (ratios := m.replica_ratios(named)) is not None]
+        common = min(map(len, found), default=0)
+        return np.prod([ratios[:common] for ratios in found], axis=0) if found else None
 
 
 def _first_places(lists: Sequence[Sequence[str]]) -> dict[str, tuple[int, int]]:

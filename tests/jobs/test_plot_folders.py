@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import run_job, write_tree
+from reweightkit.report.plots import ticks
+from support import read_tree, run_job, write_tree
 
 JOB = {
     "original": "mc.root",
@@ -26,6 +27,14 @@ def samples(here):
     for name, mean in (("mc.root", 0), ("data.root", 0.3)):
         x, year = rng.normal(mean, 1, 3000), rng.choice(3, 3000, p=[0.2, 0.5, 0.3])
         write_tree(name, {"x": x, "<script>": x, "year": year})
+
+
+@pytest.fixture
+def figures(monkeypatch):
+    """Every figure that a job saves."""
+    saved = []
+    monkeypatch.setattr(ticks, "tidy", saved.append)
+    return saved
 
 
 class Index(HTMLParser):
@@ -63,6 +72,42 @@ def test_somebody_s_own_index_is_not_replaced():
     assert Path("plots/index.html").read_text() == "<h1>My talks</h1>"
     assert run_job("train-reweighter", JOB, "--force").code == 0
     assert run_job("train-reweighter", JOB, "--dry-run").code == 0
+
+
+def test_check_draws_the_band_of_the_replicas_that_apply_writes(figures):
+    output = {"model": "m.json", "file": "rw.root"}
+    job = JOB | {"categories": "year", "replicas": 8, "output": output}
+    assert run_job("train-reweighter", job).code == 0
+    plots = {"format": "png", "max_categories": 1, "axes": {"x": {"edges": [-9, 0, 9]}}}
+    job = {key: JOB[key] for key in ("original", "target", "output")}
+    run_job("check", job | {"model": "m.json", "classifier": "logistic", "plots": plots})
+    bands = {p.get_label(): p.get_data() for p in figures[1].axes[0].patches}
+    band, after = bands["Spread of the replicas"], bands["Original, after"]
+    mc, written = read_tree("mc.root"), read_tree("rw.root")
+    weights, is_low = written["rw_replicas"][mc["year"] == 1], mc["x"][mc["year"] == 1] < 0
+    shares = weights[is_low].sum(axis=0) / weights.sum(axis=0)
+    drawn = (band.values[0] - band.baseline[0]) / 2 / after.values[0]
+    assert drawn == pytest.approx(shares.std(ddof=1) / shares.mean(), rel=0.1)
+
+
+def test_an_efficiency_is_counted_in_the_bins_that_the_job_states(figures):
+    edges, data = [-1, 0, 0.5, 2], read_tree("data.root")
+    job = {"data": "data.root", "pass": "year > 0", "features": "x", "method": "bins"}
+    plots = {"format": "png", "axes": {"x": {"edges": edges, "overflow": False}}}
+    run_job("train-efficiency", job | {"plots": plots, "output": JOB["output"]})
+    passing, every = (np.histogram(x, edges)[0] for x in (data["x"][data["year"] > 0], data["x"]))
+    counted = figures[0].axes[0].containers[0].lines[0].get_ydata()
+    assert np.array(counted, float) == pytest.approx(passing / every)
+
+
+def test_decorrelate_finds_the_mass_behind_rho():
+    rng, jets = np.random.default_rng(1), {"files": "jets.root", "define": {"rho": "2 * log(m/pt)"}}
+    m, pt = rng.uniform(50, 200, 3000), rng.uniform(400, 900, 3000)
+    write_tree("jets.root", {"m": m, "pt": pt, "tagger": m / pt + rng.random(3000)})
+    job = {"background": jets, "score": "tagger", "control": ["rho", "pt"]}
+    assert run_job("decorrelate", job | {key: JOB[key] for key in ("plots", "output")}).code == 0
+    drawn = {path.stem for path in Path("plots").glob("efficiency_*")}
+    assert drawn == {"efficiency_m", "efficiency_pt", "efficiency_rho"}
 
 
 def test_no_command_loads_matplotlib_before_it_draws():

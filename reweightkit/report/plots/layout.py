@@ -14,6 +14,7 @@ from matplotlib.transforms import Bbox
 from reweightkit.arrays import Floats
 from reweightkit.report.plots import style, text
 from reweightkit.report.plots.settings import PlotSettings
+from reweightkit.report.plots.shortening import NAME_SIZE, fit, short_names
 
 # How each experiment sets its name and the word after it, and whether inside the frame.
 _BOLD: dict[str, Any] = {"weight": "bold"}
@@ -25,8 +26,7 @@ _LABELS: dict[str | None, tuple[dict[str, Any], dict[str, Any], bool]] = {
     "LHCb": ({}, {}, True),
     None: ({}, _BOLD, False),
 }
-NAME_SIZE = 11  # points, of a row's name
-_SMALLEST = 8.5  # points; a title that is still too long is broken, and then cut
+_IN_POINTS: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points"}
 
 
 def annotate(
@@ -43,19 +43,8 @@ def annotate(
     The legend takes an upper corner, unless another is named.
     """
     is_map = bool(axes.images)  # nothing can stand inside its frame
-    name_font, status_font, is_inside = _LABELS[settings.experiment]
-    is_inside &= not is_map
-    words = [(settings.experiment, name_font | {"size": 17}), (settings.status, status_font)]
-    anchor, shift = (0, 1), (12, -26) if is_inside else (0, 6)
-    label: list[Text] = []
-    for word, font in ((word, font) for word, font in words if word):
-        after: Any = (label[-1], "axes fraction") if label else "axes fraction"
-        place = {"xycoords": after, "textcoords": "offset points", "va": "baseline"}
-        label.append(axes.annotate(text.label(word), anchor, shift, **place, **font))
-        anchor, shift = (1, 1), (5, shift[1])
-    if label:
-        fit(label[-1], (0.9 if is_inside else 0.4) * axes.bbox.width, lines=1)
-
+    is_inside = _LABELS[settings.experiment][2] and not is_map
+    label = _experiment_label(axes, settings, is_inside)
     lines, right = list(notes), _conditions(settings)
     above = [] if is_inside else label
     if title and is_map and above:
@@ -75,11 +64,25 @@ def annotate(
         legend(axes, lines, label if is_inside else ())
 
 
+def _experiment_label(axes: Axes, settings: PlotSettings, is_inside: bool) -> list[Text]:
+    """The experiment's name and the status, as far as the job gives them."""
+    name_font, status_font, _ = _LABELS[settings.experiment]
+    indent, height = (12, -26) if is_inside else (0, 6)
+    place = _IN_POINTS | {"xy": (0, 1), "xytext": (indent, height), "va": "baseline"}
+    label = []
+    if settings.experiment:
+        label.append(axes.annotate(settings.experiment, size=17, **place, **name_font))
+        place |= {"xycoords": (label[0], "axes fraction"), "xy": (1, 1), "xytext": (5, height)}
+    if settings.status:
+        label.append(axes.annotate(text.label(settings.status), **place, **status_font))
+        fit(label[-1], (0.7 if is_inside else 0.45) * axes.bbox.width, lines=1)
+    return label
+
+
 def _above(axes: Axes, words: str, side: int) -> Text:
-    place: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points"}
-    return axes.annotate(
-        words, (side, 1), (0, 6), ha=("left", "right")[side], size="small", **place
-    )
+    """Over the frame's left corner (0) or its right one (1)."""
+    align = ("left", "right")[side]
+    return axes.annotate(words, (side, 1), (0, 6), ha=align, size="small", **_IN_POINTS)
 
 
 def _conditions(settings: PlotSettings) -> str:
@@ -103,8 +106,7 @@ def legend(axes: Axes, notes: Sequence[str] = (), label: Sequence[Text] = ()) ->
     frame, boxes = axes.bbox, [words.get_window_extent() for words in label]
     depth = 34 if label else 11
     for note in notes:
-        place: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points"}
-        line = axes.annotate(note, (0, 1), (12, -depth), va="top", size=10.5, **place)
+        line = axes.annotate(note, (0, 1), (12, -depth), va="top", size=10.5, **_IN_POINTS)
         fit(line, 0.92 * frame.width)
         boxes.append(line.get_window_extent())
         depth += 14 * (1 + line.get_text().count("\n"))
@@ -165,59 +167,6 @@ def _stretch(frame: Bbox, box: Bbox, drawn: Floats) -> float:
     below = drawn[(drawn[:, 0] > box.x0 - 22) & (drawn[:, 0] < box.x1 + 22), 1]
     highest = min(below.max(initial=frame.y0), frame.y1)
     return float(max((highest - frame.y0) / max(box.y0 - 8 - frame.y0, frame.height / 4), 1))
-
-
-def fit(words: Text, room: float, lines: int = 2) -> None:
-    """Shrink a text, then break it, then cut it, until it is no longer than `room` pixels."""
-
-    def excess() -> float:
-        box = words.get_window_extent()
-        return (box.height if words.get_rotation() == 90 else box.width) / max(room, 1)
-
-    if not words.get_text() or (over := excess()) <= 1:
-        return
-    size = float(words.get_fontsize())
-    if size / over < 11 and lines > 1 and "\n" not in words.get_text():
-        words.set(text=_broken(words.get_text()), size=min(size, 12))
-    words.set_fontsize(max(float(words.get_fontsize()) / max(1.02 * excess(), 1), _SMALLEST))
-    if (over := excess()) > 1.05:
-        words.set_text("\n".join(_cut(line, 1 / over) for line in words.get_text().split("\n")))
-
-
-def _pieces(line: str) -> list[str]:
-    """The characters of a line; a formula and an escaped dollar count as one."""
-    return re.findall(r"\\\$|\$(?:\\\$|[^$])*\$|.", line)
-
-
-def _broken(line: str) -> str:
-    """In two halves: at a space or an operator, if there is one near the middle."""
-    pieces = _pieces(line)
-    middle = len(pieces) / 2
-    place = min(
-        range(1, len(pieces)),
-        key=lambda k: abs(k - middle) + (pieces[k - 1] not in " _/+*,") * middle / 2,
-        default=1,
-    )
-    return "".join(pieces[:place]).rstrip() + "\n" + "".join(pieces[place:]).lstrip()
-
-
-def _cut(line: str, share: float) -> str:
-    """Without its middle, since names often differ only at their ends."""
-    pieces = _pieces(line)
-    kept = max(int(len(pieces) * share / 2) - 1, 1)
-    return "".join([*pieces[:kept], "…", *pieces[-kept:]]) if 2 * kept < len(pieces) else line
-
-
-def short_names(figure: Figure, names: Sequence[str]) -> tuple[list[str], float]:
-    """Names of rows, cut to what a margin can hold; and the longest one's inches."""
-    shortened, widest, most = [], 0.0, 3.0
-    for name in names:
-        words = figure.text(0, 0, name, size=NAME_SIZE)
-        inches = words.get_window_extent().width / figure.dpi
-        words.remove()
-        shortened.append(_cut(name, most / inches) if inches > most else name)
-        widest = max(widest, min(inches, most))
-    return shortened, widest
 
 
 def row_panel(names: Sequence[str], rows: int) -> tuple[Figure, Axes]:

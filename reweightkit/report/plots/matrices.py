@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from reweightkit.arrays import Floats
 from reweightkit.report.plots import layout, style
 from reweightkit.report.plots.settings import PlotSettings
+from reweightkit.report.plots.shortening import NAME_SIZE, short_names
 
 
 def triangles(
@@ -21,7 +22,7 @@ def triangles(
     """The cells below each diagonal, side by side, coloured from -`reach` to `reach`."""
     cells = len(names) - 1
     side, figure = max(3.8, 0.48 * cells), style.new_figure(1, 1)
-    names, margin = layout.short_names(figure, names)
+    names, margin = short_names(figure, names)
     left, bottom = 0.3 + margin, 0.45 + 0.72 * margin
     width, height = left + (side + 0.15) * len(matrices) + 1.25, bottom + side + 0.4
     figure.set_size_inches(width, height)
@@ -42,7 +43,7 @@ def triangles(
         axes.set_xticks(range(cells), names[:-1], rotation=45, ha="right", rotation_mode="anchor")
         axes.set_yticks(range(cells), [""] * cells if k else names[1:])
         axes.minorticks_off()
-        axes.tick_params(length=0, labelsize=layout.NAME_SIZE)
+        axes.tick_params(length=0, labelsize=NAME_SIZE)
         white = {"facecolor": "white", "linewidth": 0, "pad": 2}
         axes.text(0.96, 0.96, entry, ha="right", va="top", transform=axes.transAxes, bbox=white)
     bar = figure.colorbar(image, cax=figure.add_axes(place(width - 1.25, 0.2)))

@@ -76,7 +76,8 @@ def stems(names: Iterable[str]) -> list[str]:
     """File names for expressions: harmless, and distinct even where case is ignored."""
     taken: dict[str, str] = {}
     for name in names:
-        base = stem = re.sub(r"[^A-Za-z0-9_]+", "_", name).strip("_")[:80] or "x"
+        signed = re.sub(r"= -(?=\d)", "= minus ", name)  # or a polarity of -1 would read as 1
+        base = stem = re.sub(r"[^A-Za-z0-9_]+", "_", signed).strip("_")[:80] or "x"
         copy = 1
         while stem.lower() in taken:
             copy += 1

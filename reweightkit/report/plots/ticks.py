@@ -16,7 +16,8 @@ from matplotlib.ticker import (
     ScalarFormatter,
 )
 
-from reweightkit.report.plots import layout, text
+from reweightkit.report.plots import text
+from reweightkit.report.plots.shortening import fit
 
 
 def tidy(figure: Figure) -> None:
@@ -27,7 +28,7 @@ def tidy(figure: Figure) -> None:
                 _number_decades(axis)
             elif isinstance(axis.get_major_formatter(), ScalarFormatter):
                 _move_power(axis)
-            layout.fit(axis.label, length + 12)
+            fit(axis.label, length + 12)
     panels = [axes for axes in figure.axes if axes.get_navigate()]  # a colour bar is none
     _merge_minor_ticks(panels)
     figure.align_ylabels([axes for axes in panels if axes.get_subplotspec()])
