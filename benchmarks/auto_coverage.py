@@ -3,20 +3,24 @@
 Each toy plants one difference, of 0 to 8 standard errors on a cut, trains with replicas, and
 measures that cut. The difference is smooth (a tilt along the cut's variable) or sharp (a step
 at the cut itself, the worst case). Errors are in units of the counting error: that of the
-difference between the cut's efficiencies in the two samples.
+difference between the cut's efficiencies in the two samples. A last table takes random cuts on
+samples that differ everywhere.
 """
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import ndtri
 
+import physics_toys
 import toys
 from common import arguments, table
 from reweightkit import AutoReweighter
 from reweightkit.sample.profile.arrays import identified
 from reweightkit.stats.keys import replica_counts
+from reweightkit.stats.variance import influence_on_mean
 from reweightkit.threads import set_threads
 
 HOLDOUT = 8000
@@ -50,7 +54,54 @@ DECAY_VARIABLES = {
     ],
 }
 
-PROBLEMS = {
+
+def jets(rng, n):
+    """A falling p_T spectrum, a rapidity that it limits, a mass that follows it, and a count."""
+    pt = 30 * (1 + rng.pareto(3.5, n))
+    rapidity = rng.normal(0, 1.2, n) * (30 / pt) ** 0.3
+    return np.array([pt, rapidity, pt * rng.beta(2.5, 14, n), rng.poisson(6 * np.log(pt), n)])
+
+
+JET_VARIABLES = {
+    "one feature": [lambda x: x[0], lambda x: x[1], lambda x: -x[2]],
+    "two features": [
+        lambda x: np.minimum(x[0] / 36, 6 / x[2]),
+        lambda x: np.maximum(x[1], (x[2] - 6) / 4),
+    ],
+    "derived": [
+        lambda x: x[2] / x[0],
+        lambda x: x[0] * np.cosh(x[1]),
+        lambda x: x[3] - 6 * np.log(x[0]),
+    ],
+}
+
+
+def tracks(rng, n):
+    """Six features of a track: flat, peaked, two-humped, and one that is bounded by another."""
+    eta, p = rng.uniform(2, 5, n), rng.lognormal(3, 0.8, n)
+    identification = rng.normal(np.where(rng.random(n) < 0.3, 400 / (10 + p), -5), 6)
+    ghost = rng.beta(0.7, 6 - eta)
+    return np.array(
+        [p, eta, identification, ghost, rng.uniform(-3.14, 3.14, n), rng.laplace(size=n)]
+    )
+
+
+TRACK_VARIABLES = {
+    "one feature": [lambda x: x[2], lambda x: -x[3], lambda x: x[1]],
+    "two features": [
+        lambda x: np.minimum(x[2] / 10, 0.3 - x[3]),
+        lambda x: np.minimum(np.log(x[0] / 20), x[5]),
+    ],
+    "derived": [
+        lambda x: x[0] / np.cosh(x[1]),
+        lambda x: x[2] - 30 * x[3],
+        lambda x: np.abs(x[5]) * x[0],
+    ],
+}
+
+# The method was tuned on the decays. The others were written afterwards.
+UNSEEN = {"jets": (jets, JET_VARIABLES), "tracks": (tracks, TRACK_VARIABLES)}
+PROBLEMS = UNSEEN | {
     "decay": (decay, DECAY_VARIABLES),
     "decay, 11 features": (decay_in_full, DECAY_VARIABLES),
 }
@@ -175,29 +226,115 @@ def study(problem, setup, count, seed, kinds=KINDS):
         )
 
 
-def summary(outcomes):
-    """The error, that for the effects that are hardest, the quoted error, and the coverages in %.
+def random_cut(kind, x, rng):
+    """A function of events that keeps 15% to 85% of `x`."""
+    i, j = rng.choice(len(x), 2, replace=False)
+    centre, width = np.median(x[[i, j]], axis=1), x[[i, j]].std(axis=1) * rng.choice([-1, 1], 2)
+    combine = {"one feature": lambda u, v: u, "two features": np.minimum}.get(kind)
+    combine = combine or rng.choice([np.add, np.multiply, np.hypot])
 
-    An error is given over the one that counting made in the same toys, which takes out much of
+    def variable(x):
+        return combine(*((x[[i, j]].T - centre) / width).T)
+
+    threshold = np.quantile(variable(x), rng.uniform(0.15, 0.85))
+    return lambda x: variable(x) > threshold
+
+
+def mismodelled(name, events, count, seed, cuts=20):
+    """Random cuts where the samples differ everywhere. Also the share of folds with a dense part."""
+    rng, outcomes, dense = np.random.default_rng(seed), {kind: [] for kind in KINDS}, []
+    problem = physics_toys.PROBLEMS[name](rng)
+    for _ in range(count):
+        drawn = physics_toys.samples(problem, events, rng)
+        names = list(drawn["original"])
+        original, target, x = (np.array([one[n] for n in names], float) for one in drawn.values())
+        of_original, truth = np.exp(problem.log_ratio(drawn["original"])), drawn["holdout"]
+        reweighter = AutoReweighter(replicas=30, seed=int(rng.integers(2**31)))
+        reweighter.fit(original.T, target.T)
+        dense += [len(fold.predictor.parts) > 2 for fold in reweighter.model.parts[0].folds]
+        truth, some = truth["true_weight"], x[:, :30_000].T
+        weights = np.c_[reweighter.predict_weights(some), reweighter.predict_replicas(some)]
+        for kind in KINDS * cuts:
+            cut = random_cut(kind, some.T, rng)
+            true = np.average(cut(some.T), weights=truth[: len(some)])
+            found = cut(some.T) @ weights / weights.sum(axis=0)
+            counted = cut(target).mean() - np.average(cut(original), weights=of_original)
+            influence = influence_on_mean(cut(original), of_original)
+            counting = np.sqrt(true * (1 - true) / events + influence @ influence)
+            figures = np.array([found[0] - true, counted, found[1:].std(ddof=1)]) / counting
+            outcomes[kind].append(Outcome(np.nan, *figures))
+    return outcomes, np.mean(dense)
+
+
+def summary(outcomes):
+    """The error, the quoted error, and how often the 68% and 95% intervals cover, in %.
+
+    The error is given over the one that counting made in the same toys, which takes out much of
     their luck.
     """
-    effect, error, counted, quoted = np.transpose(outcomes)
-    hardest = (np.abs(effect - 4) < 1.5) & (np.arange(len(effect)) % 2 == 1)
-    errors = [
-        np.sqrt(np.sum(error[rows] ** 2) / np.sum(counted[rows] ** 2))
-        for rows in (slice(None), hardest)
-    ]
+    _, error, counted, quoted = np.transpose(outcomes)
+    sizes = np.sqrt([np.sum(error**2) / np.sum(counted**2), np.mean(quoted**2)])
     covered = [round(100 * np.mean(np.abs(error) < z * quoted)) for z in (1, 1.96)]
-    return *(round(float(value), 2) for value in (*errors, np.sqrt(np.mean(quoted**2)))), *covered
+    return *sizes.round(2).tolist(), *covered
+
+
+def by_kind(outcomes):
+    """A table's cells, one for each kind of cut."""
+    return ["{:.2f}, {:.2f}, {}%, {}%".format(*summary(own)) for own in outcomes.values()]
+
+
+def planted_rows(rows, share):
+    for seed, (problem, setup, count) in enumerate(rows):
+        outcomes = dict(study(problem, setup, max(round(share * count), 2), seed))
+        stated = (f"{k} {v}" for k, v in setup._asdict().items() if v != getattr(Setup(), k))
+        yield problem, ", ".join(stated), len(outcomes[KINDS[0]]), *by_kind(outcomes)
+
+
+def effect_rows(count):
+    """Each effect by itself, on all problems that nothing was tuned to."""
+    found = [dict(study(name, Setup(), count, 100 + k)) for k, name in enumerate(UNSEEN)]
+    for (is_sharp, shape), low in product(enumerate(["smooth", "sharp"]), range(0, 8, 2)):
+        outcomes = {
+            kind: [o for own in found for o in own[kind][is_sharp::2] if low <= o.effect <= low + 2]
+            for kind in KINDS
+        }
+        yield shape, f"{low} to {low + 2}", *by_kind(outcomes)
+    yield "all", "", *by_kind({kind: [o for own in found for o in own[kind]] for kind in KINDS})
+
+
+def mismodelled_rows(rows, share):
+    for seed, (name, events, count) in enumerate(rows):
+        outcomes, dense = mismodelled(name, events, max(round(share * count), 1), seed)
+        yield name, events, f"{dense:.0%}", *by_kind(outcomes)
+
+
+SETUPS = [
+    ("jets", Setup(folds=1), 60),
+    ("tracks", Setup(folds=5), 40),
+    ("jets", Setup(out_of_fold=True), 60),
+    ("tracks", Setup(as_yield=True), 60),
+    ("jets", Setup(signed=True), 60),
+    ("tracks", Setup(candidates=True), 60),
+    ("tracks", Setup(events=20_000), 40),
+    ("jets", Setup(events=200_000, folds=1), 20),
+]
+MISMODELLED = [("dalitz", 5000, 20), ("angular", 20_000, 10), ("mixture", 40_000, 8)]
 
 
 def main():
     parser = arguments(__doc__)
+    tables = ["effects", "setups", "mismodelled"]
+    parser.add_argument("--only", nargs="+", choices=tables, default=tables)
     options = parser.parse_args()
     set_threads(options.threads)
-    outcomes = study("decay", Setup(), 8 if options.quick else 120, 0)
-    header = ["Cut", "Error", "Hardest", "Quoted", "Covered at 68%", "At 95%"]
-    table(header, ((kind, *summary(own)) for kind, own in outcomes))
+    share, most = (0.1, 2) if options.quick else (1, None)
+    print("Each cell: the error, the quoted error, and the coverage of the 68% and 95% intervals.")
+    if "effects" in options.only:
+        table(["Difference", "Standard errors", *KINDS], effect_rows(round(160 * share)))
+    if "setups" in options.only:
+        table(["Problem", "Setup", "Toys", *KINDS], planted_rows(SETUPS[:most], share))
+    if "mismodelled" in options.only:
+        table(["Problem", "Events", "Dense", *KINDS], mismodelled_rows(MISMODELLED[:most], share))
 
 
 if __name__ == "__main__":
