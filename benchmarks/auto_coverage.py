@@ -241,7 +241,7 @@ def random_cut(kind, x, rng):
 
 
 def mismodelled(name, events, count, seed, cuts=20):
-    """Random cuts where the samples differ everywhere. Also the share of folds with a dense part."""
+    """Random cuts on samples that differ everywhere, and the share of folds with a dense part."""
     rng, outcomes, dense = np.random.default_rng(seed), {kind: [] for kind in KINDS}, []
     problem = physics_toys.PROBLEMS[name](rng)
     for _ in range(count):

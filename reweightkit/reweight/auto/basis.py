@@ -14,6 +14,8 @@ from reweightkit.reweight.auto.predictor import Coordinate
 
 _WIDTH = 0.55  # of a ramp in one feature, in standard deviations of its rank coordinate
 _TAIL_EVENTS = 15  # effective events that lie beyond the outermost ramp
+_NEAR_EDGE = 0.15  # of the distance between the quartiles
+_BULK = 1.2  # the score within which ramps stay, however near an edge
 _DIAGONAL_KNOTS = (-2.0, -1.0, 0.0, 1.0, 2.0)
 _COARSE_KNOTS = [-2.3, -1.0, 0.0, 1.0, 2.3]
 _PRODUCT_REACH = 4.0
@@ -52,11 +54,26 @@ def single_ramps(scales: Sequence[Scale], events: float) -> list[Ramp]:
     places = min(reach, 0.5 + count / 2) * np.linspace(-1, 1, count + 1)
     for scale in ranks:
         scores = scale.seen[np.abs(scale.seen - places[:, None]).argmin(axis=1)]
-        knots = np.unique(values_at(scale.coordinate, scores)).tolist()
+        knots = np.unique(_off_the_edges(scale.coordinate, scores)).tolist()
         steps = list(range(len(knots)))
         u = Coordinate(feature=scale.coordinate.feature, knots=knots, values=steps, missing=0)
         ramps += [Ramp.between(low, high, u, u, (1, 0, 0)) for low, high in pairwise(steps)]
     return ramps
+
+
+def _off_the_edges(rank: Coordinate, scores: Floats) -> Floats:
+    """The feature's values at these rising scores, less those that crowd at the edge of a cut.
+
+    Ramps there would only add noise, which every event beyond the edge would then inherit.
+    """
+    knots, quartiles = values_at(rank, scores), values_at(rank, np.array([-0.67, 0.67]))
+
+    def crowding(end: int) -> int:
+        near = min(_NEAR_EDGE * np.ptp(quartiles), abs(knots[end]) / 4)  # not at zero, as a chi2 is
+        is_near = (np.abs(knots - knots[end]) < near) & (np.abs(scores) > _BULK)
+        return max(int(is_near.sum()) - 1, 0)
+
+    return knots[crowding(0) : len(knots) - crowding(-1)]
 
 
 def pair_ramps(ranks: Sequence[Scale], x: Floats, events: float) -> list[Ramp]:
@@ -81,7 +98,7 @@ def pair_ramps(ranks: Sequence[Scale], x: Floats, events: float) -> list[Ramp]:
 def values_at(rank: Coordinate, scores: Floats) -> Floats:
     """The values of a feature at which its rank coordinate has these scores."""
     rising = _rising_knots(rank)
-    return np.interp(scores, np.take(rank.values, rising), np.take(rank.knots, rising))
+    return np.asarray(np.interp(scores, np.take(rank.values, rising), np.take(rank.knots, rising)))
 
 
 def _rising_knots(rank: Coordinate) -> Ints:
