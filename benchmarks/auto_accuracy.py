@@ -20,23 +20,27 @@ PROGRAM = Path(sys.executable).with_name("reweightkit")
 SETTINGS = [(8, False), (8, True), (4, False), (3, True)]
 
 
-def lightgbm_odds(original, target, target_weight, leaves, extra_trees, held_out=None):
-    """A function for the odds of trees that stop early, by default on a fifth of the events."""
+def lightgbm_odds(original, target, target_weight, leaves, extra_trees):
+    """A function for the odds of three folds, averaged as ours are. Each stops on its own third."""
     import lightgbm
 
     x, label = np.vstack([original, target]), np.repeat([0, 1], [len(original), len(target)])
     target_weight = np.ones(len(target)) if target_weight is None else target_weight
     weight = np.r_[np.ones(len(original)), target_weight]
-    held_out = np.random.default_rng(0).random(len(x)) < 0.2 if held_out is None else held_out
-    training, validation = (
-        lightgbm.Dataset(x[rows], label[rows], weight=weight[rows])
-        for rows in (~held_out, held_out)
-    )
+    fold = np.random.default_rng(0).integers(0, 3, len(x))
     settings = {"objective": "binary", "num_leaves": leaves, "extra_trees": extra_trees}
     settings |= {"min_data_in_leaf": 200, "verbose": -1, "num_threads": thread_count()}
-    stop = lightgbm.early_stopping(30, verbose=False)
-    booster = lightgbm.train(settings, training, 3000, valid_sets=[validation], callbacks=[stop])
-    return lambda events: np.exp(booster.predict(events, raw_score=True))
+
+    def booster(held_out):
+        training, validation = (
+            lightgbm.Dataset(x[rows], label[rows], weight=weight[rows])
+            for rows in (~held_out, held_out)
+        )
+        stop = lightgbm.early_stopping(30, verbose=False)
+        return lightgbm.train(settings, training, 3000, valid_sets=[validation], callbacks=[stop])
+
+    boosters = [booster(fold == k) for k in range(3)]
+    return lambda events: np.mean([np.exp(b.predict(events, raw_score=True)) for b in boosters], 0)
 
 
 def weight_error(weight, truth):
@@ -44,6 +48,7 @@ def weight_error(weight, truth):
 
 
 def lightgbm_errors(original, target, holdout, target_weight, truth):
+    """The weight error of the folds' average, for each of the `SETTINGS`."""
     return [
         weight_error(lightgbm_odds(original, target, target_weight, *setting)(holdout), truth)
         for setting in SETTINGS

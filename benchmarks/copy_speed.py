@@ -41,6 +41,7 @@ void snapshot(int threads, int algorithm, int level) {
       .Snapshot("events", "snapshot.root", "", options);
 }
 """
+REPEATS = 2  # for both sides; our first run may have to compile
 CODECS = {"its default compression": (0, 0), "zstd 1": (5, 1), "lz4 1": (4, 1)}
 
 
@@ -63,14 +64,14 @@ def prepare(entries):
 
 def compare(threads):
     peers = {
-        f"Snapshot, {name}": measure(root("snapshot", threads, *codec))
+        f"Snapshot, {name}": measure(root("snapshot", threads, *codec), REPEATS)
         for name, codec in CODECS.items()
     }
     ours = {}
     for method in ("auto", "bins"):
         line = [PROGRAM, "apply", f"{method}.json", "input.root", "-o", "copy.root"]
         line += ["--set=output.mode=copy", f"--threads={threads}"]
-        ours[f"reweightkit, a model of method {method}"] = measure(line, repeats=3)
+        ours[f"reweightkit, a model of method {method}"] = measure(line, REPEATS)
     default, best = next(iter(peers.values()))[0], min(peers.values())[0]
     print(f"The input has {Path('input.root').stat().st_size / 1e6:.0f} MB.")
     table(

@@ -60,7 +60,7 @@ def rows(events, replicas):
         sample = Events(x, ones, ones.astype("u8"), x[:0])
         nominal, n = model.without_replicas(), len(ones) if method == "bins" else 1000
         ours, result = cost(lambda m=nominal, e=sample: m.evaluate(e), len(ones), 2)
-        theirs, found = cost(lambda c=corrections, x=x[:, :n]: c["rw"].evaluate(*x), n)
+        theirs, found = cost(lambda c=corrections, x=x[:, :n]: c["rw"].evaluate(*x), n, 2)
         grid = *x[:, :20, None], np.arange(replicas)
         slow, varied = cost(
             lambda c=corrections, g=grid: c["rw_replicas"].evaluate(*g), 20 * replicas

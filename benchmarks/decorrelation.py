@@ -59,7 +59,10 @@ def ours(method, train, test, flat_for="background"):
 
 
 def peer(coefficient, train, test, cache, flat_label=0):
-    """The same for hep_ml's flatness loss, with subsampling that makes it much faster."""
+    """The same for hep_ml's flatness loss, with subsampling that makes it much faster.
+
+    Neither side averages: each of our scores comes from one fold, which saw two events in three.
+    """
     if cache and cache.exists():
         with np.load(cache) as saved:
             return saved["score"], float(saved["time"])
@@ -115,17 +118,17 @@ def summary(name, method, figures):
     ]
 
 
-def toy_rows(seeds, peer_seeds, large_seeds, cached):
+def toy_rows(seeds, is_quick, cached):
     for name in ("rising", "peak"):
         figures = {"quantile": [], "flatness-loss": [], "hep_ml, coefficient 100": []}
         for seed in range(seeds):
             train, test = toy_pair(name, seed)
             for method in (Quantile(), FlatnessLoss()):
                 figures[method.name].append(toy_figures(test, *ours(method, train, test)))
-            if seed < peer_seeds:
+            if not is_quick:
                 result = peer(100, train, test, cached(f"{name}{seed}_100"))
                 figures["hep_ml, coefficient 100"].append(toy_figures(test, *result))
-        for seed in range(large_seeds):
+        for seed in range(0 if is_quick else seeds):
             train, test = toy_pair(name, seed, 200_000)
             result = toy_figures(test, *ours(Quantile(), train, test))
             figures.setdefault("quantile, ten times the events", []).append(result)
@@ -181,14 +184,13 @@ def paper_rows(seeds):
 
 def main():
     parser = arguments(__doc__)
-    parser.add_argument("--peer-seeds", type=int, help="how many of the seeds hep_ml runs on")
+    parser.add_argument("--seeds", type=int, default=5, help="of each toy, for every method")
     parser.add_argument("--cache", type=Path, help="a folder that keeps hep_ml's results")
     parser.add_argument("--only", choices=["toys", "dalitz", "paper"])
     options = parser.parse_args()
     set_threads(options.threads)
     threadpool_limits(options.threads)
-    seeds, peer_seeds, large_seeds, paper_seeds = (2, 0, 0, 1) if options.quick else (20, 20, 5, 5)
-    peer_seeds = peer_seeds if options.peer_seeds is None else options.peer_seeds
+    seeds = 2 if options.quick else options.seeds
 
     def cached(name):
         return options.cache and options.cache / f"hep_{name}.npz"
@@ -197,11 +199,11 @@ def main():
         ours(method, *toy_pair("peak", 0, 1000))
     if options.only in (None, "toys"):
         header = ["toy", "method", "seeds", "AUC within bins", "sculpting at 50%, 10%, 1%"]
-        rows = toy_rows(seeds, peer_seeds, large_seeds, cached)
+        rows = toy_rows(seeds, options.quick, cached)
         table([*header, "excess under the peak [%]", "CPU s"], rows)
     if options.only in (None, "dalitz"):
         header = ["Dalitz", "AUC", "AUC within bins", "sculpting at 90% to 10%", "mean", "CPU s"]
-        table(header, dalitz_rows((100, 15) if peer_seeds else (), cached))
+        table(header, dalitz_rows(() if options.quick else (100, 15), cached))
     if options.only in (None, "paper"):
         header = [
             "method",
@@ -210,7 +212,7 @@ def main():
             "at 50%",
             "at 10%",
         ]
-        table(header, paper_rows(paper_seeds))
+        table(header, paper_rows(seeds))
 
 
 if __name__ == "__main__":

@@ -2,9 +2,10 @@
 
 import numpy as np
 from scipy import stats
-from scipy.special import expit, logsumexp
+from scipy.special import expit, gammaln, logsumexp, softmax
 
 from physics_toys import Problem
+from toys import add_background
 
 
 def columns(x):
@@ -25,8 +26,9 @@ def two_laws(law):
     )
 
 
-def cascade(rng, features=10):
+def cascade(rng):
     """Each feature's mean and width follow the earlier ones, all a little differently in data."""
+    features = 10
 
     def law(off):
         fixed = np.random.default_rng(11)
@@ -109,5 +111,119 @@ def three_jets(rng):
     return Problem(draw, log_ratio)
 
 
+def four_body(rng):
+    """Two pair masses and three angles, with S, P and D waves that interfere."""
+
+    def draw(n):
+        masses = 0.3 + 1.2 * rng.dirichlet([2, 2, 2], n)[:, :2]
+        return columns(np.c_[masses, rng.uniform(-1, 1, (n, 2)), rng.uniform(0, 2 * np.pi, n)])
+
+    def resonance(m, mass, width):
+        return mass * width / (mass**2 - m**2 - 1j * mass * width)
+
+    def log_ratio(events):
+        m1, m2, c1, c2, phi = events.values()
+        across = np.sqrt((1 - c1**2) * (1 - c2**2)) * (0.9 * np.cos(phi) + 0.5j * np.sin(phi))
+        first, second = resonance(m1, 0.78, 0.15), resonance(m2, 0.6, 0.2)
+        amplitude = 0.6 + 0.5j * first * c1 + 0.4 * second * c2
+        amplitude += 1.3 * first * second * (c1 * c2 + across)
+        amplitude += 0.3 * resonance(m2, 1.0, 0.18) * (3 * c2**2 - 1)
+        return np.log(np.abs(amplitude) ** 2 + 0.2)
+
+    return Problem(draw, log_ratio)
+
+
+def twenty_features(rng):
+    """Skewed features from three common causes; every loading, centre and width is a little off."""
+
+    def law(off):
+        fixed = np.random.default_rng(21)
+        loadings = fixed.normal(0, 0.5, (20, 3)) + off * fixed.normal(0, 0.04, (20, 3))
+        widths = 0.7 * np.exp(off * fixed.normal(0, 0.03, 20))
+        covariance = loadings @ loadings.T + np.diag(widths**2)
+        scores = stats.multivariate_normal(off * fixed.normal(0, 0.04, 20), covariance)
+        skew = fixed.uniform(-1, 1, 20)
+        return (
+            lambda n: np.sinh(np.arcsinh(scores.rvs(n, rng)) + skew),
+            lambda x: scores.logpdf(np.sinh(np.arcsinh(x) - skew)),
+        )
+
+    return two_laws(law)
+
+
+def showers(rng):
+    """An energy, its shares in six of seven layers, and a count of hits, all from one profile."""
+
+    def law(off):
+        spectrum, depth = stats.lognorm(0.8 + 0.03 * off, scale=20), np.arange(1, 8)
+
+        def profile(energy):
+            peak = 1.5 + (0.6 + 0.03 * off) * np.log1p(energy)[:, None]
+            return 1 + (9 - off) * np.exp(-(((depth - peak) / (2 + 0.1 * off)) ** 2))
+
+        def hits(energy, shares):
+            return stats.poisson(np.sqrt(energy) * (2 + (1 + 0.3 * off) * shares[:, 3:].sum(1)))
+
+        def draw(n):
+            energy = spectrum.rvs(n, rng)
+            deposits = rng.gamma(profile(energy))
+            shares = deposits / deposits.sum(1, keepdims=True)
+            return np.c_[energy, shares[:, :6], hits(energy, shares).rvs(n, rng)]
+
+        def log_density(x):
+            energy, shares = x[:, 0], np.c_[x[:, 1:7], 1 - x[:, 1:7].sum(1)]
+            a = profile(energy)
+            dirichlet = gammaln(a.sum(1)) + ((a - 1) * np.log(shares) - gammaln(a)).sum(1)
+            return spectrum.logpdf(energy) + dirichlet + hits(energy, shares).logpmf(x[:, 7])
+
+        return draw, log_density
+
+    return two_laws(law)
+
+
+def sweighted_crescents(rng):
+    """Three curved processes in five features; the data have half as much background again."""
+
+    def law(off):
+        fixed = np.random.default_rng(22)
+        centres = fixed.normal(0, 1, (3, 5)) + off * fixed.normal(0, 0.12, (3, 5))
+        bends = fixed.normal(0, 0.35, (3, 5)) + off * fixed.normal(0, 0.05, (3, 5))
+        widths = fixed.uniform(0.5, 1, (3, 5)) * np.exp(off * fixed.normal(0, 0.06, (3, 5)))
+        shares = softmax(off * fixed.normal(0, 0.3, 3))
+        bends[:, 0] = 0  # the others bend with the first
+
+        def draw(n):
+            k = rng.choice(3, n, p=shares)
+            z = rng.normal(0, widths[k])
+            return centres[k] + z + bends[k] * z[:, :1] ** 2
+
+        def log_density(x):
+            z = x[:, None] - centres
+            each = stats.norm.logpdf(z - bends * z[..., :1] ** 2, 0, widths).sum(axis=2)
+            return logsumexp(each, axis=1, b=shares)
+
+        return draw, log_density
+
+    def with_background(n):
+        background = columns(0.9 * matrix(signal.draw(n // 2)) + 0.2)
+        return add_background(signal.draw_target(n), background, rng)
+
+    signal = two_laws(law)
+    return signal._replace(draw_target=with_background)
+
+
+def random_field(rng):
+    """Sixty waves of all lengths in three features, beside two that do not matter."""
+    fixed = np.random.default_rng(23)
+    waves, phases = fixed.standard_t(4, (3, 60)) * 1.2, fixed.uniform(0, 2 * np.pi, 60)
+
+    def draw(n):
+        first = rng.beta(2, 3, n) * 4
+        return columns(np.c_[first, rng.logistic(first / 3, 0.5), rng.uniform(-2, 2, (n, 3))])
+
+    return Problem(draw, lambda e: 0.08 * np.cos(matrix(e)[:, :3] @ waves + phases).sum(axis=1))
+
+
+# The second set was written after the last change to the method, and led to none.
 FIRST_SET = [cascade, heavy_processes, ridges, three_jets]
-SECOND_SET = []
+SECOND_SET = [four_body, twenty_features, showers, sweighted_crescents, random_field]

@@ -1,6 +1,7 @@
 """Speed of `GBReweighter` beside hep_ml, LightGBM and XGBoost: 40 trees of depth 3, 11 features."""
 
 import time
+from functools import partial
 
 import lightgbm
 import numpy as np
@@ -27,39 +28,32 @@ def fit_xgboost(x, label, threads):
 
 
 def compare(events, options):
-    def seconds(function, repeats):
-        return best_time(function, repeats, time.process_time if options.cpu else time.perf_counter)
-
     original, target, *_ = matrices("smooth", events)
     x, label = np.vstack([original, target]), np.repeat([0, 1], events)
-    threads = options.threads
+    threads, clock = options.threads, time.process_time if options.cpu else time.perf_counter
 
-    def row(step, ours, peer, theirs):
+    def row(step, ours, peer, theirs, repeats):
+        ours, theirs = (best_time(function, repeats, clock)[0] for function in (ours, theirs))
         return [f"{events:,}", step, ours, peer, theirs, theirs / ours]
 
-    set_threads(threads)
-    fit, reweighter = seconds(lambda: GBReweighter().fit(original, target), 6)
-    yield row("fit", fit, "LightGBM", seconds(lambda: fit_lightgbm(x, label, threads), 2)[0])
-    theirs, booster = seconds(lambda: fit_xgboost(x, label, threads), 2)
-    yield row("fit", fit, "XGBoost", theirs)
-    if not options.quick:
-        yield row("fit", fit, "hep_ml", seconds(lambda: HepML().fit(original, target), 1)[0])
-    predict, _ = seconds(lambda: reweighter.predict_weights(original), 10)
-    yield row(
-        "predict", predict, "XGBoost", seconds(lambda: booster.inplace_predict(original), 5)[0]
-    )
+    def fit(count=threads):
+        set_threads(count)
+        return GBReweighter().fit(original, target)
 
-    if not options.cpu:
-        steps = {
-            "fit": lambda: GBReweighter().fit(original, target),
-            "predict": lambda: reweighter.predict_weights(original),
-        }
-        for step, function in steps.items():
-            times = []
-            for count in (1, 2):
-                set_threads(count)
-                times.append(seconds(function, 6)[0])
-            yield row(f"{step} on two threads", times[1], "one thread", times[0])
+    def predict(count=threads):
+        set_threads(count)
+        return reweighter.predict_weights(original)
+
+    reweighter, booster = fit(), fit_xgboost(x, label, threads)
+    predict()  # compile
+    yield row("fit", fit, "LightGBM", lambda: fit_lightgbm(x, label, threads), 3)
+    yield row("fit", fit, "XGBoost", lambda: fit_xgboost(x, label, threads), 3)
+    if not options.quick:
+        yield row("fit", fit, "hep_ml", lambda: HepML().fit(original, target), 1)
+    yield row("predict", predict, "XGBoost", lambda: booster.inplace_predict(original), 5)
+    for step in () if options.cpu else (fit, predict):
+        name = f"{step.__name__} on two threads"
+        yield row(name, partial(step, 2), "one thread", partial(step, 1), 5)
 
 
 def main():

@@ -127,7 +127,7 @@ def samples(of: Problem, n: int, rng: np.random.Generator) -> dict[str, Columns]
         target = {name: np.concatenate([part[name] for part in parts])[:n] for name in parts[0]}
     holdout = of.draw(200_000)
     holdout["true_weight"] = np.exp(of.log_ratio(holdout))
-    return {"original": of.draw(n), "target": target | {"sw": np.ones(n)}, "holdout": holdout}
+    return {"original": of.draw(n), "target": {"sw": np.ones(n)} | target, "holdout": holdout}
 
 
 def problem(name: str, n: int = 200_000, seed: int = 20270103) -> dict[str, Columns]:

@@ -20,7 +20,7 @@ from speed_inputs import FEATURES, ntuple
 
 PROGRAM = Path(sys.executable).with_name("reweightkit")
 PEERS = ("gb_speed", "auto_speed", "check_speed", "splot_speed", "classifier_speed")
-PEERS += ("decorrelation", "copy_speed")
+PEERS += ("decorrelation", "copy_speed", "against_networks")
 DECORRELATORS = ("quantile", "flatness-loss", "with-control", "without-control")
 DECORRELATORS += ("drop-correlated", "weights-flat", "weights-inclusive", "boost-chain")
 

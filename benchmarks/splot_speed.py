@@ -85,10 +85,11 @@ def row(events, threads, with_peer):
         Path("job.yaml").write_text(JOB)
         Path("roofit.C").write_text(ROOFIT)
         program = Path(sys.executable).with_name("reweightkit")
-        ours = measure([program, "splot", "job.yaml", "--threads", threads], 3 if with_peer else 1)
+        repeats = 2 if with_peer else 1  # for both sides
+        ours = measure([program, "splot", "job.yaml", "--threads", threads], repeats)
         if not with_peer:
             return f"{events:,}", *ours, *["-"] * 5
-        theirs = measure(["root", "-l", "-b", "-q", "roofit.C"])
+        theirs = measure(["root", "-l", "-b", "-q", "roofit.C"], repeats)
         (category,) = json.loads(Path("report.json").read_text())["categories"]
         value, error = np.loadtxt("theirs.txt")
         pull = (category["yields"]["signal"]["value"] - value) / error
