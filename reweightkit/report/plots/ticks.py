@@ -64,10 +64,10 @@ def _number_decades(axis: Axis) -> None:
     """Plain numbers where they are short; and over a short range, some between the decades."""
     low, high = sorted(axis.get_view_interval())
     decades = math.log10(high / low)
-    is_plain = low > 1e-4 and high < (1e4 if decades > 2 else 1e6)
+    is_plain = low > 1e-4 and high < (1e4 if decades > 2.5 else 1e6)
     if is_plain:
         axis.set_major_formatter("{x:g}")
-    if is_plain and decades <= 2:
+    if is_plain and decades <= 2.5:
         digits = "25" if decades > 1 else "2357" if decades > 0.5 else "123456789"
         axis.set_minor_formatter(lambda x, _: f"{x:g}" if f"{x:e}"[0] in digits else "")
     elif decades > 1:
