@@ -21,7 +21,7 @@ from reweightkit.threads import blocks, parallel_map
 
 FORMAT_VERSION = 2
 MAX_FEATURES = 1000
-_REPLICA_BLOCK = 1024  # events whose replicas stay in the cache
+_REPLICA_BLOCK = 2000  # events whose replicas stay in the cache; a power of 2 transposes slowly
 
 BranchName = Annotated[str, identifier("branch name", 200)]
 

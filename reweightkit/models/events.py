@@ -161,14 +161,14 @@ class Subsample:
         self._pieces.append(kept)
         self._is_ordered = False
         if sum(map(len, self._pieces)) > 1.5 * self._size:
-            self._shrink()
+            self.unordered()
 
     def limit_to(self, size: int) -> None:
         """Keep at most so many rows from now on, as if it had never kept more."""
         if size < self._size:
             self._size, self._is_ordered = size, False
             if self._pieces:
-                self._shrink()
+                self.unordered()
 
     def unordered(self) -> Events:
         """The same rows as `events`, for a caller that gives them an order of its own."""
@@ -185,4 +185,5 @@ class Subsample:
         identity = np.concatenate([piece.identity for piece in self._pieces])
         if len(identity) > self._size:
             self._limit = np.partition(identity, self._size - 1)[self._size - 1]
-            self._pieces = [Events.join([p[p.identity <= self._limit] for p in self._pieces])]
+            for k, piece in enumerate(self._pieces):  # in turn, so that each is freed
+                self._pieces[k] = piece[piece.identity <= self._limit]

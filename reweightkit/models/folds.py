@@ -27,11 +27,10 @@ def over_folds(
                 total += values
         return [total if total.dtype == bool or folds == 1 else total / folds for total in sums]
 
-    wholes: list[Array] = []
+    found, place, done = [], np.empty(len(held_out_in), np.int64), 0
     for k in range(folds):
         if len(rows := np.flatnonzero(held_out_in == k)):
-            found = evaluate(k, *(array.take(rows, axis=-1) for array in inputs))
-            wholes = wholes or [np.empty((*a.shape[:-1], len(held_out_in)), a.dtype) for a in found]
-            for whole, values in zip(wholes, found, strict=True):
-                whole[..., rows] = values
-    return wholes
+            found.append(evaluate(k, *(array.take(rows, axis=-1) for array in inputs)))
+            place[rows] = np.arange(done, done := done + len(rows))
+    # Taking is several times faster than assigning to chosen columns.
+    return [np.concatenate(same, axis=-1).take(place, axis=-1) for same in zip(*found, strict=True)]

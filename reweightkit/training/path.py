@@ -43,6 +43,8 @@ Rows for which a column named `usable` is false count in the totals, but no fold
 
 MEMORY = 1400 * 2**20  # for the rows of a training and their fits, which leaves room in 2 GB
 _INHERITED_MEMORY = 100 * 2**20  # and for the replicas of their weights
+_BYTES_A_FEATURE = 2**20  # that a fit takes for its tables and histograms, however few the rows
+_MANY_FEATURES = 400  # whose tables and subsamples take half of MEMORY
 _MOST_NUMBERS = MAX_BYTES // 21  # that a model file holds, with all their digits
 
 
@@ -136,7 +138,8 @@ class Training:
         example = self._columns(columns, category, 0, surveys[0].subsample.events()[:1])
         stored = sum(column.nbytes for column in example.values())
         copied = round(stored * max(1 - 1 / self.options.folds, 2 / 3))  # by a fold, for its fit
-        most = MEMORY // (stored + copied + bytes_a_row)
+        features = len(surveys[0].domain.low)
+        most = int(MEMORY / (1 + features / _MANY_FEATURES)) // (stored + copied + bytes_a_row)
 
         rows = {c: np.array([s.events for s in surveys]) for c, surveys in self.surveys.items()}
         total, scratch = sum(int(own.sum()) for own in rows.values()), Scratch()
@@ -153,6 +156,7 @@ class Training:
             ]
         largest = max(int(own.sum()) for own in rows.values())
         self._fit_bytes = (copied + bytes_a_row) * largest if total <= most else MEMORY
+        self._fit_bytes += features * _BYTES_A_FEATURE
         self._fill(columns)
 
     def _fill(self, columns: Encoder) -> None:

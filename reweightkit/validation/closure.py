@@ -85,9 +85,10 @@ class Closure:
             correction, status = held_out.factors.mean(axis=0), np.bitwise_or.reduce(status)
             for category, rows in events.category_rows():
                 self._sums[category].add(events.weight[rows], correction[rows], status[rows])
+        first = originals.finish()  # before the target takes its own room
         for events in target:
             targets.add(events, [folds.assign(events)])
-        first, second = originals.finish(), targets.finish()
+        second = targets.finish()
         self._comparisons = {
             c: HeldOutComparison.of(model.features, first.pop(c), second.pop(c), assume)
             for c in trained
