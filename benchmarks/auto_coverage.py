@@ -285,9 +285,10 @@ def by_kind(outcomes):
 
 def planted_rows(rows, share):
     for seed, (problem, setup, count) in enumerate(rows):
-        outcomes = dict(study(problem, setup, max(round(share * count), 2), seed))
+        found = study(problem, setup, max(round(share * count), 2), seed)
+        outcomes = [outcome for _, own in found for outcome in own]
         stated = (f"{k} {v}" for k, v in setup._asdict().items() if v != getattr(Setup(), k))
-        yield problem, ", ".join(stated), len(outcomes[KINDS[0]]), *by_kind(outcomes)
+        yield problem, ", ".join(stated), len(outcomes), *summary(outcomes)
 
 
 def effect_rows(count):
@@ -309,16 +310,16 @@ def mismodelled_rows(rows, share):
 
 
 SETUPS = [
-    ("jets", Setup(folds=1), 60),
-    ("tracks", Setup(folds=5), 40),
-    ("jets", Setup(out_of_fold=True), 60),
-    ("tracks", Setup(as_yield=True), 60),
-    ("jets", Setup(signed=True), 60),
-    ("tracks", Setup(candidates=True), 60),
-    ("tracks", Setup(events=20_000), 40),
-    ("jets", Setup(events=200_000, folds=1), 20),
+    ("jets", Setup(folds=1), 42),
+    ("tracks", Setup(folds=5), 28),
+    ("jets", Setup(out_of_fold=True), 42),
+    ("tracks", Setup(as_yield=True), 42),
+    ("jets", Setup(signed=True), 42),
+    ("tracks", Setup(candidates=True), 42),
+    ("tracks", Setup(events=20_000), 28),
+    ("jets", Setup(events=200_000, folds=1), 14),
 ]
-MISMODELLED = [("dalitz", 5000, 20), ("angular", 20_000, 10), ("mixture", 40_000, 8)]
+MISMODELLED = [("dalitz", 5000, 12), ("angular", 20_000, 8), ("mixture", 40_000, 6)]
 
 
 def main():
@@ -332,7 +333,8 @@ def main():
     if "effects" in options.only:
         table(["Difference", "Standard errors", *KINDS], effect_rows(round(160 * share)))
     if "setups" in options.only:
-        table(["Problem", "Setup", "Toys", *KINDS], planted_rows(SETUPS[:most], share))
+        header = ["Problem", "Setup", "Toys", "Error", "Quoted", "Covered at 68%", "At 95%"]
+        table(header, planted_rows(SETUPS[:most], share))
     if "mismodelled" in options.only:
         table(["Problem", "Events", "Dense", *KINDS], mismodelled_rows(MISMODELLED[:most], share))
 

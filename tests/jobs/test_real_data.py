@@ -100,3 +100,28 @@ def test_lhcb_protons_beat_a_table_on_the_other_half(shared, here):
 
     assert brier(40, "auto") < brier(40, {"name": "bins", "n_bins": [12, 6, 2]})
     assert brier(0, "auto") < 0.01  # though the failing probes' weights add up to less than 0
+
+
+def test_negative_weights_are_removed_and_the_distributions_stay(shared, here):
+    """The recipe of docs/reweighting.md, judged on events that each fold never saw."""
+    file = str(shared / "data" / "madgraph_z_fxfx.root")
+    absolute = {"files": file, "weight": "abs(weight)"}
+    job = {"original": absolute, "target": {"files": file, "weight": "weight"}}
+    job["features"] = features = ["m_ll", "pt_ll", "y_ll", "pt_l1", "pt_l2", "eta_l1", "eta_l2"]
+    training = job | {"normalize": "target", "output": {"model": "m.json"}}
+    assert run_job("train-reweighter", training).code == 0
+    applying = {"model": "m.json", "input": absolute, "output": {"file": "o.root"}}
+    assert run_job("apply", applying | {"out_of_fold": True}).code == 0
+
+    events, positive = read_tree(file), read_tree("o.root")["rw_total"].astype(float)
+    signed = events["weight"].astype(float)
+    assert positive.min() > 0
+    assert positive.sum() == pytest.approx(signed.sum(), rel=1e-4)
+    assert positive @ positive < 0.55 * signed @ signed
+    for x in (events[feature] for feature in features):
+        for passed in (x > threshold for threshold in np.quantile(x, [0.5, 0.7, 0.9, 0.98])):
+            true = np.average(passed, weights=signed)
+            error = np.linalg.norm(signed * (passed - true)) / signed.sum()
+            assert np.average(passed, weights=positive) == pytest.approx(true, abs=1.5 * error)
+    assert run_job("check", job).code == 5
+    assert run_job("check", job | {"model": "m.json"}).code == 0

@@ -51,7 +51,7 @@ def balance(
     fixed = [Ramp(u, u, 1, 0, 0, 0), *single_ramps(scales, events)]  # the first is the constant
     fixed += pair_ramps(scan.ranks, some, events)
     first = _cuts_before_the_fit(likelihood, scales, used) if used else []
-    ramps = _record([*fixed, *(cut.ramp for cut in first + scan.best_cuts(_CUTS))], binning)
+    ramps = _record(fixed, first + scan.best_cuts(_CUTS), binning)
     columns = RampColumns(ramps, binning)
 
     def at(amplitudes: Floats) -> tuple[float, Floats]:
@@ -76,10 +76,10 @@ def balance(
 
     start = at(ramps.amplitudes)
     hessian, variance = sides.hessian_and_variance(evaluate, dispersion)
-    pull = np.abs(start[1] - start[1][0] * hessian[0] / hessian[0, 0]) / np.sqrt(variance)
+    pull = pulls(start[1], hessian, variance)
     for k, cut in enumerate(first, len(fixed)):
         pull[k] = max(pull[k], cut.chi2**0.5)
-    penalty = tolerances(ramps, len(fixed), pull, events) * np.sqrt(variance)
+    penalty = tolerances(ramps, pull, events) * np.sqrt(variance)
     amplitudes = minimise(at, start, hessian, ramp_precision(sides, ramps), penalty, dispersion)
     return ramps.with_coefficients(amplitudes)
 
@@ -96,15 +96,20 @@ def _cuts_before_the_fit(
     return Scan(scales, sides, residuals, used).best_cuts(_CUTS_BEFORE)
 
 
-def tolerances(ramps: Ramps, fixed: int, pull: Floats, events: float) -> Floats:
+def pulls(gradient: Floats, hessian: Floats, variance: Floats) -> Floats:
+    """The size of each gradient in standard errors, once the first parameter is fitted."""
+    return np.asarray(np.abs(gradient - gradient[0] * hessian[0] / hessian[0, 0]) / variance**0.5)
+
+
+def tolerances(ramps: Ramps, pull: Floats, events: float) -> Floats:
     """The difference that may stay on each ramp, in standard errors.
 
-    Beyond the first `fixed` ramps, which were chosen blindly, any difference may stay that chance
-    would give. As a ramp's `pull` nears what chance would not give, its tolerance shrinks. All
-    grow where so many features share so few effective `events` that noise would swamp the weights.
+    On a cut that a search has found, any difference may stay that chance would give. As a ramp's
+    `pull` nears what chance would not give, its tolerance shrinks. All grow where so many features
+    share so few effective `events` that noise would swamp the weights.
     """
     usual = np.where(ramps.inputs[:, 0] == ramps.inputs[:, 1], _SINGLE, _PAIRED)
-    usual[0], usual[fixed:] = 0, np.inf
+    usual[0], usual[len(usual) - ramps.found :] = 0, np.inf
     features = len({coordinate.feature for coordinate in ramps.coordinates})
     crowd = features / _FEW_FEATURES
     pairs = np.clip(crowd, 1, MOST_FEATURES / _FEW_FEATURES) ** 2  # over those of a few features
@@ -120,7 +125,8 @@ def ramp_precision(sides: Sides, ramps: Ramps) -> Floats:
     return precision
 
 
-def _record(ramps: Sequence[Ramp], binning: Binning) -> Ramps:
+def _record(fixed: Sequence[Ramp], found: Sequence[Cut], binning: Binning) -> Ramps:
+    ramps = [*fixed, *(cut.ramp for cut in found)]
     coordinates = {id(c): c for ramp in ramps for c in (ramp.u, ramp.v)}
     number = {key: k for k, key in enumerate(coordinates)}
     return Ramps(
@@ -129,6 +135,7 @@ def _record(ramps: Sequence[Ramp], binning: Binning) -> Ramps:
         inputs=np.array([(number[id(ramp.u)], number[id(ramp.v)]) for ramp in ramps]),
         arguments=np.array([ramp[2:] for ramp in ramps]),
         amplitudes=np.zeros(len(ramps)),
+        found=len(found),
     )
 
 

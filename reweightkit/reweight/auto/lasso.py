@@ -34,7 +34,7 @@ def minimise(
             return best
         for trial in (best, x + 0.4 * (best - x), x + 0.1 * (best - x)):
             loss, slope = at(trial)
-            loss += penalty @ np.abs(trial) + precision @ trial**2 / 2
+            loss += float(penalty @ np.abs(trial) + precision @ trial**2 / 2)
             if loss < lowest:
                 x, lowest, gradient = trial, loss, slope
                 break

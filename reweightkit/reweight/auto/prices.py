@@ -22,7 +22,7 @@ FIRST = 9.0  # on top, to leave the empty model: samples that agree should name 
 
 def shape_price(shape: ArrayLike, slope: ArrayLike) -> Floats:
     """For one unit or many. A sharper one could sit in more places."""
-    return np.asarray(np.take(_SHAPE, shape) + np.log(np.maximum(np.abs(slope), 1)))
+    return np.asarray(np.array(_SHAPE)[np.asarray(shape)] + np.log(np.maximum(np.abs(slope), 1)))
 
 
 @lru_cache(4096)

@@ -15,23 +15,21 @@ from reweightkit.reweight.auto.sides import BLOCK_ROWS, Residuals, Sides
 from reweightkit.reweight.method import Pair
 from reweightkit.threads import blocks
 
-_MATTERS = 0.5  # the capped events' share of the weight, times the root of the effective events
 _TOLERANCE = 1.0  # the difference that may stay on a ramp, in standard errors of the widest
 _PRIOR = 0.06  # the typical change of an amplitude; a small one spreads the change over many
 _MOST_CHANGE = 0.15  # of the log weights, as a root mean square
 
 
 def rake(ramps: Ramps, pair: Pair, correction: Floats, cap: float) -> Floats | None:
-    """New amplitudes, given the original's capped `correction`; None if the cap matters little."""
-    is_capped = correction >= cap * (1 - 1e-9)
-    if not is_capped.any():
+    """New amplitudes, given the original's capped `correction`; None if none reaches the cap."""
+    if correction.max() < cap * (1 - 1e-9):
         return None
     sides = Sides.of(pair.evened())
     original, target = (side.sample for side in sides.both)
     events = sides.information
     # Both samples add up to the effective events of their difference, as in a likelihood.
     unit, of_target = events / (original.weight @ correction), events / target.weight.sum()
-    if not unit * (original.weight[is_capped] @ correction[is_capped]) > _MATTERS * events**0.5:
+    if not 0 < unit < np.inf:
         return None
 
     single = np.flatnonzero(ramps.inputs[:, 0] == ramps.inputs[:, 1])  # the first is the constant

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from reweightkit.arrays import Floats, Ints
 from reweightkit.jit import jit
@@ -41,6 +41,7 @@ class Ramps(LinearPredictor):
     inputs: IntArray  # (ramps, 2): u and v
     arguments: FloatArray  # (ramps, 4): a, b, c and d
     amplitudes: FloatArray
+    found: int = Field(0, ge=0)  # the last so many ramps are cuts that a search has found
 
     @model_validator(mode="after")
     def _check(self) -> Self:

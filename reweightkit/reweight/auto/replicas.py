@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reweightkit.arrays import Array, Floats
-from reweightkit.reweight.auto.balance import RampColumns, ramp_precision, tolerances
+from reweightkit.reweight.auto.balance import RampColumns, pulls, ramp_precision, tolerances
 from reweightkit.reweight.auto.kernels import F
 from reweightkit.reweight.auto.lasso import lasso_step
 from reweightkit.reweight.auto.likelihood import Likelihood, Moments, Pass
@@ -70,8 +70,9 @@ class Refit:
             np.sum(field, axis=0) for field in zip(*expansions, strict=True)
         )
         count, own = len(self._ramps.amplitudes), self._fitted.coefficients().copy()
-        penalty = np.zeros(len(variance))
-        penalty[:count] = tolerances(self._ramps, count, np.zeros(count), float(events))
+        unbalanced = gradients[:, 0] + hessian[:, :count] @ self._ramps.amplitudes
+        pull, penalty = pulls(unbalanced, hessian, variance)[:count], np.zeros(len(variance))
+        penalty[:count] = tolerances(self._ramps, pull, float(events))
         dispersion = float(np.median(variance / hessian.diagonal()))
         start = own[self._places]
         best = lasso_step(hessian, gradients[:, 0], penalty * variance**0.5, start, dispersion)

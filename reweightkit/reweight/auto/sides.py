@@ -172,7 +172,7 @@ class Sides:
         taken = self._rows_of_first_events(_VARIANCE_ROWS // 2)
         found = [evaluate(k, slice(0, rows)) for k, rows in enumerate(taken)]
         curvature = sum(float(own.root @ own.root) for _, own in found) + 1e-30
-        mean = sum(columns @ own.root**2 for columns, own in found) / F(curvature)
+        mean = np.sum([columns @ own.root**2 for columns, own in found], axis=0) / F(curvature)
         influences = [
             (columns - mean[:, None]) * (own.residual * F((side.rows / max(rows, 1)) ** 0.5))
             for (columns, own), side, rows in zip(found, self.both, taken, strict=True)
