@@ -6,14 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from reweightkit.arrays import Array, Floats
-from reweightkit.morph.expansion import Expansion
-from reweightkit.morph.matching import (
-    Equations,
-    balancing_weights,
-    fit_transport,
-    identity,
-    moved_back,
-)
+from reweightkit.morph.equations import moved_back
+from reweightkit.morph.matching import Solved, balancing_weights, fit_transport, identity
 from reweightkit.morph.rows import Rows, fit_propensity
 from reweightkit.morph.scale import Scale
 from reweightkit.morph.terms import Dictionary
@@ -56,14 +50,14 @@ def fit_chain(
 
 def bytes_a_row(variables: int, given: int) -> int:
     """The working memory of `fit_chain`."""
-    return 8 * (60 + 7 * variables + 5 * given)
+    return 320 + 32 * variables + 22 * given
 
 
 def overlap_factors(
     original: Floats, original_weight: Floats, target: Floats, target_weight: Floats
 ) -> tuple[Floats, Floats]:
     """Factors for both samples' weights that make their (features, events) alike."""
-    conditions, dictionary = Conditions(np.hstack([original, target])), Dictionary()
+    conditions, dictionary = Conditions(np.hstack([original, target]), np.float32), Dictionary()
     sizes = [len(original_weight), len(target_weight)]
     for k, values in enumerate(conditions.values):
         some = values[_some(sizes)]
@@ -94,11 +88,11 @@ class _Chain:
         self.scales = scales
         self.dictionary = Dictionary()
         self.transports: list[Transport] = []
-        self.equations: list[Equations | None] = []
+        self.solved: list[Solved | None] = []
 
     def _given(self, most: tuple[int | None, int | None] = (None, None)) -> Conditions:
         return Conditions(
-            np.hstack([s.given[:, :n] for s, n in zip(self.samples, most, strict=True)])
+            np.hstack([s.given[:, :n] for s, n in zip(self.samples, most, strict=True)]), np.float32
         )
 
     def _rows(
@@ -128,15 +122,15 @@ class _Chain:
         for j in range(len(self.scales)):
             conditions.add_coordinates(coordinates)
             rows = self._rows(j, conditions)
-            transport, equations = identity(), None
+            transport, solved = identity(), None
             if min(rows.weight[: rows.originals].sum(), rows.weight[rows.target].sum()) >= _FEWEST:
                 # Earlier variables are alike by now, so only other gaps call for another one.
                 if propensity is None or not np.array_equal(weighed, rows.weight != 0):
                     propensity = fit_propensity(rows.thinned(_FOR_PROPENSITY))
                     weighed = rows.weight != 0
-                transport, equations = fit_transport(rows, propensity)
+                transport, solved = fit_transport(rows, propensity)
             self.transports.append(transport.model_copy(update={"coordinates": coordinates}))
-            self.equations.append(equations)
+            self.solved.append(solved)
             if j + 1 < len(self.scales):
                 _pass_on(transport, rows, conditions)
                 score, residual = (values[some] for values in conditions.values[-2:])
@@ -145,15 +139,13 @@ class _Chain:
     def with_replicas(self, resampling: Resampling) -> list[Transport]:
         """By the linear response to the resampled weights, and to the earlier maps' replicas."""
         conditions, changes = self._given(), []
-        for j, (transport, equations) in enumerate(
-            zip(self.transports, self.equations, strict=True)
-        ):
+        for j, (transport, solved) in enumerate(zip(self.transports, self.solved, strict=True)):
             conditions.add_coordinates(transport.coordinates)
             rows = self._rows(j, conditions)
             residual = _pass_on(transport, rows, conditions)
             changes.append(
-                _own_changes(equations, rows, residual, resampling)
-                if equations
+                _own_changes(solved, rows, residual, resampling)
+                if solved
                 else np.zeros((len(resampling), 1))
             )
         if len(changes) > 1:
@@ -168,26 +160,22 @@ class _Chain:
         most = 0, _FOR_LINKS
         conditions, sums = self._given(most), []
         share = self.samples[1].weight[:_FOR_LINKS].size / self.samples[1].weight.size
-        for j, (transport, equations) in enumerate(
-            zip(self.transports, self.equations, strict=True)
-        ):
+        for j, (transport, solved) in enumerate(zip(self.transports, self.solved, strict=True)):
             conditions.add_coordinates(transport.coordinates)
             rows = self._rows(j, conditions, most)
             sums.append(np.empty(0))
-            if equations and j:
-                scores = _scores(equations, rows, _residual(transport, rows))
-                sums[j] = rows.design.sums(equations.terms, scores) / share
+            if solved and j:
+                contrast = balancing_weights(rows, solved.equations.propensity)[0]
+                sums[j] = solved.equations.sums(rows, _residual(transport, rows), contrast) / share
                 if nominal:
-                    moved = zip(equations.responses, sums[j] - nominal[j], strict=True)
-                    changes[j][:] += np.concatenate([response @ one for response, one in moved])
-            amplitudes = transport.amplitudes.amplitudes + changes[j]
-            varied = transport.amplitudes.model_copy(update={"amplitudes": amplitudes})
-            _pass_on(transport.model_copy(update={"amplitudes": varied}), rows, conditions)
+                    changes[j][:] += solved.response @ (sums[j] - nominal[j])
+            varied = transport.with_amplitudes(transport.amplitudes.amplitudes + changes[j])
+            _pass_on(varied, rows, conditions)
         return sums
 
 
 def _residual(transport: Transport, rows: Rows) -> Floats:
-    residuals = transport.law.at(rows.coordinates).residuals(rows.scores)
+    residuals = transport.law.enter(rows.coordinates).residuals(rows.scores)
     return parted(moved_back(transport, rows, residuals), rows.draw)
 
 
@@ -200,26 +188,16 @@ def _pass_on(transport: Transport, rows: Rows, conditions: Conditions) -> Floats
     return residual
 
 
-def _scores(equations: Equations, rows: Rows, residual: Floats) -> Floats:
-    """Each row's part in the equations, but for its terms: (modes, rows)."""
-    centred = equations.modes.scores_at(residual) - equations.centres(rows.coordinates)
-    return balancing_weights(rows, equations.propensity)[0] * centred
-
-
-def _own_changes(
-    equations: Equations, rows: Rows, residual: Floats, resampling: Resampling
-) -> Floats:
+def _own_changes(solved: Solved, rows: Rows, residual: Floats, resampling: Resampling) -> Floats:
     """How each replica's weights change the amplitudes: (replicas, amplitudes)."""
-    scores, each = _scores(equations, rows, residual), Expansion.each_of(equations.terms)
+    contrast = balancing_weights(rows, solved.equations.propensity)[0]
 
     def of_side(side: int, start: int) -> Floats:
         def of_block(block: slice, factors: Array) -> Floats:
             own = slice(start + block.start, start + block.stop)
-            terms = each(rows.coordinates[:, own])
-            pairs = zip(equations.responses, scores[:, own], strict=True)
-            influence = np.vstack([response @ terms * score for response, score in pairs])
-            return np.asarray((factors - 1) @ influence.T.astype(np.float32), np.float64)
+            parts = solved.equations.parts(rows, residual, contrast, own)
+            return np.asarray((factors - 1) @ parts.T, np.float64)
 
         return resampling.sum(side, of_block)
 
-    return of_side(0, 0) + of_side(1, rows.originals)
+    return (of_side(0, 0) + of_side(1, rows.originals)) @ solved.response.T

@@ -7,6 +7,7 @@ T_n is Chebyshev's polynomial, so these are the rational Chebyshev functions of 
 """
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -18,7 +19,7 @@ from reweightkit.record import FloatArray, IntArray, Record
 
 MAX_DEGREE = 16
 MAX_FACTORS = 3
-_BLOCK = 128  # events whose units stay in the cache
+_BLOCK = 256  # events whose units stay in the cache
 
 
 class Unit(NamedTuple):
@@ -61,65 +62,98 @@ class Expansion(Record):
         """From (functions, terms) amplitudes: those that are `kept`, or else are not zero."""
         kept = amplitudes != 0 if kept is None else kept
         function, chosen = np.nonzero(kept) if kept.any() else np.zeros((2, 1), np.int64)
-        units = sorted({unit for m in chosen for unit in terms[m]})
-        place = {unit: k for k, unit in enumerate(units, 1)}
-        factors = [[*map(place.get, terms[m]), 0, 0, 0][:MAX_FACTORS] for m in chosen]
+        units, factors = _numbered([terms[m] for m in chosen])
         return cls.model_construct(
             functions=len(amplitudes),
             units=units,
-            factors=np.array(factors),
+            factors=factors,
             function=np.ascontiguousarray(function),
             amplitudes=amplitudes[function, chosen],
         )
-
-    @classmethod
-    def each_of(cls, terms: Sequence[Term]) -> Self:
-        """With each of these terms as a function of its own."""
-        return cls.of(terms, np.eye(len(terms)))
 
     def terms(self) -> list[Term]:
         return [tuple(self.units[k - 1] for k in row if k) for row in self.factors.tolist()]
 
     def __call__(self, coordinates: Floats) -> Floats:
         """From (coordinates, events), the functions' values: (functions, events)."""
-        units = np.array(self.units, np.float64).reshape(-1, 4)
-        if len(units) and units[:, 0].max() >= len(coordinates):
-            raise ValueError("a unit's coordinate does not exist")
-        out = np.zeros((self.functions, coordinates.shape[1]))
-        coordinates = np.ascontiguousarray(coordinates)
-        _add_terms(coordinates, units, self.factors, self.function, self.amplitudes, out)
+        out, z = np.zeros((self.functions, coordinates.shape[1])), np.ascontiguousarray(coordinates)
+        _add_terms(z, _as_table(self.units), self.factors, self.function, self.amplitudes, out)
         return out
+
+
+class Terms:
+    """Some terms without amplitudes, for the matrices of a fit."""
+
+    def __init__(self, terms: Sequence[Term]) -> None:
+        units, self._factors = _numbered(terms)
+        self._units = _as_table(units)
+
+    def __call__(self, coordinates: Floats, rows: slice, dtype: type = np.float32) -> Array:
+        """From (coordinates, events), their values in a range of rows: (terms, rows)."""
+        out: Array = np.empty((len(self._factors), rows.stop - rows.start), dtype)
+        _write_terms(np.ascontiguousarray(coordinates), rows.start, self._units, self._factors, out)
+        return out
+
+
+def _numbered(terms: Sequence[Term]) -> tuple[list[Unit], Ints]:
+    """The units of these terms, and each term's three among them."""
+    units = sorted({unit for term in terms for unit in term})
+    place = {unit: k for k, unit in enumerate(units, 1)}
+    return units, np.array([[*map(place.get, term), 0, 0, 0][:MAX_FACTORS] for term in terms])
+
+
+def _as_table(units: Sequence[Unit]) -> Floats:
+    return np.fromiter(chain.from_iterable(units), np.float64).reshape(-1, 4)
+
+
+@jit()
+def _fill_units(z: Floats, start: int, n: int, units: Floats, values: Floats) -> None:
+    """Row k + 1 of `values` gets unit k for n events. The last three rows are working space."""
+    x, lower, upper, reached = values[-3], values[-2], values[-1], 0
+    for k in range(len(units)):
+        source, value = z[int(units[k, 0]), start : start + n], values[k + 1]
+        degree, centre, slope = int(units[k, 1]), units[k, 2], units[k, 3]
+        goes_on = 0 < reached <= degree  # with the recurrence of the unit before
+        for field in (0, 2, 3):
+            goes_on = goes_on and units[k, field] == units[k - 1, field]
+        if not goes_on:
+            reached = min(degree, 1)
+            for i in range(n):
+                upper[i] = slope * (source[i] - centre)
+            for i in range(n * reached):
+                x[i] = upper[i] / np.sqrt(1 + upper[i] * upper[i])
+                lower[i], upper[i] = 1.0, x[i]
+        while reached < degree:
+            reached += 1
+            for i in range(n):
+                lower[i], upper[i] = upper[i], 2 * x[i] * upper[i] - lower[i]
+        for i in range(n):
+            value[i] = upper[i]
 
 
 @jit()
 def _add_terms(
     z: Floats, units: Floats, factors: Ints, function: Ints, amplitudes: Floats, out: Floats
 ) -> None:
-    values = np.ones((len(units) + 1, _BLOCK))
-    x, lower, upper = np.empty(_BLOCK), np.empty(_BLOCK), np.empty(_BLOCK)
+    values = np.ones((len(units) + 4, _BLOCK))
     for start in range(0, z.shape[1], _BLOCK):
-        n, reached = min(_BLOCK, z.shape[1] - start), 0
-        for k in range(len(units)):
-            source, value = z[int(units[k, 0]), start : start + n], values[k + 1]
-            degree, centre, slope = int(units[k, 1]), units[k, 2], units[k, 3]
-            goes_on = 0 < reached <= degree  # with the recurrence of the unit before
-            for field in (0, 2, 3):
-                goes_on = goes_on and units[k, field] == units[k - 1, field]
-            if not goes_on:
-                reached = min(degree, 1)
-                for i in range(n):
-                    upper[i] = slope * (source[i] - centre)
-                for i in range(n * reached):
-                    x[i] = upper[i] / np.sqrt(1 + upper[i] * upper[i])
-                    lower[i], upper[i] = 1.0, x[i]
-            while reached < degree:
-                reached += 1
-                for i in range(n):
-                    lower[i], upper[i] = upper[i], 2 * x[i] * upper[i] - lower[i]
-            for i in range(n):
-                value[i] = upper[i]
+        n = min(_BLOCK, z.shape[1] - start)
+        _fill_units(z, start, n, units, values)
         for m in range(len(factors)):
             a, b, c = values[factors[m, 0]], values[factors[m, 1]], values[factors[m, 2]]
             total, amplitude = out[function[m], start : start + n], amplitudes[m]
             for i in range(n):
                 total[i] += amplitude * a[i] * b[i] * c[i]
+
+
+@jit()
+def _write_terms(z: Floats, first: int, units: Floats, factors: Ints, out: Array) -> None:
+    values = np.ones((len(units) + 4, _BLOCK))
+    for start in range(0, out.shape[1], _BLOCK):
+        n = min(_BLOCK, out.shape[1] - start)
+        _fill_units(z, first + start, n, units, values)
+        for m in range(len(factors)):
+            a, b, c = values[factors[m, 0]], values[factors[m, 1]], values[factors[m, 2]]
+            term = out[m, start : start + n]
+            for i in range(n):
+                term[i] = a[i] * b[i] * c[i]

@@ -1,20 +1,14 @@
-"""Fitting one variable's map: the target, moved back by it, must look like the original.
+"""Fitting one variable's map, from coarse to fine: its law, its modes and its terms."""
 
-For each mode k and each term, the equation is
-
-    sum over both samples of weight * (is_target - p(c)) * term(c) * (score_k(u) - m_k(c)) = 0
-
-where p is the chance that a row at the conditions c is the target's, and m_k is the mean score
-there. It holds if either of those two is right, so their errors cancel to first order.
-"""
-
-from dataclasses import dataclass
+from dataclasses import replace
 from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 
 from reweightkit.arrays import Floats
-from reweightkit.morph.expansion import Expansion, Term
+from reweightkit.morph.equations import Equations, Solver, moved_back
+from reweightkit.morph.expansion import Expansion
 from reweightkit.morph.modes import Modes
 from reweightkit.morph.regression import WIDE, Regression
 from reweightkit.morph.rows import Rows, constant, fit_law, part_of
@@ -22,23 +16,17 @@ from reweightkit.morph.transport import Interval, Law, Transport, both_ends, par
 from reweightkit.trees.losses import sigmoid
 
 # From coarse to fine: the rows of each sample, the most knots, and the steps for the law.
-_STAGES = ((12_000, 3, 6), (40_000, 9, 3), (None, 25, 2))
+_STAGES = ((4_000, 3, 6), (30_000, 9, 2), (None, 25, 2))
 _FOR_MODES = 50_000  # rows of each sample
 _FREE_MODES = 4  # whose mean amplitudes are not shrunk: shift, width, skew and tails
 _LEAST_PRIOR = 0.3  # of other means, and of trends in shift and width, over their own variance
-_CONVERGED = 0.1  # a step, in standard errors
 
 
-@dataclass(frozen=True)
-class Equations:
-    """Those that a map solves, for its replicas."""
+class Solved(NamedTuple):
+    """What the replicas of a map need."""
 
-    modes: Modes
-    propensity: Expansion
-    centres: Expansion  # the mean scores
-    terms: list[Term]
-    prior: Floats
-    responses: list[Floats]  # for each mode, of its amplitudes to the sums
+    equations: Equations
+    response: Floats  # of its amplitudes to the sums
 
 
 def identity(law: Law | None = None) -> Transport:
@@ -52,41 +40,34 @@ def identity(law: Law | None = None) -> Transport:
     )
 
 
-def moved_back(transport: Transport, rows: Rows, residuals: Interval) -> Interval:
-    """The rows' residuals, with the target's as the original would have them."""
-    amplitudes = transport.amplitudes(rows.coordinates[:, rows.target])
-
-    def back(u: Floats) -> Floats:
-        return np.r_[u[: rows.originals], transport.move(u[rows.target], amplitudes, back=True)]
-
-    return both_ends(back, residuals)
-
-
-def fit_transport(rows: Rows, propensity: Expansion) -> tuple[Transport, Equations | None]:
+def fit_transport(rows: Rows, propensity: Expansion) -> tuple[Transport, Solved | None]:
     """The map, without its coordinates, and its equations unless nothing can be moved."""
-    transport, equations = identity(), None
+    transport, solved = identity(), None
     for most, knots, steps in _STAGES:
         part = rows.thinned(most) if most else rows
+        if part is rows and most and solved:  # the last stage has the same rows
+            continue
         for _ in range(3):  # a large move changes the law that both samples share
-            local = transport.law.at(part.coordinates)
+            local = transport.law.enter(part.coordinates)
             back = moved_back(transport, part, local.residuals(part.scores))
             law = fit_law(part, both_ends(local.score, back), transport.law, steps)
             matching = _Matching.of(part, propensity, law, both_ends(local.score, back), knots)
             if not matching:
                 return identity(law), None
-            transport, equations, distance = matching.solve(transport, is_last=not most)
+            transport, solved, distance = matching.solve(transport, is_last=not most)
             if distance < 0.3:
                 break
-    return transport, equations
+    return transport, solved
 
 
 class _Matching:
     """The equations for one law and one set of modes."""
 
     def __init__(self, rows: Rows, propensity: Expansion, law: Law, modes: Modes) -> None:
-        self.rows, self.propensity, self.law, self.modes = rows, propensity, law, modes
+        self.residuals = law.enter(rows.coordinates).residuals(rows.scores)
+        self.rows = replace(rows, dictionary=rows.dictionary.with_law())
+        self.propensity, self.law, self.modes = propensity, law, modes
         self.contrast, self.overlap = balancing_weights(rows, propensity)
-        self.residuals = law.at(rows.coordinates).residuals(rows.scores)
         self.centres = constant(*np.zeros(len(modes.scores)))
 
     @classmethod
@@ -105,42 +86,54 @@ class _Matching:
         modes = Modes.of(residuals, part.draw, overlap, contrast**2, reach, count)
         return modes and cls(rows, propensity, law, modes)
 
-    def solve(self, start: Transport, *, is_last: bool) -> tuple[Transport, Equations, float]:
+    def solve(self, start: Transport, *, is_last: bool) -> tuple[Transport, Solved, float]:
         """The map, its equations, and how far it is from `start`, in widths."""
         design, variance = self.rows.design, self.contrast**2
         values, slope = self._in_these_modes(start)
         information = self.overlap.copy()
         information[design.few] /= slope  # where the map stretches, the way back is shorter
-        regression = Regression(
-            design, sorted({(), *start.amplitudes.terms()}), information, variance
+        terms = sorted({(), *start.amplitudes.terms()})
+        regression = Regression.of(design, terms, information, variance)
+        wide = np.full((len(values), len(terms)), WIDE)
+        transport = self._transport(
+            Expansion.of(terms, regression.nearest(values, information, wide))
         )
-        amplitudes = Expansion.of(regression.terms, regression.nearest(values))
+        for every_single in [False, True][: 1 + is_last]:
+            transport, solved = self._improved(transport, information, every_single)
+        moved = transport.amplitudes(design.of_few) - values
+        return transport, solved, float(np.sqrt(np.square(moved).sum(axis=0)).mean())
 
-        for _ in range(1 + is_last):  # the second finds products of the first one's terms
-            scores = self._scores(amplitudes)
-            centred = self.contrast * (scores - self.centres(design.coordinates))
-            terms = design.candidates(amplitudes, centred[:3], variance)
-            regression = Regression(design, terms, information, variance)
-            if len(terms) > 1:
-                self.centres = regression.sparse_fit(
-                    constant(*0 * scores[:, 0]), information * scores
-                )
-            centres = self.centres(design.coordinates)
-            sums = design.sums(terms, self.contrast * (scores - centres))
-            gradient = regression.gradient(regression.amplitudes(amplitudes), sums)
-            prior = np.array([self._prior(regression, k, one) for k, one in enumerate(gradient)])
-            live = np.flatnonzero(prior.any(axis=0))
-            found, prior = regression.solve(gradient, prior)[:, live], prior[:, live]
-            terms = [terms[m] for m in live]
-            regression = Regression(design, terms, information, variance)
-            found = self._converged(regression, found, prior, centres)
-            amplitudes = Expansion.of(terms, found, prior > 0)
+    def _improved(
+        self, transport: Transport, information: Floats, every_single: bool
+    ) -> tuple[Transport, Solved]:
+        """Choose terms and their priors by what this map leaves, and solve for them."""
+        rows, design, variance = self.rows, self.rows.design, self.contrast**2
+        back = parted(moved_back(transport, rows, self.residuals), rows.draw)
+        scores = self.modes.scores_at(back)
+        scores -= self.centres(rows.coordinates)
+        terms = design.candidates(
+            transport.amplitudes, self.contrast * scores[:3], variance, every_single=every_single
+        )
+        terms = [*dict.fromkeys([*terms, *self.centres.terms()])]
+        regression = Regression.of(design, terms, information, variance)
+        if len(terms) > 1:
+            self.centres = regression.sparse_fit(self.centres, scores * self.overlap.astype("f4"))
+        del scores
 
-        # With a wider prior, the replicas spread as the posterior does, shrinkage's bias included.
-        responses = [regression.response(4 * one) for one in prior]
-        equations = Equations(self.modes, self.propensity, self.centres, terms, prior, responses)
-        distance = np.sqrt(np.square(amplitudes(design.of_few) - values).sum(axis=0)).mean()
-        return self._transport(amplitudes), equations, float(distance)
+        every = np.ones((len(transport.modes), len(terms)), bool)
+        equations = Equations(self.modes, self.propensity, self.centres, terms, every)
+        sums = equations.sums(rows, back, self.contrast).reshape(every.shape)
+        prior = _prior(
+            regression, regression.gradient(regression.amplitudes(transport.amplitudes), sums)
+        )
+        live = np.flatnonzero(prior.any(axis=0))
+        regression, prior, terms = regression.only(live), prior[:, live], [terms[m] for m in live]
+        nearest = regression.nearest(transport.amplitudes(design.of_few), information, 10 * prior)
+        equations = replace(equations, terms=terms, live=prior > 0)
+        solver = Solver(equations, rows, self.residuals, self.contrast, regression)
+        near = self._transport(Expansion.of(terms, nearest, prior > 0))
+        transport, response = solver.solve(near, prior[prior > 0])
+        return transport, Solved(equations, response)
 
     def _transport(self, amplitudes: Expansion) -> Transport:
         knots, modes = self.modes.knots, self.modes.displacements
@@ -148,14 +141,10 @@ class _Matching:
             coordinates=[], law=self.law, knots=knots, modes=modes, amplitudes=amplitudes
         )
 
-    def _scores(self, amplitudes: Expansion) -> Floats:
-        back = moved_back(self._transport(amplitudes), self.rows, self.residuals)
-        return self.modes.scores_at(parted(back, self.rows.draw))
-
     def _in_these_modes(self, other: Transport) -> tuple[Floats, Floats]:
         """Another map's amplitudes at the few rows, and its slope there."""
-        coordinates, knots = self.rows.design.of_few, self.modes.knots
-        own, theirs = self.law.at(coordinates), other.law.at(coordinates)
+        coordinates, knots = self.rows.design.of_few.copy(), self.modes.knots
+        own, theirs = self.law.at(coordinates), other.law.enter(coordinates)
         amplitudes = other.amplitudes(coordinates)
         before = (own.score(knots[:, None]) - theirs.location) / theirs.width
         moves = np.array([other.move(u, amplitudes) - u for u in before]) * theirs.width / own.width
@@ -165,32 +154,15 @@ class _Matching:
         low, high = len(knots) // 4, -1 - len(knots) // 4
         return values, (1 + (moves[high] - moves[low]) / (knots[high] - knots[low])).clip(0.1, 10)
 
-    def _prior(self, regression: Regression, mode: int, gradient: Floats) -> Floats:
-        prior = regression.learned_prior(gradient)
-        trends = self.rows.dictionary.trends if mode < 2 else []
-        kept = [0, *map(regression.terms.index, trends)]
-        prior[kept] = np.maximum(prior[kept], _LEAST_PRIOR / regression.hessian.diagonal()[kept])
-        if mode < _FREE_MODES:
-            prior[0] = max(prior[0], WIDE)
-        return prior
 
-    def _converged(
-        self, regression: Regression, amplitudes: Floats, prior: Floats, centres: Floats
-    ) -> Floats:
-        """Newton's steps, whose length follows from the last two, as the Jacobian is rough."""
-        length, previous = 1.0, None
-        for _ in range(8):
-            scores = self._scores(Expansion.of(regression.terms, amplitudes))
-            sums = self.rows.design.sums(regression.terms, self.contrast * (scores - centres))
-            step = regression.solve(regression.gradient(amplitudes, sums), prior) - amplitudes
-            pull = step @ regression.hessian
-            if previous is not None:
-                left = np.vdot(pull, previous) / np.vdot(previous @ regression.hessian, previous)
-                length = float(np.clip(length / max(1 - left, 0.5), 0.1, 2))
-            amplitudes, previous = amplitudes + length * step, step
-            if np.vdot(pull, step) < _CONVERGED * np.count_nonzero(prior):
-                break
-        return amplitudes
+def _prior(regression: Regression, gradient: Floats) -> Floats:
+    """The learned one, but with room for the commonest differences, so that replicas vary them."""
+    prior, least = regression.learned_priors(gradient), _LEAST_PRIOR / regression.hessian.diagonal()
+    trends = [*map(regression.terms.index, regression.design.dictionary.trends)]
+    prior[:2, trends] = np.maximum(prior[:2, trends], least[trends])
+    prior[:, 0] = np.maximum(prior[:, 0], least[0])
+    prior[:_FREE_MODES, 0] = np.maximum(prior[:_FREE_MODES, 0], WIDE)
+    return prior
 
 
 def balancing_weights(rows: Rows, propensity: Expansion) -> tuple[Floats, Floats]:

@@ -5,10 +5,12 @@ from statistics import NormalDist
 
 import numpy as np
 
-from reweightkit.arrays import Floats
+from reweightkit.arrays import Array, Floats
+from reweightkit.jit import jit
 from reweightkit.morph.transport import Interval, parted
 from reweightkit.stats.ranks import quantiles
 
+_BLUR = 0.1  # a variance, by which the scores are smoothed
 _NUDGE = 1e-4
 _WEAKEST = 12.0  # the largest mean square of a mode, for the information of a Gaussian's shift
 
@@ -25,14 +27,14 @@ class Modes:
     displacements: Floats
     scores: Floats
 
-    def scores_at(self, residual: Floats) -> Floats:
-        """(modes, events)."""
-        position = np.interp(residual, self.knots, np.arange(len(self.knots)))
-        k = position.astype(np.int64)
-        found = np.diff(self.scores, append=0).take(k, axis=1)
-        found *= position - k
-        found += self.scores.take(k, axis=1)
-        return np.asarray(found)
+    def scores_at(self, residual: Floats) -> Array:
+        """(modes, events), in single precision."""
+        return _scores_at(residual, self.knots, self.scores)
+
+    def slopes_at(self, residual: Floats) -> Floats:
+        """Those of the scores: (modes, events)."""
+        slopes = np.pad(np.diff(self.scores) / np.diff(self.knots), [(0, 0), (1, 1)])
+        return np.asarray(slopes.take(self.knots.searchsorted(residual), axis=1))
 
     @classmethod
     def of(
@@ -68,7 +70,11 @@ class Modes:
         covariance = ramps * (variance / variance.sum()) @ ramps.T
         covariance += np.eye(len(ramps)) / len(weight)
         sensitivity = _sensitivity(residuals, draw, share, knots, lines)
-        best = np.linalg.solve(covariance, sensitivity.T).T
+        # A sharp feature of the pooled residuals lies elsewhere at other conditions.
+        mass = np.abs(np.bincount(knots.searchsorted(residual), share, len(knots) + 1)[1:-1])
+        roughness = np.diag(_BLUR * mass / np.diff(knots) ** 2)
+        smooth = np.linalg.solve(covariance + roughness, sensitivity.T).T
+        best = sensitivity @ smooth.T @ np.linalg.pinv(smooth @ covariance @ smooth.T) @ smooth
         information = best @ sensitivity.T
 
         size = lines * np.abs(np.diff(means, prepend=1, append=0)) @ lines.T
@@ -82,7 +88,16 @@ class Modes:
             return None
         steps = np.array(mixtures) @ best
         scores = np.cumsum(np.c_[-steps @ means, steps], axis=1)
-        return cls(knots, np.array(mixtures) @ lines, scores)
+        # The last piece rests on few events, so a map runs on at its mean slope from the middle.
+        displacements, middle = np.array(mixtures) @ lines, len(knots) // 2
+
+        def continued(line: Floats) -> Floats:
+            low, high = (2 * line[..., [end]] - line[..., [middle]] for end in (0, -1))
+            return np.concatenate([low, line, high], axis=-1)
+
+        return cls(
+            continued(knots), continued(displacements), np.pad(scores, [(0, 0), (1, 1)], "edge")
+        )
 
 
 def _sensitivity(
@@ -100,3 +115,16 @@ def _sensitivity(
             speed = (parted(nudged, draw) - residual) / _NUDGE
         found.append(np.bincount(ramp, share * speed, len(knots) + 1)[1:-1] / np.diff(knots))
     return np.array(found)
+
+
+@jit()
+def _scores_at(residual: Floats, knots: Floats, scores: Floats) -> Array:
+    out = np.empty((len(scores), len(residual)), np.float32)
+    for i, u in enumerate(residual):
+        j = 0
+        for knot in knots[1:-1]:
+            j += u >= knot
+        part = min(max((u - knots[j]) / (knots[j + 1] - knots[j]), 0.0), 1.0)
+        for k in range(len(scores)):
+            out[k, i] = scores[k, j] + part * (scores[k, j + 1] - scores[k, j])
+    return out

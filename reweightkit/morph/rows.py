@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from reweightkit.arrays import Floats, Ints, Mask
+from reweightkit.morph.design import Design
 from reweightkit.morph.expansion import Expansion
-from reweightkit.morph.regression import Design, Regression
+from reweightkit.morph.regression import Regression
 from reweightkit.morph.terms import Dictionary
 from reweightkit.morph.transport import Interval, Law, both_ends, parted
 from reweightkit.trees.losses import sigmoid
@@ -58,6 +59,11 @@ class Rows:
             self.weight[index] * factor,
             min(self.originals, most),
         )
+
+    @cached_property
+    def few(self) -> "Rows":
+        """Those that give the matrices of a fit."""
+        return self.thinned(_FEW)
 
     @cached_property
     def design(self) -> Design:
@@ -112,11 +118,11 @@ def fit_law(rows: Rows, scores: Interval, law: Law, steps: int) -> Law:
         change = np.abs(moved) + np.abs(np.log(local.width / before.width))
         if np.average(change, weights=np.abs(weight)) < 2 * _SETTLED:
             break
-    return law
+    return law.model_copy(update={"typical_width": float(np.median(local.width))})
 
 
 def _step(
     design: Design, function: Expansion, scores: Floats, information: Floats, variance: Floats
 ) -> Expansion:
     terms = design.candidates(function, scores[None], variance)
-    return Regression(design, terms, information, variance).sparse_fit(function, scores[None])
+    return Regression.of(design, terms, information, variance).sparse_fit(function, scores[None])

@@ -1,5 +1,7 @@
 """The terms among which a function of the conditions is sought, and what is asked of each."""
 
+import copy
+import math
 from collections.abc import Sequence
 from statistics import NormalDist
 
@@ -11,6 +13,8 @@ from reweightkit.reweight.auto.coordinates import curves_of
 from reweightkit.reweight.auto.predictor import Coordinate
 from reweightkit.trees.binning import MISSING
 
+LAW_COORDINATES = 3  # the first ones: see `Law.enter`
+NARROWNESS = Unit(0)
 _SLOPE = 0.6  # of the smooth units, per standard deviation
 _STEP_SLOPE = 12.0
 _STEP_PLACES = [NormalDist().inv_cdf(k / 20) for k in range(1, 20)]
@@ -24,7 +28,16 @@ class Dictionary:
         self.singles: list[Term] = [()]  # the constant, and the terms of one condition
         self.factors: list[Unit] = []  # the units by which a term may be multiplied
         self.trends: list[Term] = []  # the simplest one of each condition
-        self._condition_of: list[int] = []  # for each coordinate
+        self._condition_of: list[int] = [-1, -2, -3]  # for each coordinate
+
+    def with_law(self) -> "Dictionary":
+        """For a map's amplitudes, which may also follow the law."""
+        other, own = copy.copy(self), [NARROWNESS, Unit(1), Unit(2)]
+        own += [Unit(2, degree, 0.0, _SLOPE) for degree in range(1, 5)]
+        if len(self.singles) > 1:
+            other.singles = self.singles + [(unit,) for unit in own]
+            other.factors = self.factors + own[:4]
+        return other
 
     def add_given(self, condition: int, values: Floats, sentinels: Floats) -> list[Coordinate]:
         """Take a given feature, and return its coordinates."""
@@ -66,14 +79,19 @@ class Dictionary:
 
 def price(term: Term) -> float:
     """The gain in twice the log likelihood that a term must bring to be taken alone."""
-    return 6 + 4 * len(term) + 3 * any(unit.slope == _STEP_SLOPE for unit in term) if term else 0
+    rarity = (7 if is_step(unit) else 2 * math.log(max(unit.degree, 1)) for unit in term)
+    return 3 + 5 * len(term) + sum(rarity) if term else 0
 
 
-def smoothness(term: Term) -> float:
-    """A term's prior width among the many small ones: the higher its degree, the narrower."""
-    if any(unit.slope == _STEP_SLOPE for unit in term):
+def is_step(unit: Unit) -> bool:
+    return unit.slope == _STEP_SLOPE
+
+
+def smoothness(unit: Unit) -> float:
+    """A unit's prior width among the many small ones: the higher its degree, the narrower."""
+    if is_step(unit):
         return 0.0
-    return float(np.prod([max(unit.degree, 1) ** -1.5 * (1 + bool(unit.degree)) for unit in term]))
+    return float(2 * unit.degree**-1.5) if unit.degree else 1.0
 
 
 def _histogram(values: Floats, sentinels: Floats) -> tuple[Floats, Floats]:

@@ -12,16 +12,18 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from reweightkit.arrays import Floats
 from reweightkit.jit import jit
-from reweightkit.morph.expansion import Expansion
+from reweightkit.morph.expansion import Expansion, Terms
+from reweightkit.morph.terms import LAW_COORDINATES
 from reweightkit.record import FloatArray, Record
 from reweightkit.reweight.auto.predictor import Coordinate
 
 LEAST_SLOPE = 0.02  # of a map, which so always rises
 LOGISTIC = 1.7  # the logistic distribution of this many times u is close to the normal one
+NARROWEST = 5.0  # beyond this ratio of widths, a shift follows the width
 WIDEST = 30.0  # the logarithm of a width stays within this
 
 Interval = tuple[Floats, Floats]  # each event's lowest and highest score: one array without ties
@@ -32,6 +34,17 @@ class Law(Record):
 
     location: Expansion
     log_width: Expansion
+    typical_width: float = Field(1, gt=0)
+
+    def enter(self, coordinates: Floats) -> "LocalLaw":
+        """As `at`, and it writes the first three coordinates, which are those of the law itself.
+
+        With them, a plain shift or factor of the variable is one term, whatever the law.
+        """
+        local = self.at(coordinates)
+        narrowness = (self.typical_width / local.width).clip(1 / NARROWEST, NARROWEST)
+        coordinates[:LAW_COORDINATES] = narrowness, narrowness * local.location, local.location
+        return local
 
     def at(self, coordinates: Floats) -> "LocalLaw":
         log_width = self.log_width(coordinates)[0].clip(-WIDEST, WIDEST)
@@ -97,9 +110,12 @@ class Transport(Record):
 
     def check_inputs(self, conditions: int, coordinates: int) -> None:
         """Refuse a map that reads more than so many of each."""
-        units = self.law.location.units + self.law.log_width.units + self.amplitudes.units
+        units = self.law.location.units + self.law.log_width.units
+        if any(unit.coordinate < LAW_COORDINATES for unit in units):
+            raise ValueError("a law reads its own coordinates")
+        units += self.amplitudes.units
         if any(own.feature >= conditions for own in self.coordinates) or any(
-            unit.coordinate >= coordinates for unit in units
+            unit.coordinate >= LAW_COORDINATES + coordinates for unit in units
         ):
             raise ValueError("a map reads a condition or a coordinate that does not exist")
 
@@ -111,6 +127,11 @@ class Transport(Record):
         """With only these of its replicas."""
         rows = self.replicas[chosen] if chosen and self.replicas is not None else None
         return self.model_copy(update={"replicas": rows})
+
+    def with_amplitudes(self, amplitudes: Floats) -> Self:
+        """The same terms, with other amplitudes."""
+        other = self.amplitudes.model_copy(update={"amplitudes": amplitudes})
+        return self.model_copy(update={"amplitudes": other})
 
     def move(self, residual: Floats, amplitudes: Floats, *, back: bool = False) -> Floats:
         """From the original's residuals to the target's, or `back`, at (modes, events)."""
@@ -126,9 +147,7 @@ class Transport(Record):
         """How each replica changes the moved residuals: (replicas, events)."""
         if self.replicas is None:
             return np.empty((0, len(residual)))
-        terms = len(self.amplitudes.function)
-        apart = {"functions": terms, "function": np.arange(terms), "amplitudes": np.ones(terms)}
-        values = self.amplitudes.model_copy(update=apart)(coordinates)
+        values = Terms(self.amplitudes.terms())(coordinates, slice(0, len(residual)), np.float64)
         values *= self.modes_at(residual)[self.amplitudes.function]
         return _products(self.replicas, values)
 
@@ -146,12 +165,15 @@ def coordinates_at(coordinates: Sequence[Coordinate], conditions: Sequence[Float
 class Conditions:
     """Those of some events, which grow as the chain goes from variable to variable."""
 
-    def __init__(self, given: Floats) -> None:
+    def __init__(self, given: Floats, dtype: type = np.float64) -> None:
         self.values: list[Floats] = [*given]
-        self.coordinates: Floats = np.empty((0, given.shape[1]))
+        self.coordinates: Floats = np.zeros((LAW_COORDINATES, given.shape[1]), dtype)
 
     def add_coordinates(self, coordinates: Sequence[Coordinate]) -> None:
-        self.coordinates = np.vstack([self.coordinates, *coordinates_at(coordinates, self.values)])
+        self.coordinates = np.vstack(
+            [self.coordinates, *coordinates_at(coordinates, self.values)],
+            dtype=self.coordinates.dtype,
+        )
 
     def add_variable(self, law: LocalLaw, residual: Floats) -> None:
         self.values += [law.score(residual), residual]
@@ -164,7 +186,7 @@ def morphed_scores(
     conditions, found = Conditions(given), []
     for transport, interval, draw in zip(chain, scores, draws, strict=True):
         conditions.add_coordinates(transport.coordinates)
-        law = transport.law.at(conditions.coordinates)
+        law = transport.law.enter(conditions.coordinates)
         residual = parted(law.residuals(interval), draw)
         moved = transport.move(residual, transport.amplitudes(conditions.coordinates))
         changes = transport.changes(residual, conditions.coordinates)

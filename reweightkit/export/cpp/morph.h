@@ -94,11 +94,13 @@ struct Expansion {
 struct Transport {
   std::vector<Coordinate> coordinates;
   Expansion location, log_width, amplitudes;
+  double typical_width;
   Doubles knots;
   std::vector<Doubles> modes, replicas;
   explicit Transport(Table& t)
       : coordinates(t.list<Coordinate>()), location(t), log_width(t), amplitudes(t),
-        knots(t.list<double>()), modes(t.list<Doubles>()), replicas(t.list<Doubles>()) {}
+        typical_width(t.number()), knots(t.list<double>()), modes(t.list<Doubles>()),
+        replicas(t.list<Doubles>()) {}
 
   // It walks out from the middle knot, and keeps each piece of the map rising.
   double move(double u, const Doubles& z) const {
@@ -144,7 +146,8 @@ struct Morph {
 
   // Adds one fold's corrected score of a variable to `out`, and its replicas if that has room.
   void add(const Chain& chain, const double* x, const Doubles& draws, Outcome& out) const {
-    Doubles conditions(x + scales.size(), x + domain.low.size()), z;
+    Doubles conditions(x + scales.size(), x + domain.low.size());
+    Doubles z(3);  // the first coordinates are the law's own
     for (std::size_t j = 0; j < draws.size(); ++j) {
       const Transport& map = chain.maps[j];
       for (const Coordinate& one : map.coordinates) z.push_back(one(conditions[one.feature]));
@@ -155,6 +158,8 @@ struct Morph {
         u = parted((scales[j].lowest(x[j]) - location) / width, u, draws[j]);
       conditions.insert(conditions.end(), {location + width * u, u});
       if (j + 1 < draws.size()) continue;
+      z[0] = std::clamp(map.typical_width / width, 0.2, 5.0);
+      z[1] = z[0] * location, z[2] = location;
       const double moved = map.move(u, z);
       out.value += location + width * moved;
       const Doubles changes = out.replicas.empty() ? Doubles() : map.changes(u, z);

@@ -1,0 +1,55 @@
+"""Chained quantile regression with LightGBM, the peer of `train-morph`.
+
+For each variable, both samples get a regressor for each of 21 quantiles, from the given features
+and the variables before it. A value goes to the target's value at its quantile, by linear
+interpolation. Each regressor stops early, on a fifth of its sample.
+"""
+
+import lightgbm
+import numpy as np
+
+LEVELS = [0.01, *np.arange(1, 20) / 20, 0.99]
+SETTINGS = {"objective": "quantile", "num_leaves": 8, "min_data_in_leaf": 200, "verbose": -1}
+MOST_TREES, PATIENCE = 500, 10
+
+
+class QuantileChain:
+    """Samples are (given, variables, weight), with the events along the last axis."""
+
+    def __init__(self, original, target, threads=1, **settings):
+        self.settings = SETTINGS | {"num_threads": threads} | settings
+        count = len(original[1])
+        self.regressors = [[self._fit(*s, j) for s in (original, target)] for j in range(count)]
+
+    def _fit(self, given, variables, weight, j):
+        x, stop = _inputs(given, variables[:j]), len(weight) // 5
+        train = lightgbm.Dataset(x[stop:], variables[j, stop:], weight=weight[stop:])
+        held = train.create_valid(x[:stop], variables[j, :stop], weight=weight[:stop])
+        return [
+            lightgbm.train(
+                self.settings | {"alpha": level},
+                train,
+                MOST_TREES,
+                valid_sets=[held],
+                callbacks=[lightgbm.early_stopping(PATIENCE, verbose=False)],
+            )
+            for level in LEVELS
+        ]
+
+    def __call__(self, given, variables):
+        """The corrected variables."""
+        corrected, events = variables.copy(), np.arange(variables.shape[1])
+        for j, pair in enumerate(self.regressors):
+            own, other = (
+                np.sort([one.predict(x, num_threads=self.settings["num_threads"]) for one in ones], 0)
+                for ones, x in zip(pair, (_inputs(given, v[:j]) for v in (variables, corrected)), strict=True)
+            )
+            k = ((own < variables[j]).sum(axis=0) - 1).clip(0, len(LEVELS) - 2)
+            (a, b), (c, d) = ((q[k, events], q[k + 1, events]) for q in (own, other))
+            inside = variables[j].clip(own[0], own[-1])  # beyond, the outer quantile's shift holds
+            corrected[j] = c + (d - c) * (inside - a) / np.maximum(b - a, 1e-12) + variables[j] - inside
+        return corrected
+
+
+def _inputs(given, earlier):
+    return np.vstack([np.zeros((int(not len(given)), given.shape[1])), given, earlier]).T
