@@ -40,15 +40,18 @@ class QuantileChain:
         """The corrected variables."""
         corrected, events = variables.copy(), np.arange(variables.shape[1])
         for j, pair in enumerate(self.regressors):
-            own, other = (
-                np.sort([one.predict(x, num_threads=self.settings["num_threads"]) for one in ones], 0)
-                for ones, x in zip(pair, (_inputs(given, v[:j]) for v in (variables, corrected)), strict=True)
-            )
+            own = self._quantiles(pair[0], _inputs(given, variables[:j]))
+            other = self._quantiles(pair[1], _inputs(given, corrected[:j]))
             k = ((own < variables[j]).sum(axis=0) - 1).clip(0, len(LEVELS) - 2)
             (a, b), (c, d) = ((q[k, events], q[k + 1, events]) for q in (own, other))
-            inside = variables[j].clip(own[0], own[-1])  # beyond, the outer quantile's shift holds
-            corrected[j] = c + (d - c) * (inside - a) / np.maximum(b - a, 1e-12) + variables[j] - inside
+            inside = variables[j].clip(own[0], own[-1])
+            corrected[j] = c + (d - c) * (inside - a) / np.maximum(b - a, 1e-12)
+            corrected[j] += variables[j] - inside  # beyond, the outer quantile's shift holds
         return corrected
+
+    def _quantiles(self, regressors, x):
+        threads = self.settings["num_threads"]
+        return np.sort([one.predict(x, num_threads=threads) for one in regressors], axis=0)
 
 
 def _inputs(given, earlier):

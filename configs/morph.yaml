@@ -20,4 +20,5 @@ plots:
 output:
   model: out/morph.json
   report: out/morph_report.json
+  plots: out/plots/morph
   file: out/jpsik_mc_morph.root        # morph_nSPDHits, morph_B_VCHI2 and morph_status

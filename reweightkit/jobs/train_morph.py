@@ -58,6 +58,8 @@ def run(job: TrainMorphJob, options: RunOptions) -> Report:
     report = MorphReport(folds=job.folds, given=job.given, categories=closure.reports())
     with work:
         delivery.write_trained(model.with_summary(report.model_dump_json(include={"categories"})))
+        if work.wants_plots:
+            work.save_plots(closure.plots(job.plots), job.plots)
         return work.finish(report)
 
 

@@ -18,7 +18,8 @@ from reweightkit.stats.weighted import effective_size
 from reweightkit.threads import one_blas_thread
 from reweightkit.trees.losses import sigmoid
 
-_FEWEST = 10  # effective events of each sample, below which a variable is left as it is
+FEWEST_EVENTS = 10  # effective events of each sample, below which a variable is left as it is
+_DITHER = 0.005  # gives a width to the scores of a variable that its conditions fix exactly
 _FOR_COORDINATES = 30_000  # rows of each sample
 _FOR_PROPENSITY = 200_000
 _FOR_LINKS = 8_000  # rows of the target that show how a map follows the maps before it
@@ -105,6 +106,9 @@ class _Chain:
             draws.append(sample.draws[j, :n])
             weights.append(sample.weight[:n])
         scores = self.scales[j].interval(np.concatenate(values))
+        if not self.scales[j].has_ties:
+            noise = (np.random.default_rng([j, side]).normal(size=len(v)) for side, v in enumerate(values))
+            scores[1][:] += _DITHER * np.concatenate([*noise])
         known = ~np.isnan(scores[1])
         weight = np.concatenate(weights) * known
         scores = both_ends(np.nan_to_num, scores)
@@ -123,7 +127,7 @@ class _Chain:
             conditions.add_coordinates(coordinates)
             rows = self._rows(j, conditions)
             transport, solved = identity(), None
-            if min(rows.weight[: rows.originals].sum(), rows.weight[rows.target].sum()) >= _FEWEST:
+            if min(rows.weight[: rows.originals].sum(), rows.weight[rows.target].sum()) >= FEWEST_EVENTS:
                 # Earlier variables are alike by now, so only other gaps call for another one.
                 if propensity is None or not np.array_equal(weighed, rows.weight != 0):
                     propensity = fit_propensity(rows.thinned(_FOR_PROPENSITY))

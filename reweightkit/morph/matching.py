@@ -8,15 +8,17 @@ import numpy as np
 
 from reweightkit.arrays import Floats
 from reweightkit.morph.equations import Equations, Solver, moved_back
-from reweightkit.morph.expansion import Expansion
+from reweightkit.morph.expansion import Expansion, Term
 from reweightkit.morph.modes import Modes
 from reweightkit.morph.regression import WIDE, Regression
 from reweightkit.morph.rows import Rows, constant, fit_law, part_of
+from reweightkit.morph.terms import NARROWNESS
 from reweightkit.morph.transport import Interval, Law, Transport, both_ends, parted
 from reweightkit.trees.losses import sigmoid
 
 # From coarse to fine: the rows of each sample, the most knots, and the steps for the law.
 _STAGES = ((4_000, 3, 6), (30_000, 9, 2), (None, 25, 2))
+_SETTLED, _FAR_APART = 0.3, 0.8  # moves, in widths
 _FOR_MODES = 50_000  # rows of each sample
 _FREE_MODES = 4  # whose mean amplitudes are not shrunk: shift, width, skew and tails
 _LEAST_PRIOR = 0.3  # of other means, and of trends in shift and width, over their own variance
@@ -48,16 +50,42 @@ def fit_transport(rows: Rows, propensity: Expansion) -> tuple[Transport, Solved 
         if part is rows and most and solved:  # the last stage has the same rows
             continue
         for _ in range(3):  # a large move changes the law that both samples share
-            local = transport.law.enter(part.coordinates)
+            local, is_first = transport.law.enter(part.coordinates), not solved
             back = moved_back(transport, part, local.residuals(part.scores))
             law = fit_law(part, both_ends(local.score, back), transport.law, steps)
             matching = _Matching.of(part, propensity, law, both_ends(local.score, back), knots)
             if not matching:
                 return identity(law), None
             transport, solved, distance = matching.solve(transport, is_last=not most)
-            if distance < 0.3:
+            if is_first and distance > _FAR_APART:
+                transport = _between_laws(part, law)
+            elif distance < _SETTLED:
                 break
     return transport, solved
+
+
+def _between_laws(rows: Rows, pooled: Law) -> Transport:
+    """The linear map from the original's own law to the target's: a start, if they are far apart."""
+    own, other = (
+        fit_law(replace(rows, weight=rows.weight * (rows.is_target == side)), rows.scores, pooled, 12)
+        for side in (0, 1)
+    )
+    own.enter(rows.coordinates)
+    design, weight = replace(rows).design, np.abs(rows.weight)
+    first, second = own.at(design.of_few), other.at(design.of_few)
+    values = np.array([second.location - first.location, second.width - first.width]) / first.width
+    shifts = [(NARROWNESS, *term[:2]) for law in (own, other) for term in law.location.terms()]
+    terms = sorted({(), *shifts, *own.log_width.terms(), *other.log_width.terms()})
+    regression = Regression.of(design, terms, weight, weight)
+    amplitudes = regression.nearest(values, weight, _room(values, terms))
+    knots = np.array([-1.0, 0, 1])
+    linear = {"modes": np.array([np.ones(3), knots]), "amplitudes": Expansion.of(terms, amplitudes)}
+    return identity(own).model_copy(update=linear)
+
+
+def _room(values: Floats, terms: list[Term]) -> Floats:
+    """A prior that leaves these terms free to follow such (functions, rows)."""
+    return np.outer(WIDE + np.square(values).mean(axis=1), np.ones(len(terms)))
 
 
 class _Matching:
@@ -94,7 +122,7 @@ class _Matching:
         information[design.few] /= slope  # where the map stretches, the way back is shorter
         terms = sorted({(), *start.amplitudes.terms()})
         regression = Regression.of(design, terms, information, variance)
-        wide = np.full((len(values), len(terms)), WIDE)
+        wide = _room(values, terms)
         transport = self._transport(
             Expansion.of(terms, regression.nearest(values, information, wide))
         )

@@ -77,7 +77,8 @@ class Modes:
         best = sensitivity @ smooth.T @ np.linalg.pinv(smooth @ covariance @ smooth.T) @ smooth
         information = best @ sensitivity.T
 
-        size = lines * np.abs(np.diff(means, prepend=1, append=0)) @ lines.T
+        in_scores = lines / np.maximum(np.gradient(knots, places * reach), 1)  # tails move further
+        size = in_scores * np.abs(np.diff(means, prepend=1, append=0)) @ in_scores.T
         mixtures: list[Floats] = []
         for mixture in np.eye(len(lines)):  # Gram and Schmidt's, in the metric of the information
             mixture = mixture - sum(other * (other @ information @ mixture) for other in mixtures)

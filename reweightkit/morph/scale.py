@@ -13,6 +13,7 @@ from reweightkit.record import FloatArray, Record
 from reweightkit.stats.special_values import counted
 
 FAR = 40.0  # the score that stands for infinity, where a tie lies at a bound
+_OF_TARGET = 0.02  # its share in a scale of normal scores
 _LOG_STEP = 1 / 8  # between the points of a logarithm's table
 _NEAREST = 1e-3  # such a table nears a bound this much more closely than any event did
 
@@ -26,6 +27,11 @@ class Support:
     step: float = 0.0  # 1 for integers
     masses: list[float] = field(default_factory=list)  # values that many events share
     sentinels: list[float] = field(default_factory=list)  # which stand for no measurement
+
+    def measured(self, values: Floats) -> Floats:
+        """Those that are within the bounds, and no sentinels."""
+        is_within = (values >= max(self.low, -1e300)) & (values <= min(self.high, 1e300))
+        return values[is_within & ~np.isin(values, self.sentinels)]
 
 
 class Scale(Record):
@@ -71,27 +77,33 @@ class Scale(Record):
         values = _along(scores.clip(low, high), self.scores, self.values)
         if not self.step:
             return values
-        return np.asarray(self.origin + self.step * np.rint((values - self.origin) / self.step))
+        steps = np.rint((values - self.origin) / self.step)
+        # Three tenths are 3 / 10, which 3 * 0.1 is not.
+        return self.origin + (steps / (1 / self.step) if self.step < 1 else steps * self.step)
 
     @classmethod
-    def of(cls, values: Floats, support: Support) -> "Scale":
+    def of(cls, original: Floats, target: Floats, support: Support) -> "Scale":
         """The scale for these values of both samples; the scores have a spread of about 1."""
-        values = values[(values >= max(support.low, -1e300)) & (values <= min(support.high, 1e300))]
-        values = values[~np.isin(values, support.sentinels)]
+        original, target = support.measured(original), support.measured(target)
+        values = np.r_[original, target]
         is_bounded = support.low > -math.inf, support.high < math.inf
         if not len(values) or values.min() == values.max():  # bounds that leave nothing to move
             points, scores = np.repeat([*values, 0.0][0], 2), np.array([-FAR, FAR])
             is_bounded = True, True
         elif support.step or support.masses:
-            points, scores = _normal_scores(values, support)
+            # Ties are parted as the original's scores lie, so it is those that must be Gaussian.
+            some = np.sort(target)[:: 1 + int(len(target) / (1 + _OF_TARGET * len(original)))]
+            mostly_original = np.r_[original, some, values.min(), values.max()]
+            points, scores = _normal_scores(mostly_original, support)
         else:
             points, scores = _unbounded(values, support)
+        origin = math.remainder(values[0], support.step) if support.step and len(values) else 0
         return cls(
             values=points,
             scores=scores,
             is_bounded=is_bounded,
             step=support.step,
-            origin=math.remainder(values[0], support.step) if support.step and len(values) else 0,
+            origin=origin if abs(origin) > support.step / 1000 else 0,
             sentinels=support.sentinels,
         )
 

@@ -33,19 +33,37 @@ def weight_models(input: Input) -> list[ServedModel]:
     return models_behind(input, [input.part.weight or "1"])
 
 
-def omitted(inputs: Iterable[Input]) -> list[str]:
-    """The models behind these inputs' weights whose uncertainty no replica holds. It warns."""
-    models = [model for input in inputs for model in weight_models(input) if not model.exact]
-    lacking = (
-        m.omitted if m.replicas else [m.file or f"the model behind {m.branches[0]}"] for m in models
-    )
-    if names := sorted({name for own in lacking for name in own}):
-        logging.getLogger(__name__).warning(
-            "The replicas lack the uncertainty of %s, so `measure` will refuse them. Give that "
-            "step `replicas` too, or mark it as `exact`.",
-            " and ".join(names),
-        )
-    return names
+def name_of(model: ServedModel) -> str:
+    """For a message."""
+    return model.file or f"the model behind {model.branches[0]}"
+
+
+def omitted(inputs: Sequence[Input]) -> list[str]:
+    """The models behind a training's inputs whose uncertainty its replicas lack. It warns.
+
+    A training follows the replicas of its weights, but not those of its features and cuts.
+    """
+    lacking: set[str] = set()
+    for model in (model for input in inputs for model in weight_models(input) if not model.exact):
+        lacking.update(model.omitted if model.replicas else [name_of(model)])
+    unfollowed = {
+        name_of(model)
+        for input in inputs
+        for model in models_behind_branches(input, sorted(input.examined))
+        if model.varies or (model.kind == "morph" and not model.exact)
+    }
+    for names, remedy in (
+        (lacking, "Give that step `replicas` too, or mark it as `exact`."),
+        (unfollowed, "They cannot follow a model behind a feature or a cut; mark it as `exact`."),
+    ):
+        if names:
+            logging.getLogger(__name__).warning(
+                "The replicas lack the uncertainty of %s, so `measure` will refuse them. %s",
+                " and ".join(sorted(names)),
+                remedy,
+            )
+    unfollowed = {f"{name} behind a feature or a cut" for name in unfollowed}
+    return sorted(lacking | unfollowed)
 
 
 def models_behind_branches(input: Input, branches: Iterable[str]) -> list[ServedModel]:

@@ -64,6 +64,7 @@ class Input:
             for friend in part.friends
         ]
         self.used: set[str] = set()  # the branches and defines that the job has asked for
+        self.examined: set[str] = set()  # the branches behind its features, categories and cuts
         self.account, self.tally = dataset.account, WeightTally()
         self.identifier: Identifier | None = None  # once `profile.identity` has settled it
 

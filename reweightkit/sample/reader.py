@@ -77,6 +77,9 @@ class Reader:
         input, part = self.input, self.input.part
         own = Query(list(filter(None, [part.cut, part.weight, part.each])))
         names = self._look_up([own, *queries, *(q for step in steps for q in step.needs())])
+        for query in (Query([part.cut or "1"]), *queries):
+            texts = [*query.features, *query.categories, query.cut or "1"]
+            input.examined.update(branches_needed(texts, query.defines(input)))
         self._row_checks = list(input.row_checks.values())
         if input.identifier and any(query.identity for query in queries):
             self.names += [name for name in input.identifier.branches if name not in self.names]

@@ -12,6 +12,7 @@ from reweightkit.expr import Scope, branches_needed
 from reweightkit.expr.replicas import ReplicaScope, tiled_offsets
 from reweightkit.expr.values import Value
 from reweightkit.formats.provenance import ServedModel
+from reweightkit.sample.chain import name_of
 from reweightkit.sample.chunk import SAMPLE_ALONE, Chunk
 from reweightkit.sample.dataset import Input
 from reweightkit.sample.step import Columns, ModelStep, as_column, as_rows
@@ -30,15 +31,15 @@ def common_count(models: Sequence[ServedModel], wanted: int = 0) -> int:
     varied = [model for model in models if model.varies]
     for model in (model for model in varied if model.format_version < 2):
         raise JobError(
-            f"the replicas of {_name(model)} are from reweightkit 0.1, and do not resample events "
-            f"as other replicas do; train it again {_OR_EXACT}",
+            f"the replicas of {name_of(model)} are from reweightkit 0.1, and do not resample "
+            f"events as other replicas do; train it again {_OR_EXACT}",
             text=model.file,
         )
     count = wanted or next((model.replicas for model in varied), 0)
     for model in (model for model in varied if model.replicas != count):
-        other = "this job makes" if wanted else f"{_name(varied[0])} has"
+        other = "this job makes" if wanted else f"{name_of(varied[0])} has"
         raise JobError(
-            f"{_name(model)} has {model.replicas} replicas, and {other} {count}; give every step "
+            f"{name_of(model)} has {model.replicas} replicas, and {other} {count}; give every step "
             f"the same `replicas` {_OR_EXACT}",
             text=model.file,
         )
@@ -50,21 +51,17 @@ def require_replicas(models: Sequence[ServedModel]) -> None:
     for model in (model for model in models if not model.exact):
         if not model.replicas:
             raise JobError(
-                f"{_name(model)} has no replicas, so the error would be too small; give it "
+                f"{name_of(model)} has no replicas, so the error would be too small; give it "
                 f"`replicas: 100`, as every step of the chain, {_OR_EXACT}",
                 text=model.file,
             )
         if model.omitted:
             raise JobError(
-                f"{_name(model)} was trained with {' and '.join(model.omitted)}, which had no "
-                "replicas, so the error would be too small; train it again, with replicas there "
-                "too or with `exact: true` in that entry",
+                f"{name_of(model)} was trained with {' and '.join(model.omitted)}, which had no "
+                "replicas that it could follow, so the error would be too small; train it again, "
+                "with replicas for a model in its weight, or with `exact: true` in that entry",
                 text=model.file,
             )
-
-
-def _name(model: ServedModel) -> str:
-    return model.file or f"the model behind {model.branches[0]}"
 
 
 def stored_replicas(input: Input, branch: str) -> list[str]:

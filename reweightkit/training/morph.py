@@ -10,10 +10,11 @@ from reweightkit.expr import Formula
 from reweightkit.models.domain import Domain
 from reweightkit.models.events import Category, Events, Stream
 from reweightkit.models.morph import Morph, draws_of
-from reweightkit.morph.chain import MorphSample, bytes_a_row, fit_chain
+from reweightkit.morph.chain import FEWEST_EVENTS, MorphSample, bytes_a_row, fit_chain
 from reweightkit.morph.scale import Scale
 from reweightkit.morph.transport import Transport
 from reweightkit.sample.profile.support import Bounds, given_sentinels, support_of
+from reweightkit.stats.weighted import effective_size
 from reweightkit.training.path import FoldData, Options, Training
 from reweightkit.training.table import Columns
 
@@ -57,7 +58,12 @@ def train(
 
     def fit(fold: FoldData) -> list[Transport]:
         tables, own, samples = fold.tables(), scales[fold.category], []
-        for table in tables:
+        for name, table in zip(streams, tables, strict=True):
+            if effective_size(table.weight) < FEWEST_EVENTS:
+                raise InputError(
+                    f"the {name} has too few events{training.where(fold.category)}: each fold "
+                    f"needs {FEWEST_EVENTS} effective ones to learn from"
+                )
             values, conditions = np.split(table["x"], [count])
             draws = draws_of(table["key"], conditions, own, options.seed)
             samples.append(MorphSample(conditions, values, draws, table.weight))
@@ -81,7 +87,7 @@ def _scales(
         samples = [found.subsample.events().x[j] for found in surveys]
         extremes, bounds = (both.low[j], both.high[j]), options.bounds.get(name)
         support = support_of(name, samples, extremes, bounds, options.assume, training.accounts[0])
-        scales.append(Scale.of(np.concatenate(samples), support))
+        scales.append(Scale.of(samples[0], samples[1], support))
     return scales
 
 

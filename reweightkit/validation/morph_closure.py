@@ -2,8 +2,10 @@
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,14 +16,19 @@ from reweightkit.compare.samples import Reweighting, Side
 from reweightkit.models.events import Category, Stream, describe_category
 from reweightkit.models.morph import MorphModel
 from reweightkit.morph.chain import overlap_factors
+from reweightkit.report.base import Note
 from reweightkit.report.coverage import Uncovered
 from reweightkit.report.morph import MorphCategory, VariableClosure
+from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.sample.profile.assume import Assume
 from reweightkit.serving.tally import count_status
 from reweightkit.stats.weighted import effective_size
 from reweightkit.validation.comparison import HeldOutComparison
 from reweightkit.validation.folds import ModelFolds
 from reweightkit.validation.rows import RowCollector, default_size
+
+if TYPE_CHECKING:
+    from reweightkit.report.plots.style import Plot
 
 _CHANCE = 2.0  # a KS distance of so many 1 / sqrt(events) is rare between like samples
 _MOST_ROWS = 300_000
@@ -71,6 +78,23 @@ class MorphClosure:
     def reports(self) -> list[MorphCategory]:
         """The figures of each category."""
         return [self._report(category) for category in self._comparisons]
+
+    def plots(self, settings: PlotSettings) -> Iterator["Plot | Note"]:
+        """Each category's variables before and after."""
+        from reweightkit.report.plots.categories import by_category
+        from reweightkit.report.plots.closure import Compared
+        from reweightkit.report.plots.morph import morph_plots
+
+        model, sides = self._model, list(self._sides.values())
+        titles = [describe_category(model.categories, category) for category in self._sides]
+
+        def draw(k: int) -> Iterator["Plot"]:
+            before, after, target = sides[k]
+            compared = Compared(model.features, before, target, None, after.x, category=titles[k])
+            return morph_plots(compared, len(model.variables), settings)
+
+        sizes = [comparison.target.count for comparison in self._comparisons.values()]
+        return by_category(titles, sizes, draw, settings)
 
     def _report(self, category: Category) -> MorphCategory:
         model, comparison = self._model, self._comparisons[category]

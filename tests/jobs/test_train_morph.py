@@ -131,6 +131,23 @@ def test_measure_has_the_error_of_the_target(report):
     assert abs(found["value"] - truth) < 3 * found["statistical"]
 
 
+@pytest.mark.parametrize("uses", [{"define": {"x": "morph_a"}}, {"cut": "morph_b > -2"}])
+def test_a_training_that_cannot_follow_the_replicas_is_not_measured(report, uses):
+    def measured(entry):
+        mc = {"files": "mc.root", "models": [entry], "define": {"x": "a"}} | uses
+        data = {"files": "data.root", "define": {"x": "a"}}
+        job = {"original": mc, "target": data, "features": "x", "method": "bins", "replicas": 30}
+        assert run_job("train-reweighter", job | {"output": {"model": "rw.json"}}).code == 0
+        mc |= {"models": ["m.json", "rw.json"], "weight": "rw"}
+        return run_job(
+            "measure", {"samples": {"mc": mc}, "quantities": {"n": {"mean": "p", "of": "mc"}}}
+        )
+
+    refused = measured("m.json")
+    assert refused.code == 2 and "m.json behind a feature" in " ".join(refused.err.split())
+    assert measured({"file": "m.json", "exact": True}).code == 0
+
+
 def test_check_compares_the_corrected_values(report):
     write_tree("alike.root", sample(4, is_data=True))
     job = {"original": JOB["original"], "target": {"files": "alike.root"}, "model": "m.json"}
@@ -176,8 +193,10 @@ def test_the_objects_of_an_event_are_parted_independently(here):
 
 def test_a_range_that_the_target_lacks_is_named(files):
     job = JOB | {"variables": "a", "target": JOB["target"] | {"cut": "p < 2"}}
+    job["output"] = JOB["output"] | {"plots": "plots"}
     done = run_job("train-morph", job)
     low = re.search(r"lies where p is from (\S+)", " ".join(done.out.split()))[1]
+    assert {"feature_a", "slices_a_by_p"} < {file.stem for file in Path("plots").iterdir()}
     assert float(low) == pytest.approx(2, abs=0.05)
     mc, out = sample(1), read_tree("o.root")
     assert (out["morph_status"][mc["p"] > 2] == 8).all()

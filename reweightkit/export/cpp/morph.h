@@ -33,7 +33,9 @@ struct Scale {
     if (has_floor) score = std::max(score, scores.front() * (1 - 1e-9));
     if (has_ceiling) score = std::min(score, scores.back() * (1 - 1e-9));
     const double x = along(score, scores, values);
-    return step != 0 ? origin + step * std::nearbyint((x - origin) / step) : x;
+    if (step == 0) return x;
+    const double steps = std::nearbyint((x - origin) / step);
+    return origin + (step < 1 ? steps / (1 / step) : steps * step);
   }
 };
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from reweightkit.arrays import Floats
+from reweightkit.arrays import Floats, Ints
 from reweightkit.morph.scale import Support
 from reweightkit.sample.account import Account
 from reweightkit.sample.profile.assume import Assume
@@ -33,6 +33,7 @@ def support_of(
     distinct, counts = pooled(map(counted, samples))
     if (sentinels := assume.sentinels_of(name)) is None:
         sentinels = [x for x in distant_values(distinct, counts).tolist() if math.isfinite(x)]
+        sentinels = sentinels or _lone_negative(distinct, counts)
         if sentinels:
             conclude(f"{name} = {_listed(sentinels)} is left as it is", "assume.sentinels")
     is_measured = (np.abs(distinct) < 1e300) & ~np.isin(distinct, sentinels)
@@ -69,6 +70,12 @@ def support_of(
 def given_sentinels(name: str, samples: list[Floats], assume: Assume, account: Account) -> Floats:
     """The values of a given feature that stand for no measurement."""
     return Profile([name], {"both": np.concatenate(samples)[None]}, assume, account).sentinels[0]
+
+
+def _lone_negative(distinct: Floats, counts: Ints) -> list[float]:
+    """A common value below 0, as -1 often is, where all others are positive and continuous."""
+    is_lone = len(distinct) > 100 and -math.inf < distinct[0] < 0 <= distinct[1] and counts[0] >= 3
+    return [float(distinct[0])] if is_lone else []
 
 
 def _listed(values: list[float]) -> str:
