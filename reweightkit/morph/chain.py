@@ -107,7 +107,10 @@ class _Chain:
             weights.append(sample.weight[:n])
         scores = self.scales[j].interval(np.concatenate(values))
         if not self.scales[j].has_ties:
-            noise = (np.random.default_rng([j, side]).normal(size=len(v)) for side, v in enumerate(values))
+            noise = (
+                np.random.default_rng([j, side]).normal(size=len(v))
+                for side, v in enumerate(values)
+            )
             scores[1][:] += _DITHER * np.concatenate([*noise])
         known = ~np.isnan(scores[1])
         weight = np.concatenate(weights) * known
@@ -127,7 +130,10 @@ class _Chain:
             conditions.add_coordinates(coordinates)
             rows = self._rows(j, conditions)
             transport, solved = identity(), None
-            if min(rows.weight[: rows.originals].sum(), rows.weight[rows.target].sum()) >= FEWEST_EVENTS:
+            if (
+                min(rows.weight[: rows.originals].sum(), rows.weight[rows.target].sum())
+                >= FEWEST_EVENTS
+            ):
                 # Earlier variables are alike by now, so only other gaps call for another one.
                 if propensity is None or not np.array_equal(weighed, rows.weight != 0):
                     propensity = fit_propensity(rows.thinned(_FOR_PROPENSITY))

@@ -19,6 +19,7 @@ from reweightkit.trees.losses import sigmoid
 # From coarse to fine: the rows of each sample, the most knots, and the steps for the law.
 _STAGES = ((4_000, 3, 6), (30_000, 9, 2), (None, 25, 2))
 _SETTLED, _FAR_APART = 0.3, 0.8  # moves, in widths
+_USUAL = 3.0  # a mean square of a row's scores
 _FOR_MODES = 50_000  # rows of each sample
 _FREE_MODES = 4  # whose mean amplitudes are not shrunk: shift, width, skew and tails
 _LEAST_PRIOR = 0.3  # of other means, and of trends in shift and width, over their own variance
@@ -44,7 +45,7 @@ def identity(law: Law | None = None) -> Transport:
 
 def fit_transport(rows: Rows, propensity: Expansion) -> tuple[Transport, Solved | None]:
     """The map, without its coordinates, and its equations unless nothing can be moved."""
-    transport, solved = identity(), None
+    transport, solved, before = identity(), None, np.inf
     for most, knots, steps in _STAGES:
         part = rows.thinned(most) if most else rows
         if part is rows and most and solved:  # the last stage has the same rows
@@ -56,7 +57,10 @@ def fit_transport(rows: Rows, propensity: Expansion) -> tuple[Transport, Solved 
             matching = _Matching.of(part, propensity, law, both_ends(local.score, back), knots)
             if not matching:
                 return identity(law), None
-            transport, solved, distance = matching.solve(transport, is_last=not most)
+            found, equations, distance = matching.solve(transport, is_last=not most)
+            if not most and distance > max(_FAR_APART, 2 * before):  # steps that grow run away
+                break
+            transport, solved, before = found, equations, distance
             if is_first and distance > _FAR_APART:
                 transport = _between_laws(part, law)
             elif distance < _SETTLED:
@@ -65,9 +69,11 @@ def fit_transport(rows: Rows, propensity: Expansion) -> tuple[Transport, Solved 
 
 
 def _between_laws(rows: Rows, pooled: Law) -> Transport:
-    """The linear map from the original's own law to the target's: a start, if they are far apart."""
+    """The linear map from the original's own law to the target's, as a start."""
     own, other = (
-        fit_law(replace(rows, weight=rows.weight * (rows.is_target == side)), rows.scores, pooled, 12)
+        fit_law(
+            replace(rows, weight=rows.weight * (rows.is_target == side)), rows.scores, pooled, 12
+        )
         for side in (0, 1)
     )
     own.enter(rows.coordinates)
@@ -91,11 +97,18 @@ def _room(values: Floats, terms: list[Term]) -> Floats:
 class _Matching:
     """The equations for one law and one set of modes."""
 
-    def __init__(self, rows: Rows, propensity: Expansion, law: Law, modes: Modes) -> None:
-        self.residuals = law.enter(rows.coordinates).residuals(rows.scores)
-        self.rows = replace(rows, dictionary=rows.dictionary.with_law())
+    def __init__(
+        self, rows: Rows, propensity: Expansion, law: Law, modes: Modes, scores: Interval
+    ) -> None:
+        local = law.enter(rows.coordinates)
+        self.residuals, alike = local.residuals(rows.scores), local.residuals(scores)
+        # Where the tails of the residuals gather at some conditions, sums there are noisier.
+        squares = np.square(modes.scores).mean(axis=0)
+        noise = np.interp(parted(alike, rows.draw), modes.knots, squares).clip(min=_USUAL) / _USUAL
+        self.rows = replace(rows, dictionary=rows.dictionary.with_law(), noise=noise)
         self.propensity, self.law, self.modes = propensity, law, modes
         self.contrast, self.overlap = balancing_weights(rows, propensity)
+        self.variance = self.contrast**2 * noise
         self.centres = constant(*np.zeros(len(modes.scores)))
 
     @classmethod
@@ -112,11 +125,11 @@ class _Matching:
         residuals = law.at(part.coordinates).residuals(part_of(scores, index))
         count = min(most_knots, 1 + 2 * int(reach**2 + 0.5))
         modes = Modes.of(residuals, part.draw, overlap, contrast**2, reach, count)
-        return modes and cls(rows, propensity, law, modes)
+        return modes and cls(rows, propensity, law, modes, scores)
 
     def solve(self, start: Transport, *, is_last: bool) -> tuple[Transport, Solved, float]:
         """The map, its equations, and how far it is from `start`, in widths."""
-        design, variance = self.rows.design, self.contrast**2
+        design, variance = self.rows.design, self.variance
         values, slope = self._in_these_modes(start)
         information = self.overlap.copy()
         information[design.few] /= slope  # where the map stretches, the way back is shorter
@@ -135,7 +148,7 @@ class _Matching:
         self, transport: Transport, information: Floats, every_single: bool
     ) -> tuple[Transport, Solved]:
         """Choose terms and their priors by what this map leaves, and solve for them."""
-        rows, design, variance = self.rows, self.rows.design, self.contrast**2
+        rows, design, variance = self.rows, self.rows.design, self.variance
         back = parted(moved_back(transport, rows, self.residuals), rows.draw)
         scores = self.modes.scores_at(back)
         scores -= self.centres(rows.coordinates)

@@ -13,7 +13,7 @@ from reweightkit.morph.terms import Dictionary
 from reweightkit.morph.transport import Interval, Law, both_ends, parted
 from reweightkit.trees.losses import sigmoid
 
-_FEW = 12_000  # rows of each sample that give the matrices of a fit
+_FEW, _HEAVY = 10_000, 3_000  # rows of each sample, and of both, that give the matrices of a fit
 _SETTLED = 0.06  # a mean step after which the next is negligible
 _HUBER = 2.0  # the residual from which an event's pull levels off
 
@@ -32,6 +32,7 @@ class Rows:
     has_score: Mask
     weight: Floats
     originals: int
+    noise: Floats | float = 1.0  # how large each row's scores are, in the mean square
 
     @property
     def target(self) -> slice:
@@ -47,7 +48,9 @@ class Rows:
 
     def thinned(self, most: int) -> "Rows":
         """Those of `first`, with the samples' totals as they were."""
-        index, factor = self.first(most)
+        return self._only(*self.first(most))
+
+    def _only(self, index: Ints, factor: Floats) -> "Rows":
         if len(index) == len(self.weight):
             return self
         return Rows(
@@ -57,17 +60,28 @@ class Rows:
             self.draw[index],
             self.has_score[index],
             self.weight[index] * factor,
-            min(self.originals, most),
+            int(index.searchsorted(self.originals)),
         )
 
     @cached_property
     def few(self) -> "Rows":
         """Those that give the matrices of a fit."""
-        return self.thinned(_FEW)
+        return self._only(self.design.few, self.design.factor)
 
     @cached_property
     def design(self) -> Design:
-        return Design(self.dictionary, self.coordinates, *self.first(_FEW))
+        """Its few rows are the first of each sample, and those that could sway a sum alone."""
+        first, factor = self.first(_FEW)
+        if len(first) == len(self.weight):
+            return Design(self.dictionary, self.coordinates, first, factor)
+        reach = np.maximum(self.coordinates.max(axis=0), -self.coordinates.min(axis=0))
+        sway = self.noise * np.square(self.weight * (1 + reach**2))
+        is_heavy = sway > np.partition(sway, -_HEAVY)[-_HEAVY]
+        few = np.union1d(first, np.flatnonzero(is_heavy))
+        side, light = self.is_target.astype(np.int64), ~is_heavy
+        shares = np.bincount(side[few], light[few], 2) / np.bincount(side, light, 2).clip(min=1)
+        factor = 1 / np.where(is_heavy[few], 1, shares[side[few]])
+        return Design(self.dictionary, self.coordinates, few, factor)
 
     @cached_property
     def is_target(self) -> Floats:
