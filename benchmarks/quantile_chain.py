@@ -2,7 +2,8 @@
 
 For each variable, both samples get a regressor for each of 21 quantiles, from the given features
 and the variables before it. A value goes to the target's value at its quantile, by linear
-interpolation. Each regressor stops early, on a fifth of its sample.
+interpolation. By default each regressor stops early, on a fifth of its sample, which is both
+quicker and more accurate than a fixed number of trees.
 """
 
 import lightgbm
@@ -16,13 +17,13 @@ MOST_TREES, PATIENCE = 500, 10
 class QuantileChain:
     """Samples are (given, variables, weight), with the events along the last axis."""
 
-    def __init__(self, original, target, threads=1, **settings):
-        self.settings = SETTINGS | {"num_threads": threads} | settings
+    def __init__(self, original, target, threads=1, stops_early=True):
+        self.settings, self.stops_early = SETTINGS | {"num_threads": threads}, stops_early
         count = len(original[1])
         self.regressors = [[self._fit(*s, j) for s in (original, target)] for j in range(count)]
 
     def _fit(self, given, variables, weight, j):
-        x, stop = _inputs(given, variables[:j]), len(weight) // 5
+        x, stop = _inputs(given, variables[:j]), len(weight) // 5 * self.stops_early
         train = lightgbm.Dataset(x[stop:], variables[j, stop:], weight=weight[stop:])
         held = train.create_valid(x[:stop], variables[j, :stop], weight=weight[:stop])
         return [
@@ -30,8 +31,8 @@ class QuantileChain:
                 self.settings | {"alpha": level},
                 train,
                 MOST_TREES,
-                valid_sets=[held],
-                callbacks=[lightgbm.early_stopping(PATIENCE, verbose=False)],
+                valid_sets=[held] * self.stops_early,
+                callbacks=[lightgbm.early_stopping(PATIENCE, verbose=False)] * self.stops_early,
             )
             for level in LEVELS
         ]
