@@ -41,7 +41,7 @@ def run(job: MeasureJob, options: RunOptions) -> Report:
             raise JobError("no quantity is a histogram", key="output.histograms")
         work.plan(histograms, "output.histograms", is_root=True)
 
-    datasets = {name: work.open(job.samples[name], name) for name in measurement.samples}
+    datasets = {s: work.open(job.samples[s], f"samples.{s}") for s in measurement.samples}
     samples = {input: name for name, dataset in datasets.items() for input in dataset.inputs}
     queries = {i: Query(measurement.expressions(s), job.categories) for i, s in samples.items()}
     models = {input: _models_behind(input, query) for input, query in queries.items()}

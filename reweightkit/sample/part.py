@@ -140,8 +140,10 @@ class Part(Record):
     trust_friends: bool = Field(
         False, description="Accept friends whose provenance names other files, as after `hadd`."
     )
-    exact: Annotated[list[BranchName], OneOrMany] = Field(
-        [], description="Branches of our friends whose uncertainty counts as none."
+    exact: Annotated[list[Location], OneOrMany] = Field(
+        [],
+        description="Branches of our friends, or files of the models behind them, whose "
+        "uncertainty counts as none.",
     )
 
     @model_validator(mode="before")

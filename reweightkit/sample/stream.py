@@ -47,7 +47,7 @@ class SampleStream:
         if len(event_ids) > 1:
             raise JobError(
                 "all parts of a sample need the same event_id; `define` can rename branches",
-                key=dataset.name,
+                key=dataset.key,
             )
         event_id = list(event_ids.pop())
         behind = [] if event_id else list(texts or query.features)

@@ -1,8 +1,12 @@
 """Formulas of quantities, and values that a quantity cannot mean."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
+from reweightkit.formats.provenance import Provenance
+from reweightkit.formats.root import histograms
 from reweightkit.measure.measurement import Measurement
 from reweightkit.measure.quantities import Histogram
 from support import run_job, write_tree
@@ -53,3 +57,31 @@ def test_another_sample_of_the_same_events_leaves_an_error_as_it_is(here):
     errors = {name: found["statistical"] for name, found in done.report["quantities"].items()}
     assert errors["all"] == pytest.approx(50, rel=1e-9)
     assert errors["eff"] == pytest.approx(0.3 / 50, rel=0.1)
+
+
+def test_one_model_behind_a_friends_product_can_be_exact(here):
+    table = histograms.Histogram([np.array([0.0, 1])], np.ones(1), np.array([0.2]), ["x"])
+    histograms.write_histograms(
+        Path("m.root"), {"a": table, "b": table}, Provenance(version="", job={})
+    )
+    entries = [{"histogram": f"m.root:{name}", "features": "x", "branch": name} for name in "ab"]
+    entries[0]["replicas"] = 200
+    job = {"model": entries, "input": write_tree("a.root", {"x": np.full(1000, 0.5)})}
+    assert run_job("apply", job | {"output": {"file": "w.root", "product": "w"}}).code == 0
+    sample = {"files": "a.root", "friends": "w.root", "weight": "w"}
+    job = {"samples": {"a": sample}, "quantities": {"n": {"yield": "1"}}}
+    assert "m.root:b has no replicas" in run_job("measure", job).err
+    report = run_job("measure", job, "--set=samples.a.exact=m.root:b", "--json").report
+    assert report["quantities"]["n"]["statistical"] == pytest.approx(200, rel=0.2)
+
+
+def test_samples_whose_numbers_coincide_get_one_line(here):
+    x = np.random.default_rng(0).normal(size=(3, 200))
+    samples = {
+        s: write_tree(f"{s}.root", {"event": np.arange(200), "x": own})
+        for s, own in zip("abc", x, strict=True)
+    }
+    job = {"samples": samples, "quantities": {s: {"yield": "1", "of": s} for s in samples}}
+    assert run_job("measure", job, "--json").report["assumptions"][1:] == [
+        "The samples a, b and c are different events with equal numbers (`origin`)."
+    ]

@@ -60,20 +60,32 @@ class Identities:
         return list(dict.fromkeys(self.of[input] for input in dataset.inputs if input in self.of))
 
     def _link(self, samples: Mapping[Dataset, Trees]) -> list[shared_events.Link]:
-        links = []
+        links, apart = [], []
         for (one, first), (other, second) in combinations(samples.items(), 2):
             pairs = list(coinciding(first, second))
             same = [pair for pair in pairs if are_same_events(*pair)]
             links += same
-            both = f"The {one.name} and the {other.name}"
             if same or have_rows_in_common(first, second):
                 self.sharing.append((one, other))
-                other.account.assumptions.append(f"{both} have events in common (`origin`).")
             elif pairs:
-                other.account.assumptions.append(
-                    f"{both} are different events with equal numbers (`origin`)."
-                )
+                apart.append((one, other))
+        # A line for each pair would be thousands, where many simulations all count from 1.
+        for group in shared_events.groups(self.sharing):
+            line = f"The {_listed(group)} have events in common (`origin`)."
+            group[-1].account.assumptions.append(line)
+        for group in shared_events.groups(apart):
+            others = " otherwise" * any({*pair} <= {*group} for pair in self.sharing)
+            line = f"The {_listed(group)} are{others} different events with equal numbers (`origin`)."
+            group[-1].account.assumptions.append(line)
         return links
+
+
+def _listed(datasets: Sequence[Dataset]) -> str:
+    """What follows "the" in a line about these samples."""
+    *names, last = (dataset.name for dataset in datasets)
+    if datasets[0].key != datasets[0].name:  # the user's names, which may be any word
+        return f"samples {', '.join(names)} and {last}" if names else f"sample {last}"
+    return " and the ".join([*names, last])
 
 
 def have_rows_in_common(first: Trees, second: Trees) -> bool:
@@ -145,7 +157,7 @@ def _check_origins(dataset: Dataset, trees: Trees) -> None:
                 raise JobError(
                     f"{a.name} and {b.name} have the origin '{origin}', and nothing tells their "
                     "events apart; give each a part with its own origin, or extend `event_id`",
-                    key=f"{dataset.name}.origin",
+                    key=f"{dataset.key}.origin",
                 )
 
 
@@ -181,5 +193,5 @@ def conclude(found: Mapping[Dataset, Iterable[str]]) -> None:
         for statement in sorted(statements):
             samples[statement].append(dataset)
     for statement, datasets in samples.items():
-        names = " and ".join(f"the {dataset.name}" for dataset in datasets)
-        datasets[0].account.assumptions.append(f"In {names}, {statement} (`event_id`).")
+        line = f"In the {_listed(datasets)}, {statement} (`event_id`)."
+        datasets[0].account.assumptions.append(line)

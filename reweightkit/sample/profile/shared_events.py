@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from reweightkit.sample.profile.tree import COMPARED_ROWS, HASHED, TreeProfile
 
 Trees = Sequence[TreeProfile]
 Link = tuple[TreeProfile, TreeProfile]
+Linked = TypeVar("Linked")
 
 _SPARSE = 1e-3  # numbers that fill less of their range do not coincide by chance
 _STRETCH = 10  # the fewest kept events, on average, for which a merged tree stays with one file
@@ -78,9 +80,9 @@ def _agree(a: TreeProfile, b: TreeProfile) -> bool:
     return bool(np.mean(a.rule.origins(mine) == b.rule.origins(theirs)) > 0.5)
 
 
-def groups(links: Iterable[Link]) -> list[list[TreeProfile]]:
-    """The sets of trees that are linked, directly or through others."""
-    group: dict[TreeProfile, list[TreeProfile]] = {}
+def groups(links: Iterable[tuple[Linked, Linked]]) -> list[list[Linked]]:
+    """The sets of trees, or of samples, that are linked directly or through others."""
+    group: dict[Linked, list[Linked]] = {}
     for a, b in links:
         mine, theirs = group.setdefault(a, [a]), group.setdefault(b, [b])
         if mine is not theirs:

@@ -38,7 +38,7 @@ def trained_on(inputs: Iterable[Input]) -> Trained:
             trained |= {
                 model.checksum: model.trained_on
                 for model in made.models
-                if model.varies and not {*model.branches} & {*input.part.exact}
+                if model.varies and not {*model.branches, model.file} & {*input.part.exact}
                 if input.used.intersection(model.branches)
             }
     return trained
