@@ -118,7 +118,7 @@ def compare(problem, n, options):
 
     for name, peer in PEERS.items():
         theirs, (score, model) = seconds(partial(cross_fit, peer), 1)
-        applied, _ = seconds(partial(model, rows), 1)
+        applied, _ = seconds(partial(model, rows), 3)
         yield *case, name, *quality(score), theirs, theirs / fit, applied, applied / predict
 
 

@@ -98,7 +98,7 @@ class Input:
             return text
         self.account.assumptions.append(
             f"A tree's own weight, {self.tree.weight:g}, multiplies its rows' in the "
-            f"{self._dataset.name} (`TTree::SetWeight`)."
+            f"{self._dataset.key.replace('samples.', 'sample ')} (`TTree::SetWeight`)."
         )
         return f"{bracketed(text or '1')} * {self.tree.weight!r}"
 
@@ -168,8 +168,11 @@ class Input:
         """
         written = (member.tree.provenance for member in self.members if branch in member.tree)
         models = [m for record in written if record for m in record.models if branch in m.branches]
-        if branch in self.part.exact:
-            models = [model.model_copy(update={"exact": True}) for model in models]
+        exact = {*self.part.exact}
+        models = [
+            m.model_copy(update={"exact": m.exact or bool(exact & {branch, m.file})})
+            for m in models
+        ]
         joint = "+".join(sorted({model.source for model in models if model.varies}))
         return [m.model_copy(update={"source": joint if m.varies else m.checksum}) for m in models]
 
@@ -191,8 +194,11 @@ class Input:
 
 
 class Dataset:
-    def __init__(self, sample: Sequence[Part], name: str, *, dry_run: bool = False) -> None:
-        self.parts, self.name, self.dry_run = sample, name, dry_run
+    """The sample under a job's `key`, such as `target` or `samples.rare`."""
+
+    def __init__(self, sample: Sequence[Part], key: str, *, dry_run: bool = False) -> None:
+        self.parts, self.key, self.dry_run = sample, key, dry_run
+        self.name = key.removeprefix("samples.")
         self.account = Account()
         self.inputs: list[Input] = []
         self._models: dict[str, tuple[str, AppliedModel]] = {}
@@ -213,7 +219,7 @@ class Dataset:
             rows = input.place, input.part.cut, input.part.weight, str(input.part.define)
             rows += input.part.each, str(input.part.models)
             if rows in seen:
-                raise JobError(f"{input.label} is named twice", key=name)
+                raise JobError(f"{input.label} is named twice", key=key)
             seen.add(rows)
             for place in input.friend_places:
                 self._sharing.setdefault(place, {}).setdefault(input.place, input)
@@ -224,7 +230,7 @@ class Dataset:
             raise JobError(
                 "in a sample, `normalize` takes a number: the one that `apply` prints with "
                 "`normalize: input`",
-                key=f"{self.name}.models",
+                key=f"{self.key}.models",
             )
         if (text := entry.model_dump_json()) not in self._models:
             self._models[text] = location_of(entry), AppliedModel.load(entry)
@@ -262,7 +268,7 @@ class Dataset:
                 raise JobError(
                     f"the friend {place.location} is a pattern; name one file for all inputs, "
                     "or one for each by a template, as in out/{stem}_sw.root",
-                    key=f"{self.name}.friends",
+                    key=f"{self.key}.friends",
                 )
             tree = self.open(place.location, place.tree or input.tree.name, or_only=not place.tree)
             if len(self._sharing[place]) > 1:

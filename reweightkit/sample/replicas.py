@@ -18,8 +18,8 @@ from reweightkit.sample.dataset import Input
 from reweightkit.sample.step import Columns, ModelStep, as_column, as_rows
 
 _OR_EXACT = (
-    "or, to leave its uncertainty out, set `exact: true` in its entry (for a friend, list its "
-    "branch under the sample's `exact`)"
+    "or, to leave its uncertainty out, set `exact: true` in its entry (behind a friend, list "
+    "its file under the sample's `exact`)"
 )
 
 

@@ -75,7 +75,9 @@ class Identities:
             group[-1].account.assumptions.append(line)
         for group in shared_events.groups(apart):
             others = " otherwise" * any({*pair} <= {*group} for pair in self.sharing)
-            line = f"The {_listed(group)} are{others} different events with equal numbers (`origin`)."
+            line = (
+                f"The {_listed(group)} are{others} different events with equal numbers (`origin`)."
+            )
             group[-1].account.assumptions.append(line)
         return links
 
