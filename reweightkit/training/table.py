@@ -1,6 +1,6 @@
 """Samples in training: named columns, in an order that owes nothing to that of the files."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,7 @@ Columns = Mapping[str, Array]
 Allocate = Callable[[tuple[int, int], Any], Array | DiskArray]
 
 INHERITED = "inherited"  # the column of each row's weight in the replicas over its nominal one
+_FOR_REPORTS = "variables"  # the column of the masses that a selection is tested against
 _ALL = slice(None)
 
 
@@ -171,8 +172,15 @@ def _order(stored: Mapping[str, Array | DiskArray]) -> Ints:
     ranked = identity[order]
     if (is_new := ranked[1:] != ranked[:-1]).all():
         return order
-    arrays = (array for name, array in stored.items() if name != INHERITED)
-    lines = (array[j : j + 1, _ALL][0] for array in arrays for j in range(array.shape[0]))
-    hashes = hash_columns(lines, len(order))[order] >> np.uint64(32)
-    hashes[1:] += np.cumsum(is_new, dtype=np.uint64) << np.uint64(32)
-    return order[np.argsort(hashes)]
+    event = np.r_[np.uint64(0), np.cumsum(is_new, dtype=np.uint64) << np.uint64(32)]
+
+    def sorted_by(names: Iterable[str], order: Ints) -> Ints:
+        arrays = (stored[name] for name in names)
+        lines = (array[j : j + 1, _ALL][0] for array in arrays for j in range(array.shape[0]))
+        hashes = hash_columns(lines, len(order))[order] >> np.uint64(32)
+        return order[np.argsort(event + hashes, kind="stable")]
+
+    # What only reports look at may break ties, but must not change the order that a fit sees.
+    if _FOR_REPORTS in stored:
+        order = sorted_by([_FOR_REPORTS], order)
+    return sorted_by((name for name in stored if name not in (INHERITED, _FOR_REPORTS)), order)
