@@ -1,51 +1,84 @@
-"""Memory on large inputs, and what starting up costs with and without numba's cache."""
+"""What a first run costs, what features and threads do, and the memory on large inputs."""
 
 import json
-import sys
 import tempfile
 from contextlib import chdir
 from pathlib import Path
 
 from common import arguments, measure, table
-from speed_inputs import FEATURES, ntuple
+from speed import PROGRAM, applying, morphing, probing, selecting, training
+from speed_inputs import ntuple
 
-PROGRAM = Path(sys.executable).with_name("reweightkit")
+
+def run(case, threads, repeats=1, **environment):
+    Path("job.yaml").write_text(json.dumps(case.job))
+    command = [PROGRAM, case.command, "job.yaml"]
+    return measure(command, repeats, OMP_NUM_THREADS=str(threads), **environment)
 
 
-def rows(scale, threads, largest):
-    def run(*line, repeats=1, **environment):
-        return measure([PROGRAM, *line], repeats, OMP_NUM_THREADS=str(threads), **environment)
+def trainers(n):
+    """Each a function, since it writes its inputs."""
+    return {
+        **{m: lambda m=m: training(m, n, method=m) for m in ("auto", "gb", "classifier")},
+        "train-classifier": lambda: selecting("train-classifier", n),
+        **{
+            m: lambda m=m: selecting("decorrelate", n, control="mass", method=m)
+            for m in ("quantile", "boost-chain")
+        },
+        "train-efficiency": lambda: probing(n, "auto"),
+        "train-morph": lambda: morphing(n),
+    }
 
-    def train(method, n):
-        job = {side: ntuple(side, n, codec="lz4") for side in ("original", "target")}
-        job |= {"features": FEATURES, "method": method, "output": {"model": f"{method}.json"}}
-        Path("job.yaml").write_text(json.dumps(job))
-        return run("train-reweighter", "job.yaml")
 
-    def apply(method, n, **options):
-        file = ntuple("original", n, codec="lz4")
-        return run("apply", f"{method}.json", file, "-o", "out.root", **options)
+def start_rows(options):
+    yield "`--help`", *measure([PROGRAM, "--help"], 5)
+    cases = [make() for name, make in trainers(10**4).items() if name in options.trainers]
+    cases.append(applying("auto", training("auto", 10**4), [ntuple("original", 10**4)]))
+    for case in cases:
+        with tempfile.TemporaryDirectory() as cache:
+            for state in ("an empty", "a full"):
+                found = run(case, options.threads, NUMBA_CACHE_DIR=cache)
+                yield f"{case.name}, 10,000 events, with {state} cache", *found
 
-    yield "`--help`", *run("--help", repeats=5)
-    for method in ("classifier", "gb", "auto"):
-        yield f"train {method}, {2 * scale:,} events a side", *train(method, 2 * scale)
-        yield f"apply {method}, 10,000 events", *apply(method, 10_000, repeats=3)
-        with tempfile.TemporaryDirectory() as empty:
-            yield "the same with an empty cache", *apply(method, 10_000, NUMBA_CACHE_DIR=empty)
-    for n in (scale, 10 * scale):
-        yield f"apply auto, {n:,} events", *apply("auto", n)
-    if largest:
-        yield f"train auto, {10 * scale:,} events a side", *train("auto", 10 * scale)
+
+def feature_rows(options):
+    n = 10**4 if options.quick else 10**5
+    for width in (30, 300, 400):
+        features = [f"x{j}" for j in range(width)]
+        case = training(f"{width} features", n, features, shape={"width": width, "codec": "lz4"})
+        yield f"{case.name}, {n:,} events", *run(case, options.threads, 1 + (width == 30))
+
+
+def thread_rows(options):
+    n = 10**5 if options.quick else 10**6
+    for threads in (1, 2):
+        yield (
+            f"the default on {n:,} events, --threads {threads}",
+            *run(training("auto", n), threads, 2),
+        )
+
+
+def memory_rows(options):
+    n = 10**5 if options.quick else options.events
+    for name, make in trainers(n).items():
+        if name in options.trainers:
+            yield f"{(case := make()).name}, {n:,} events", *run(case, options.threads)
+    case = applying("auto", training("auto", min(n, 10**6)), [ntuple("original", n)])
+    yield f"{case.name}, {n:,} events", *run(case, options.threads)
 
 
 def main():
+    parts = {"start": start_rows, "features": feature_rows, "threads": thread_rows}
+    parts["memory"] = memory_rows
     parser = arguments(__doc__)
-    parser.add_argument("--folder", type=Path, help="where to keep the inputs (8 GB) between runs")
-    parser.add_argument("--largest", action="store_true", help="also train on 100M events a side")
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--trainers", nargs="+", choices=trainers(0), default=trainers(0))
+    parser.add_argument("--events", type=int, default=2 * 10**7, help="in a sample, for `memory`")
+    parser.add_argument("--folder", type=Path, help="where to keep the inputs between runs")
     options = parser.parse_args()
-    scale = 10**5 if options.quick else 10**7
     with tempfile.TemporaryDirectory() as scratch, chdir(options.folder or scratch):
-        table(["Case", "Seconds", "Peak MB"], rows(scale, options.threads, options.largest))
+        rows = (row for name in options.only for row in parts[name](options))
+        table(["Case", "Seconds", "Peak MB"], rows)
 
 
 if __name__ == "__main__":

@@ -2,10 +2,12 @@
 
 The floor is a bare uproot or pyarrow script that reads the same branches and, where the command
 writes branches, writes one (with replicas, as wide as theirs). The peers are in the other
-*_speed.py benchmarks; `--peers` runs those too.
+*_speed.py benchmarks; `--peers` runs those too. Large trainings run once, so let the smallest
+size compile for them first.
 """
 
 import json
+import math
 import os
 import re
 import subprocess
@@ -119,6 +121,34 @@ def checking(n):
     return Case("check", "check", job, trainer.files)
 
 
+def probing(n, method):
+    data, features = ntuple("data", n), FEATURES[: 2 if method == "bins" else 4]
+    job = {"data": data, "pass": "label", "features": features, "method": method}
+    job["output"] = {"model": f"efficiency_{method}_{n}.json"}
+    name = f"train-efficiency, {method}"
+    return Case(name, "train-efficiency", job, [data], [*features, "label"])
+
+
+def morphing(n):
+    files = [ntuple(kind, n) for kind in ("original", "target")]
+    job = {"original": files[0], "target": files[1], "output": {"model": f"morph_{n}.json"}}
+    job |= {"variables": FEATURES[3:5], "given": FEATURES[:3]}
+    return Case("train-morph", "train-morph", job, files, FEATURES[:5])
+
+
+def measuring(name, trainer, n):
+    """An efficiency and a histogram of the reweighted original."""
+    files = [ntuple("original", n)]
+    entry = {"file": applying("", trainer, files).job["model"]}
+    entry["exact"] = "replicas" not in trainer.job
+    sample = {"files": files, "models": [entry], "weight": "rw"}
+    quantities = {
+        "efficiency": {"efficiency": "x0 > 1 && x1 < 0", "of": "mc"},
+        "spectrum": {"histogram": "x0", "edges": [0, 0.5, 1, 2, 4, 100], "of": "mc"},
+    }
+    return Case(name, "measure", {"samples": {"mc": sample}, "quantities": quantities}, files)
+
+
 def ordinary_cases(n):
     """Each a function, so that a case that is left out costs nothing."""
     trained_on = min(n, 10**6)
@@ -171,6 +201,17 @@ def ordinary_cases(n):
             [ntuple("data", n)],
         ),
     )
+    for method in ("auto", "bins"):
+        yield f"train-efficiency, {method}", lambda m=method: probing(n, m)
+    yield (
+        "apply, efficiency",
+        lambda: applying(
+            "efficiency", probing(trained_on, "auto"), [ntuple("data", n)], FEATURES[:4]
+        ),
+    )
+    yield "train-morph", lambda: morphing(n)
+    yield "apply, morph", lambda: applying("morph", morphing(trained_on), [ntuple("original", n)])
+    yield "measure", lambda: measuring("measure", training("auto", trained_on), n)
 
 
 def awkward_cases(n):
@@ -188,6 +229,10 @@ def awkward_cases(n):
             f"apply, {name}",
             lambda name=name, make=make: applying(name, make(), make().files[:1]),
         )
+    yield (
+        "measure, 100 replicas",
+        lambda: measuring("measure, 100 replicas", trainers["100 replicas"](), n),
+    )
     inputs = {
         "1,000 files": lambda: [ntuple("original", n // 1000, number=i) for i in range(1000)],
         "2,000 branches": lambda: [ntuple("original", n // 50, spare=2000)],
@@ -197,17 +242,19 @@ def awkward_cases(n):
         yield f"apply, {name}", lambda name=name, files=files: applying(name, plain, files())
 
 
-def row(case, n, threads):
+def row(case, n, options):
     Path("job.yaml").write_text(json.dumps(case.job))
     writes = ("file" in case.job.get("output", {})) + case.replicas
     Path("floor.json").write_text(json.dumps([case.files, case.branches, writes]))
-    repeats = 2 if n <= 10**6 or case.command == "apply" else 1  # the first may have to compile
-    environment = {"OMP_NUM_THREADS": str(threads)}
+    repeats = 2 if n < 10**6 or case.command == "apply" else 1  # the first may have to compile
+    environment = {"OMP_NUM_THREADS": str(options.threads)}
     seconds, memory = measure([PROGRAM, case.command, "job.yaml"], repeats, (0, 5), **environment)
     bare = PARQUET_FLOOR if case.files[0].endswith(".parquet") else FLOOR
     floor, _ = measure([sys.executable, "-c", bare], repeats, **environment)
     script = [sys.executable, "-c", IN_PYTHON, case.command, str(repeats)]
-    in_python = float(subprocess.check_output(script, env=os.environ | environment))
+    in_python = math.nan
+    if not options.no_python:
+        in_python = float(subprocess.check_output(script, env=os.environ | environment))
     times = (round(value, 2) for value in (seconds, in_python, floor, seconds / floor))
     return case.name, f"{n:,}", *times, memory
 
@@ -217,6 +264,7 @@ def main():
     parser.add_argument("--only", default="", help="a regular expression for the cases' names")
     parser.add_argument("--sizes", type=int, nargs="+", default=[10**4, 10**6, 10**7])
     parser.add_argument("--folder", type=Path, help="where to keep the inputs between runs")
+    parser.add_argument("--no-python", action="store_true", help="time the command line alone")
     parser.add_argument("--peers", action="store_true", help="also run the peers' benchmarks")
     options = parser.parse_args()
     sizes = [10**4] if options.quick else options.sizes
@@ -225,7 +273,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch, chdir(options.folder or scratch):
         cases += [(10**6, *case) for case in awkward_cases(10**6)] if 10**6 in sizes else []
         chosen = ((n, make) for n, name, make in cases if re.search(options.only, name))
-        table(header, (row(make(), n, options.threads) for n, make in chosen))
+        table(header, (row(make(), n, options) for n, make in chosen))
     for peer in PEERS if options.peers else ():
         script = Path(__file__).with_name(f"{peer}.py")
         flags = [f"--threads={options.threads}", *["--quick"] * options.quick]
