@@ -181,6 +181,14 @@ def test_a_shared_correction_cancels_in_a_ratio(events, models):
     assert report["correlation"]["statistical"][0][1] > 0.5
 
 
+def test_samples_that_count_as_independent_are_named(events):
+    samples = {"a": "a.root", "b": write_tree("b.root", draw(5))}
+    quantities = {name: {"yield": "1", "of": name} for name in samples} | {"ratio": "a / b"}
+    report = measured(samples, quantities)
+    assert report["quantities"]["ratio"]["statistical"] == pytest.approx((2 / N) ** 0.5)
+    assert "No event of the samples a and b is found in another" in str(report["assumptions"])
+
+
 def test_a_friend_counts_as_its_model(events, models, monkeypatch):
     quantities = {"eff": {"efficiency": "x > 1"}}
     job = {"model": str(models / "out/rw.json"), "input": "a.root", "output": {"file": "rw.root"}}

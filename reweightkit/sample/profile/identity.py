@@ -42,7 +42,7 @@ class Identities:
                 or len({tree.content for tree in trees}) < sum(i in self.of for i in dataset.inputs)
             )
         conclude({dataset: _describe(trees) for dataset, trees in samples.items()})
-        links = self._link(samples)
+        links = self._link(samples, strict)
         links += link_trainings(datasets[0].account, list(self.of.values()), records, trained)
         for group in shared_events.groups(links):
             shared_events.unite_by_numbers(group, links)
@@ -59,7 +59,7 @@ class Identities:
         """Those of a sample that have entries."""
         return list(dict.fromkeys(self.of[input] for input in dataset.inputs if input in self.of))
 
-    def _link(self, samples: Mapping[Dataset, Trees]) -> list[shared_events.Link]:
+    def _link(self, samples: Mapping[Dataset, Trees], strict: bool) -> list[shared_events.Link]:
         links, apart = [], []
         for (one, first), (other, second) in combinations(samples.items(), 2):
             pairs = list(coinciding(first, second))
@@ -79,6 +79,10 @@ class Identities:
                 f"The {_listed(group)} are{others} different events with equal numbers (`origin`)."
             )
             group[-1].account.assumptions.append(line)
+        named = {dataset for pair in [*self.sharing, *apart] for dataset in pair}
+        if strict and len(samples) > 1 and (alone := [d for d in samples if d not in named]):
+            line = f"No event of the {_listed(alone)} is found in another sample (`event_id`)."
+            alone[-1].account.assumptions.append(line)
         return links
 
 
