@@ -185,7 +185,8 @@ def _plots(
 ) -> Iterator["Plot | Note"]:
     from reweightkit.report.plots.categories import by_category, distances
     from reweightkit.report.plots.check import check_plots
-    from reweightkit.report.plots.closure import Compared, Replicas
+    from reweightkit.report.plots.closure import Compared
+    from reweightkit.report.plots.replicas import Replicas
 
     def draw(k: int) -> Iterator["Plot"]:
         one, samples = tested[k], tested[k].samples

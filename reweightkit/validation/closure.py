@@ -152,7 +152,8 @@ class Closure:
         yield from categories.by_category(titles, sizes, draw, settings)
 
     def _compared(self, k: int, title: str) -> "Compared":
-        from reweightkit.report.plots.closure import Compared, Replicas
+        from reweightkit.report.plots.closure import Compared
+        from reweightkit.report.plots.replicas import Replicas
 
         comparison, part = list(self._comparisons.values())[k], self._parts[k]
         original, reweighting = comparison.corrected([0])

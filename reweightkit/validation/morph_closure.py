@@ -13,7 +13,7 @@ from reweightkit.arrays import Floats
 from reweightkit.compare.coverage import uncovered
 from reweightkit.compare.distances import distances
 from reweightkit.compare.samples import Reweighting, Side
-from reweightkit.models.events import Category, Stream, describe_category
+from reweightkit.models.events import Category, Events, Stream, describe_category
 from reweightkit.models.morph import MorphModel
 from reweightkit.morph.chain import overlap_factors
 from reweightkit.report.base import Note
@@ -21,6 +21,7 @@ from reweightkit.report.coverage import Uncovered
 from reweightkit.report.morph import MorphCategory, VariableClosure
 from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.sample.profile.assume import Assume
+from reweightkit.sample.stream import SampleStream
 from reweightkit.serving.tally import count_status
 from reweightkit.stats.weighted import effective_size
 from reweightkit.validation.comparison import HeldOutComparison
@@ -28,6 +29,7 @@ from reweightkit.validation.folds import ModelFolds
 from reweightkit.validation.rows import RowCollector, default_size
 
 if TYPE_CHECKING:
+    from reweightkit.report.plots.replicas import MovedReplicas
     from reweightkit.report.plots.style import Plot
 
 _CHANCE = 2.0  # a KS distance of so many 1 / sqrt(events) is rare between like samples
@@ -43,6 +45,7 @@ class MorphClosure:
 
     def __init__(self, model: MorphModel, original: Stream, target: Stream, assume: Assume) -> None:
         self._model, folds = model, ModelFolds(model)
+        self._cuts = target.query.cuts(target.dataset) if isinstance(target, SampleStream) else []
         size = partial(default_size, 2 * len(model.features) + len(folds) + 1)
         originals, targets = (
             RowCollector(side, model.categories, lambda count: min(size(count), _MOST_ROWS))
@@ -90,11 +93,35 @@ class MorphClosure:
 
         def draw(k: int) -> Iterator["Plot"]:
             before, after, target = sides[k]
-            compared = Compared(model.features, before, target, None, after.x, category=titles[k])
+            total = list(self._comparisons.values())[k].target.side.weight.sum()
+            target = replace(target, weight=target.weight * (total / target.weight.sum()))
+            compared = Compared(
+                model.features,
+                before,
+                target,
+                new_values=after.x,
+                category=titles[k],
+                cuts=self._cuts,
+                moved=self._moved(list(self._sides)[k]),
+            )
             return morph_plots(compared, len(model.variables), settings)
 
         sizes = [comparison.target.count for comparison in self._comparisons.values()]
         return by_category(titles, sizes, draw, settings)
+
+    def _moved(self, category: Category) -> dict[int, "MovedReplicas"]:
+        """For each variable, the values that the replicas give to some of the original's rows."""
+        from reweightkit.report.plots.replicas import MovedReplicas, some_rows
+
+        if self._model.replica_count < 2:
+            return {}
+        original, count = self._sides[category][0], len(self._model.variables)
+        rows = some_rows(len(original))
+        key = None if original.identity is None else original.identity[rows]
+        events = Events.of(original.x.take(rows, axis=1), key=key)
+        events = replace(events, category=np.outer(category, np.ones(len(rows))))
+        values = self._model.evaluate(events, False).values
+        return {j: MovedReplicas(rows, values[j], values[count + j].T) for j in range(count)}
 
     def _report(self, category: Category) -> MorphCategory:
         model, comparison = self._model, self._comparisons[category]

@@ -1,45 +1,23 @@
 """Closure plots: each feature before and after a correction, and the correction itself."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from reweightkit.arrays import Floats, Ints
+from reweightkit.arrays import Floats
 from reweightkit.compare.samples import Side
 from reweightkit.report.plots import layout, panels, style, text
 from reweightkit.report.plots.edges import Weighted
 from reweightkit.report.plots.histograms import Bins, Histogram
+from reweightkit.report.plots.replicas import MovedReplicas, Replicas
 from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.splot.gaps import Selection
 from reweightkit.stats.weighted import effective_size
 
-_REPLICATED_ROWS = 30_000  # enough to tell by how much a replica changes a bin
 _OTHER_YIELD = 1.5  # a stage whose yield is further off is scaled, to show its shape
-
-
-@dataclass(frozen=True)
-class Replicas:
-    """Some of the original's rows, and each replica's correction over the nominal one."""
-
-    rows: Ints
-    ratios: Floats  # (replicas, rows)
-
-    @classmethod
-    def of(cls, events: int, ratios: Callable[[Ints], Floats | None]) -> "Replicas | None":
-        """For a sample of so many events; `ratios` gives those of some rows, if there are any."""
-        rows = np.arange(0, events, 1 + events // _REPLICATED_ROWS)
-        found = ratios(rows)
-        return None if found is None or len(found) < 2 else cls(rows, found)
-
-    def vary(self, histogram: Histogram, bins: Bins, x: Floats, weight: Floats) -> Histogram:
-        """The histogram of these values and corrected weights, with its replicas."""
-        index, weight = bins.index(x[self.rows]), weight[self.rows]
-        varied = np.array([bins.sums(index, weight * ratio) for ratio in self.ratios])
-        nominal = bins.sums(index, weight)
-        factors = varied / np.where(nominal > 0, nominal, np.nan)
-        return replace(histogram, replicas=histogram.values * factors)
 
 
 @dataclass(frozen=True)
@@ -55,6 +33,16 @@ class Compared:
     yields: bool = False  # whether the corrected original is meant to have the target's total
     category: str = ""
     cuts: Sequence[Selection] = ()  # the target's
+    moved: Mapping[int, MovedReplicas] = field(default_factory=dict)  # a morph's, by feature
+    notes: Sequence[str] = ()  # for every overlay
+
+    def bins(self, feature: int, settings: PlotSettings, count: int | None = None) -> Bins:
+        """Those that suit the corrected original and the target."""
+        *_, final = self.stages(feature).values()
+        target = self.target.x[feature], self.target.weight
+        return Bins.choose(
+            self.names[feature], settings, final, target, count=count, cuts=self.cuts
+        )
 
     def stages(self, feature: int) -> dict[str, Weighted]:
         """The original's values of a feature and its weights: before, and after any model."""
@@ -69,16 +57,9 @@ class Compared:
 def closure_plots(compared: Compared, settings: PlotSettings) -> Iterator[style.Plot]:
     """An overlay for each feature, then the distribution of the correction."""
     for j, stem in enumerate(text.stems(compared.names)):
-        figure = overlay(
-            compared.names[j],
-            (compared.target.x[j], compared.target.weight),
-            compared.stages(j),
-            settings,
-            yields=compared.yields,
-            replicas=compared.replicas,
-            cuts=compared.cuts,
-            title=compared.category,
-        )
+        figure, main, lower = style.ratio_panels()
+        notes = overlay(main, lower, compared, j, compared.bins(j, settings), settings)
+        layout.annotate(main, settings, compared.category, notes)
         caption = f"{compared.names[j]} in the target (points) and in the original (lines)."
         yield style.Plot(f"feature_{stem}", figure, caption)
     if compared.correction is not None:
@@ -87,51 +68,35 @@ def closure_plots(compared: Compared, settings: PlotSettings) -> Iterator[style.
 
 
 def overlay(
-    expression: str,
-    target: Weighted,
-    stages: Mapping[str, Weighted],
-    settings: PlotSettings,
-    *,
-    yields: bool = False,
-    replicas: Replicas | None = None,
-    cuts: Sequence[Selection] = (),
-    title: str = "",
-    bins: Bins | None = None,
-) -> Figure:
-    """The target over the original's `stages`: `before` and perhaps `after`.
+    main: Axes, lower: Axes, compared: Compared, feature: int, bins: Bins, settings: PlotSettings
+) -> list[str]:
+    """Draw the target over the original's stages, and their ratios; return notes for the plot.
 
-    Each stage has its own values and weights. All are scaled to the target's total, unless their
-    `yields` matter. `replicas` are those of the last stage, and `cuts` those of the target.
+    Each stage is scaled to the target's total, unless the yields matter.
     """
-    *_, last = stages
-    bins = bins or Bins.choose(expression, settings, stages[last], target, cuts=cuts)
-    data, predictions = bins.fill(*target), {}
+    data = bins.fill(compared.target.x[feature], compared.target.weight)
+    stages, predictions = compared.stages(feature), list[tuple[str, Histogram]]()
+    replicas = compared.moved.get(feature, compared.replicas)
     original_entry, target_entry = text.sample_entries(settings)
     for stage, (x, weight) in stages.items():
-        histogram = bins.fill(x, weight)
-        entry = original_entry
+        histogram, entry = bins.fill(x, weight), original_entry
         if len(stages) > 1:
-            entry = text.entry(stage, settings, "") or f"{original_entry}, {text.plain(stage)}"
-        if replicas and stage == last:
+            entry = text.entry(stage, settings, "") or f"{original_entry}, {stage}"
+        is_final = len(predictions) == len(stages) - 1
+        if replicas and is_final:
             histogram = replicas.vary(histogram, bins, x, weight)
         scale = _scale_to(data, histogram, bins)
-        if not yields:
+        if not compared.yields:
             histogram = _of_one_total(histogram).times(scale)
-        elif stage != last and not 1 / _OTHER_YIELD < scale < _OTHER_YIELD:
+        elif not (is_final or 1 / _OTHER_YIELD < scale < _OTHER_YIELD):
             histogram, entry = histogram.times(scale), f"{entry} (\xd7 {text.number(scale)})"
-        predictions[entry + " " * (entry in predictions)] = histogram
-    return panels.comparison(
-        bins,
-        (target_entry, data),
-        predictions,
-        settings,
-        quantity=text.events(settings, is_weighted=not data.is_counted),
-        ratio=_ratio_title(settings),
-        title=title,
-        notes=[]
-        if yields
-        else ["Normalised outside the grey range" if bins.gaps else "Normalised to equal totals"],
+        predictions.append((entry, histogram))
+    panels.comparison(
+        main, lower, bins, (target_entry, data), predictions, _ratio_title(settings), settings
     )
+    normalised = "Normalised outside the grey range" if bins.gaps else "Normalised to equal totals"
+    coverage = panels.coverage_notes(data, *(histogram for _, histogram in predictions))
+    return [*compared.notes, *[normalised] * (not compared.yields), *coverage]
 
 
 def _scale_to(wanted: Histogram, histogram: Histogram, bins: Bins) -> float:

@@ -34,7 +34,9 @@ def rendered(
             small = pixels.quantize(64, Image.Quantize.FASTOCTREE)  # a quarter of the size
             small.save(preview := io.BytesIO(), "png")
             file = f"{plot.stem}.{settings.format}"
-            yield Picture(file, preview.getvalue(), plot.caption, plot.section), content.getvalue()
+            is_wide = plot.figure.get_figwidth() > 10
+            picture = Picture(file, preview.getvalue(), plot.caption, plot.section, is_wide)
+            yield picture, content.getvalue()
 
 
 def _pixels(figure: Figure) -> Image.Image:

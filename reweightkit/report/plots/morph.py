@@ -10,8 +10,7 @@ from matplotlib.figure import Figure
 from reweightkit.arrays import Floats, Mask
 from reweightkit.report.plots import layout, panels, style, text
 from reweightkit.report.plots.check import correlations
-from reweightkit.report.plots.closure import Compared, closure_plots
-from reweightkit.report.plots.histograms import Bins
+from reweightkit.report.plots.closure import Compared, closure_plots, overlay
 from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.stats.ranks import quantiles
 
@@ -21,9 +20,9 @@ _SLICES = 3
 def morph_plots(compared: Compared, variables: int, settings: PlotSettings) -> Iterator[style.Plot]:
     """The first features of `compared` are the `variables`, and the others are given."""
     names, stems = compared.names, text.stems(compared.names)
-    alike = " Both are weighted to the same given features." * (variables < len(names))
-    for plot in closure_plots(replace(compared, names=names[:variables]), settings):
-        yield plot._replace(caption=plot.caption + alike)
+    if variables < len(names):
+        compared = replace(compared, notes=["Weighted to equal given features"])
+    yield from closure_plots(replace(compared, names=names[:variables]), settings)
     for j, k in np.ndindex(variables, len(names)):
         if k >= variables and (slices := _slices(compared, k, settings)):
             caption = f"{names[j]} before and after, in slices of {names[k]}."
@@ -59,25 +58,18 @@ def _slices(compared: Compared, k: int, settings: PlotSettings) -> dict[str, tup
 def _in_slices(
     compared: Compared, j: int, slices: dict[str, tuple[Mask, Mask]], settings: PlotSettings
 ) -> Figure:
-    figure, axes = style.stacked_panels(len(slices))
-    stages, target = compared.stages(j), (compared.target.x[j], compared.target.weight)
-    bins = Bins.choose(compared.names[j], settings, stages["after"], target, count=30)
-    quantity, factor = bins.per_bin("Share", settings)
-    original_entry, target_entry = text.sample_entries(settings)
-    bins.set_axis(settings, *axes)
-    for panel, (title, (own, other)) in zip(axes, slices.items(), strict=True):
-        is_first, shown = panel is axes[0], []
-        for (stage, (x, weight)), colour in zip(
-            stages.items(), (style.BLUE, style.RED), strict=True
-        ):
-            shown.append(bins.fill(x[own], weight[own] / weight[own].sum()).times(factor))
-            entry = text.entry(stage, settings, "") or f"{original_entry}, {stage}"
-            panels.steps(panel, bins, shown[-1].values, color=colour, label=entry * is_first)
-        x, weight = (column[other] for column in target)
-        shown.append(bins.fill(x, weight / weight.sum()).times(factor))
-        panels.points(panel, bins, shown[-1], label=target_entry * is_first)
-        panels.set_range(panel, shown, settings.of_axis(compared.names[j]).log_y)
-        panel.set_ylabel(quantity)
-        header = (settings, compared.category) if is_first else (PlotSettings(), "")
-        layout.annotate(panel, *header, notes=[title])
+    """An overlay for each slice, side by side and in the same bins."""
+    figure = style.new_figure(0.3 + 6.1 * len(slices), 6.2)
+    grid = style.margins(figure) | {"height_ratios": (2.7, 1), "hspace": 0.08, "wspace": 0.23}
+    axes = figure.subplots(2, len(slices), sharex="col", squeeze=False, gridspec_kw=grid)
+    bins = compared.bins(j, settings, count=25)
+    if settings.log_y is None:  # one scale for all slices
+        whole = bins.fill(compared.target.x[j], compared.target.weight)
+        settings = settings.model_copy(update={"log_y": panels.is_steep(whole)})
+    for (main, lower), (title, (own, other)) in zip(axes.T, slices.items(), strict=True):
+        original = replace(compared.original, weight=compared.original.weight * own)
+        target = replace(compared.target, weight=compared.target.weight * other)
+        one = replace(compared, original=original, target=target)
+        notes = overlay(main, lower, one, j, bins, settings)
+        layout.annotate(main, settings, compared.category, [title, *notes])
     return figure

@@ -27,7 +27,7 @@ th:first-child, td:first-child {text-align: left}
 .good, .warning, .bad {padding: .3em .7em; border-left: 4px solid}
 .good {border-color: #2a8a43} .warning {border-color: #f89c20} .bad {border-color: #e42536}
 .plots {display: grid; grid-template-columns: repeat(auto-fill, minmax(420px, 1fr)); gap: 1.5em}
-figure {margin: 0} img {max-width: 100%}
+figure {margin: 0} .wide {grid-column: 1 / -1; max-width: 1400px} img {max-width: 100%}
 figcaption {font-size: 13px; color: #444; overflow-wrap: anywhere}
 </style>"""  # noqa: E501
 
@@ -37,6 +37,7 @@ class Picture(NamedTuple):
     preview: bytes  # as PNG
     caption: str
     section: str
+    is_wide: bool  # several panels side by side
 
 
 def index_page(report: Report, pictures: Sequence[Picture], notes: Sequence[Note] = ()) -> str:
@@ -71,6 +72,7 @@ def _block(block: Block) -> Iterator[str]:
 def _figure(picture: Picture) -> str:
     file, source = escape(picture.file), b64encode(picture.preview).decode()
     return (
-        f'<figure><a href="{file}"><img src="data:image/png;base64,{source}" alt="{file}"></a>'
+        ('<figure class="wide">' if picture.is_wide else "<figure>")
+        + f'<a href="{file}"><img src="data:image/png;base64,{source}" alt="{file}"></a>'
         f'<figcaption><a href="{file}">{file}</a>. {escape(picture.caption)}</figcaption></figure>'
     )

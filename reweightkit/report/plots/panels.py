@@ -1,15 +1,14 @@
 """What many plots are made of: points, steps with bands, and a comparison with its ratio."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from reweightkit.arrays import Floats
-from reweightkit.report.plots import layout, style, text
+from reweightkit.report.plots import style, text
 from reweightkit.report.plots.histograms import Bins, Histogram
 from reweightkit.report.plots.settings import PlotSettings
 
@@ -18,43 +17,34 @@ _WORTH_A_NOTE = 0.001  # of the weight
 
 
 def comparison(
+    main: Axes,
+    lower: Axes,
     bins: Bins,
     data: tuple[str, Histogram],
-    predictions: Mapping[str, Histogram],
+    predictions: Sequence[tuple[str, Histogram]],
+    ratio: str,
     settings: PlotSettings,
-    *,
-    quantity: str = "Events",
-    is_spectrum: bool = True,
-    ratio: str = "Data / pred.",
-    title: str = "",
-    notes: Sequence[str] = (),
-) -> Figure:
+) -> None:
     """Data as points over predictions as steps, and below, the data over each prediction.
 
-    The histograms come with their legend entries. The last prediction is the final one: its
-    statistical error and its replicas' spread are the bands. `quantity` and `ratio` are the
-    vertical titles. What is no spectrum, such as an efficiency, has no bin width in its title and
-    need not start at 0. Entries, titles and `notes` must be safe to draw (see `text`).
+    The histograms come with their legend entries, and `ratio` is the lower panel's title. The last
+    prediction is the final one: its statistical error and its replicas' spread are the bands.
     """
-    figure, main, lower = style.ratio_panels()
     bins.set_axis(settings, main, lower)
-    quantity, factor = bins.per_bin(quantity, settings) if is_spectrum else (quantity, 1.0)
-    notes = [*notes, *coverage_notes(data[1], *predictions.values())]
-    entry, measured = data[0], data[1].times(np.where(bins.is_blind, np.nan, factor))
-    stages = {name: histogram.times(factor) for name, histogram in predictions.items()}
-    *earlier, final = stages.values()
+    quantity, factor = bins.per_bin(text.events(settings, not data[1].is_counted), settings)
+    measured = data[1].times(np.where(bins.is_blind, np.nan, factor))
+    *earlier, final = stages = [histogram.times(factor) for _, histogram in predictions]
     colours = [*[c for c in style.COLOURS if c != style.RED][: len(earlier)], style.RED]
 
-    for (name, histogram), colour in zip(stages.items(), colours, strict=True):
+    for (entry, _), histogram, colour in zip(predictions, stages, colours, strict=True):
         dashes = "-" if histogram is final else "--"
-        steps(main, bins, histogram.values, color=colour, linestyle=dashes, label=name)
+        steps(main, bins, histogram.values, color=colour, linestyle=dashes, label=entry)
     _bands(main, bins, final, named=True)
-    points(main, bins, measured, label=entry)
+    points(main, bins, measured, label=data[0])
     main.set_ylabel(quantity)
-    log_y = settings.of_axis(bins.expression).log_y
-    set_range(main, [measured, *stages.values()], log_y, is_spectrum)
+    set_range(main, [measured, *stages], settings.of_axis(bins.expression).log_y)
 
-    ratios = [measured.times(inverse(histogram)) for histogram in stages.values()]
+    ratios = [measured.times(inverse(histogram)) for histogram in stages]
     for other, colour in zip(ratios[:-1], colours, strict=False):
         steps(lower, bins, other.values, color=colour, linestyle="--", linewidth=1.2)
     _bands(lower, bins, final.times(np.where(bins.is_blind, np.nan, inverse(final))), named=False)
@@ -62,8 +52,6 @@ def comparison(
     unpredicted = (final.values <= 0) & (measured.values > 0)
     shown = replace(ratios[-1], values=np.where(unpredicted, np.inf, ratios[-1].values))
     ratio_range(lower, bins, shown, ratios[:-1], ratio)
-    layout.annotate(main, settings, title, notes)
-    return figure
 
 
 def inverse(histogram: Histogram) -> Floats:

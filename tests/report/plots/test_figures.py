@@ -1,5 +1,7 @@
 """The numbers and the words that figures hold."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from matplotlib.text import Text
@@ -9,15 +11,10 @@ from check_calibration import side
 from reweightkit.classify.performance import Scored
 from reweightkit.report.plots import style, text, ticks
 from reweightkit.report.plots.classifier import overtraining_test
-from reweightkit.report.plots.closure import (
-    Compared,
-    Replicas,
-    closure_plots,
-    learned_weights,
-    overlay,
-)
+from reweightkit.report.plots.closure import Compared, closure_plots, learned_weights
 from reweightkit.report.plots.files import rendered
-from reweightkit.report.plots.histograms import Histogram
+from reweightkit.report.plots.histograms import Bins, Histogram
+from reweightkit.report.plots.replicas import MovedReplicas, Replicas
 from reweightkit.report.plots.sculpting import efficiency_plot
 from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.report.plots.splot import pulls
@@ -28,6 +25,11 @@ TEN_BINS = PlotSettings(original="MC", target="Data", axes={"x": {"range": [0, 1
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+def overlay(x, weight, data, settings=TEN_BINS, name="x", **more):
+    compared = Compared([name], replace(side([x]), weight=weight), side([data]), **more)
+    return next(closure_plots(compared, settings)).figure
 
 
 def points(axes, k=0):
@@ -44,8 +46,7 @@ def counts(x, weight=None):
 
 def test_a_transfer_factor_s_ratio_is_data_over_prediction(rng):
     x, data = rng.random(21_000), rng.random(1000) ** 0.5
-    stages = {"before": (x, np.ones(len(x))), "after": (x, x / 10)}
-    main, lower = overlay("x", (data, np.ones(1000)), stages, TEN_BINS, yields=True).axes
+    main, lower = overlay(x, np.ones(len(x)), data, correction=x / 10, yields=True).axes
     assert lower.get_ylabel() == "Data / MC"
     assert points(lower)[1] == pytest.approx(counts(data) / counts(x, x / 10))
     assert steps(main)["MC, before (\xd7 0.0476)"].values == pytest.approx(counts(x) / 21)
@@ -54,8 +55,7 @@ def test_a_transfer_factor_s_ratio_is_data_over_prediction(rng):
 def test_blinded_bins_have_no_points_and_do_not_enter_the_normalisation():
     x = np.linspace(0, 1, 1000, endpoint=False) + 1e-4
     data, cuts = x[(x < 0.3) | (x > 0.6)], [("x < 0.3 || x > 0.6", {})]
-    stages = {"before": (x, np.full(1000, 7.0))}
-    main, lower = overlay("x", (data, np.ones(700)), stages, TEN_BINS, cuts=cuts).axes
+    main, lower = overlay(x, np.full(1000, 7.0), data, cuts=cuts).axes
     expected = np.repeat([1, np.nan, 1], [3, 3, 4])
     assert points(main)[1] == pytest.approx(100 * expected, nan_ok=True)
     assert points(lower)[1] == pytest.approx(expected, nan_ok=True)
@@ -64,11 +64,22 @@ def test_blinded_bins_have_no_points_and_do_not_enter_the_normalisation():
 def test_the_band_is_the_spread_of_the_replicas_normalised_histograms(rng):
     x, weight = rng.random(2000), rng.random(2000)
     ratios = np.exp(rng.normal(0, 0.2, (20, 1)) * x)
-    replicas, stages = Replicas(np.arange(2000), ratios), {"after": (x, weight)}
-    main, _ = overlay("x", (x, np.ones(2000)), stages, TEN_BINS, replicas=replicas).axes
+    main, _ = overlay(x, weight, x, replicas=Replicas(np.arange(2000), ratios)).axes
     each = [counts(x, w) * 2000 / w.sum() for w in ratios * weight]
     band = steps(main)["Spread of the replicas"]
     assert (band.values - band.baseline) / 2 == pytest.approx(np.std(each, axis=0, ddof=1))
+
+
+def test_a_morph_s_band_is_the_true_change_of_each_bin(rng):
+    x, shifts, bins = (
+        rng.normal(size=30_000),
+        rng.normal(0, 0.02, 20),
+        Bins("x", np.linspace(-2, 2, 17)),
+    )
+    moved, weight = MovedReplicas(np.arange(len(x)), x, x + shifts[:, None]), np.ones(len(x))
+    spread = moved.vary(bins.fill(x, weight), bins, x, weight).spread
+    true = len(x) * np.diff(stats.norm.cdf(bins.edges - shifts[:, None])).std(axis=0, ddof=1)
+    assert spread[1:-1] == pytest.approx(true[1:-1], rel=0.3, abs=0.3 * true.max())
 
 
 def test_the_learned_weight_and_the_counted_ratio_follow_the_true_one(rng):
@@ -135,8 +146,7 @@ def test_no_text_leaves_the_figure_or_overprints_another(rng, experiment):
         original="A generator with a long name and its tune, too",
     )
     with style.look(settings):
-        stages = {"before": (x, np.ones(3000)), "after": (x, x)}
-        figure = overlay(name, (x, np.full(3000, 1e6)), stages, settings, title="year = 2018")
+        figure = overlay(x, np.ones(3000), x, settings, name, correction=x, category="year = 2018")
         ticks.tidy(figure)
         figure.draw_without_rendering()
         main, lower = figure.axes
