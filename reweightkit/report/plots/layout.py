@@ -68,8 +68,8 @@ def _experiment_label(axes: Axes, settings: PlotSettings, is_inside: bool) -> li
     """The experiment's name and the status, as far as the job gives them."""
     name_font, status_font, _ = _LABELS[settings.experiment]
     indent, height = (12, -26) if is_inside else (0, 6)
-    place = _IN_POINTS | {"xy": (0, 1), "xytext": (indent, height), "va": "baseline"}
-    label = []
+    place = dict[str, Any](_IN_POINTS, xy=(0, 1), xytext=(indent, height), va="baseline")
+    label: list[Text] = []
     if settings.experiment:
         label.append(axes.annotate(settings.experiment, size=17, **place, **name_font))
         place |= {"xycoords": (label[0], "axes fraction"), "xy": (1, 1), "xytext": (5, height)}
