@@ -74,11 +74,19 @@ def _against(
 
 
 def _learned(
-    axes: Axes, bins: Bins, learned: Histogram, line: str, band: str, entry: str | None = None
+    axes: Axes,
+    bins: Bins,
+    learned: Histogram,
+    line: str,
+    band: str,
+    entry: str | None = None,
+    most: float = 1,
 ) -> None:
+    """A line with its replicas' band, which stays between 0 and `most`."""
     panels.steps(axes, bins, learned.values, color=line, label=entry)
     if (spread := learned.spread) is not None:
-        panels.band(axes, bins, learned.values - spread, learned.values + spread, color=band)
+        low, high = np.clip([learned.values - spread, learned.values + spread], 0, most)
+        panels.band(axes, bins, low, high, color=band)
 
 
 def _scale_factor(axes: Axes, bins: Bins, data: Curve, simulation: Curve) -> None:
@@ -90,7 +98,7 @@ def _scale_factor(axes: Axes, bins: Bins, data: Curve, simulation: Curve) -> Non
     if (above := data.learned.replicas) is not None and simulation.learned.replicas is not None:
         below = simulation.learned.replicas
         learned = replace(learned, replicas=above / np.where(below > 0, below, np.nan))
-    _learned(axes, bins, learned, style.RED, style.PALE_RED)
+    _learned(axes, bins, learned, style.RED, style.PALE_RED, most=np.inf)
     panels.points(axes, bins, counted := Histogram(values, errors))
     axes.axhline(1, color="0.3", linewidth=0.8, zorder=2)
     unity = Histogram(np.ones(1), np.zeros(1))
