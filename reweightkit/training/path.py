@@ -220,9 +220,9 @@ class FoldData:
         """Each sample's rows, without those that this fold holds out."""
         training, folds, tables = self.training, self.training.options.folds, []
         for name, sample in zip(training.streams, training.samples[self.category], strict=True):
-            table = sample.table(part)
-            chosen = trained_on(table.fold, self.number, folds) & table.columns.get("usable", True)
-            tables.append(table.select(chosen))
+            marks = sample.flat_columns(part, "fold", "usable")
+            chosen = trained_on(marks["fold"], self.number, folds) & marks.get("usable", True)
+            tables.append(sample.table(part, chosen))
             if not tables[-1].weight.sum() > 0:
                 raise InputError(
                     f"the {name} has too few distinct events{training.where(self.category)} "

@@ -9,7 +9,7 @@ import numpy as np
 from reweightkit.arrays import Array, Bytes, Floats, Ints, Keys, Mask
 from reweightkit.stats.keys import hash_columns
 from reweightkit.stats.resampling import Factors, Resampling
-from reweightkit.threads import block_sum, blocks
+from reweightkit.threads import block_sum, blocks, parallel_map
 from reweightkit.training.scratch import DiskArray
 from reweightkit.training.survey import bucket_of
 
@@ -21,6 +21,7 @@ Allocate = Callable[[tuple[int, int], Any], Array | DiskArray]
 INHERITED = "inherited"  # the column of each row's weight in the replicas over its nominal one
 _FOR_REPORTS = "variables"  # the column of the masses that a selection is tested against
 _ALL = slice(None)
+_READ_ROWS = 2**16
 
 
 @dataclass(frozen=True)
@@ -56,16 +57,9 @@ class Table:
         """The chosen rows, in their order."""
         if chosen.all():
             return self
-        rows, whole = np.flatnonzero(chosen), self.inherited
+        rows = np.flatnonzero(chosen)
         columns = {name: column.take(rows, axis=-1) for name, column in self.columns.items()}
-        if whole is None:
-            return Table(columns)
-
-        def inherited(block: slice) -> Array:
-            own = rows[block]
-            return np.asarray(whole(slice(own[0], own[-1] + 1)).take(own - own[0], axis=0))
-
-        return Table(columns, inherited)
+        return Table(columns, self.inherited and _factors_of(rows, self.inherited))
 
     def shape_only(self) -> "Table":
         """With the same total in all the replicas that it inherits."""
@@ -77,6 +71,14 @@ class Table:
         )
         scale = (1 / np.where(totals > 0, totals, 1)).astype(np.float32)
         return Table(self.columns, lambda rows: whole(rows) * scale)
+
+
+def _factors_of(rows: Ints, whole: Factors) -> Factors:
+    def factors(block: slice) -> Array:
+        own = rows[block]
+        return np.asarray(whole(slice(own[0], own[-1] + 1)).take(own - own[0], axis=0))
+
+    return factors
 
 
 def bootstrap(replicas: int, tables: Sequence[Table]) -> Resampling:
@@ -110,16 +112,22 @@ class Encoded:
         """Which of these events are in none of its parts."""
         return np.asarray(self._part_of[bucket_of(identity)] < 0)
 
-    def table(self, part: int = 0) -> Table:
-        """One of the parts; the numbers go round, so that a small sample repeats itself."""
+    def table(self, part: int = 0, chosen: Mask | None = None) -> Table:
+        """One of the parts, or its `chosen` rows. The numbers go round: a small sample repeats."""
         stored = self._stored[part % self.parts]
-        lines = {name: array[_ALL, _ALL] for name, array in stored.items() if name != INHERITED}
-        columns = {
-            name: array[0] if self._is_flat[name] else array for name, array in lines.items()
-        }
-        if INHERITED not in stored:
-            return Table(columns)
-        return Table(columns, lambda rows: stored[INHERITED][_ALL, rows].T)
+        own = {name: array for name, array in stored.items() if name != INHERITED}
+        inherited = (lambda rows: stored[INHERITED][_ALL, rows].T) if INHERITED in stored else None
+        if chosen is None or chosen.all():
+            lines = {name: array[_ALL, _ALL] for name, array in own.items()}
+        else:
+            lines = _chosen_rows(own, chosen)
+            inherited = inherited and _factors_of(np.flatnonzero(chosen), inherited)
+        return Table({n: a[0] if self._is_flat[n] else a for n, a in lines.items()}, inherited)
+
+    def flat_columns(self, part: int, *names: str) -> Columns:
+        """Those of these columns that `table(part)` has, without reading the others."""
+        stored = self._stored[part % self.parts]
+        return {name: stored[name][_ALL, _ALL][0] for name in names if name in stored}
 
     def tables(self) -> Iterator[Table]:
         """All parts, one at a time."""
@@ -155,6 +163,23 @@ class Encoded:
                     array[j : j + 1, _ALL] = array[j : j + 1, _ALL].take(order, axis=1)
             self.weight += float(stored["weight"][_ALL, _ALL].sum())
         return True
+
+
+def _chosen_rows(stored: Mapping[str, Array | DiskArray], chosen: Mask) -> dict[str, Array]:
+    """A block at a time, so that a part on disk is never in memory beside its selection."""
+    ranges = blocks(len(chosen), _READ_ROWS)
+    ends = np.cumsum([np.count_nonzero(chosen[block]) for block in ranges])
+    found = {name: np.empty((a.shape[0], ends[-1]), a.dtype) for name, a in stored.items()}
+
+    def copy(k: int) -> None:
+        rows = np.flatnonzero(chosen[ranges[k]])
+        for name, array in stored.items():
+            found[name][:, ends[k] - len(rows) : ends[k]] = array[_ALL, ranges[k]].take(
+                rows, axis=1
+            )
+
+    parallel_map(copy, range(len(ranges)))
+    return found
 
 
 def _order(stored: Mapping[str, Array | DiskArray]) -> Ints:
