@@ -51,9 +51,6 @@ def rare(pt, eta, pileup, phi):
     return 0.008 * (1 + (pt / 40) ** 1.5) * (1 + 0.4 * eta**2) * (0.5 + pileup / 60)
 
 
-TUNED = [turn_on, threshold, cracks, identification, plateau, rare]
-
-
 def muon(pt, eta, pileup, phi):
     """A threshold in the momentum, a gap for services at the centre, and the detector's feet."""
     feet = np.where((np.abs(eta) < 1.1) & (np.abs(np.abs(phi + 1.57) - 0.4) < 0.15), 0.5, 1)
@@ -73,7 +70,20 @@ def isolation(pt, eta, pileup, phi, activity):
     return expit((pt - 18) / 1.5) * module / (1 + (0.35 * activity * pileup / pt) ** 2)
 
 
-UNSEEN = [muon, tagging, isolation]  # written after the method's last change
+def photon(pt, eta, pileup):
+    """A sharp turn-on, and nothing in the transition between two calorimeters."""
+    gap = (np.abs(eta) > 1.37) & (np.abs(eta) < 1.52)
+    return np.where(gap, 0, expit((pt - 25) / 0.8) * (0.93 - 3 / pt - 0.0015 * pileup))
+
+
+def tau(pt, eta, pileup, phi):
+    """A threshold on a momentum less the pile-up's share, and a wheel of weak chambers."""
+    wheel = 1 - 0.25 * (eta > 1.2) * (1 + np.cos(3 * phi))
+    return 0.85 * ndtr((pt - 0.2 * pileup - 18) / 4) * wheel
+
+
+TUNED = [turn_on, threshold, cracks, identification, plateau, rare, muon, tagging, isolation]
+UNSEEN = [photon, tau]  # written after the method's last change
 
 
 def in_data(truth, shift):

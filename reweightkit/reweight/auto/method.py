@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -39,12 +39,15 @@ class Auto(Method):
 
     name: Literal["auto"] = "auto"
 
+    stops_early: ClassVar[bool] = True
+    """Whether a long search for terms ends once a network adds to them."""
+
     def fit(self, pair: Pair, seed: int) -> Fit:
         return self.fit_to_parts(pair, (), seed)
 
     def fit_to_parts(self, first: Pair, others: Sequence[Load], seed: int) -> Fit:
         with one_blas_thread():
-            return _fit(first, others, seed)
+            return _fit(first, others, seed, self.stops_early)
 
     def make_up_for_cap(
         self, predictor: LinearPredictor, pair: Pair, correction: Floats, cap: float
@@ -80,7 +83,7 @@ class Auto(Method):
         return 2 * (1 + replicas) * sum(len(edges) > 1 for edges in binning.edges)
 
 
-def _fit(pair: Pair, others: Sequence[Load], seed: int) -> Fit:
+def _fit(pair: Pair, others: Sequence[Load], seed: int, stops_early: bool) -> Fit:
     scales, n_features = scales_of(pair), len(pair.binning.edges)
     model: Model = {CONSTANT: 0.0}
     if not scales:
@@ -91,7 +94,8 @@ def _fit(pair: Pair, others: Sequence[Load], seed: int) -> Fit:
     dense = DenseFitter(even, scales, seed)
 
     def is_left_to_dense(model: Model, events: int) -> bool:
-        return dense.takes_over(to_steps(model, {}, coordinates, n_features), events)
+        sparse = to_steps(model, {}, coordinates, n_features)
+        return stops_early and dense.takes_over(sparse, events)
 
     for events, rounds in _stages(max(len(pair.original), len(pair.target))):
         stage = likelihood.at_most(events)
