@@ -87,6 +87,7 @@ SETS = {
     "physics-1M": (physics_toys.PROBLEMS.values(), 1_000_000),
     "first": (dense_toys.FIRST_SET, 100_000),
     "second": (dense_toys.SECOND_SET, 200_000),
+    "third": (dense_toys.THIRD_SET, 100_000),
 }
 
 

@@ -224,6 +224,53 @@ def random_field(rng):
     return Problem(draw, lambda e: 0.08 * np.cos(matrix(e)[:, :3] @ waves + phases).sum(axis=1))
 
 
-# The second set was written after the last change to the method, and led to none.
+def common_scale(rng):
+    """Fourteen bounded features that share one fluctuating scale, all a little off."""
+
+    def law(off):
+        fixed = np.random.default_rng(31)
+        shapes = fixed.uniform(2, 6, 14) * np.exp(off * fixed.normal(0, 0.05, 14))
+        scales, common = np.exp(off * fixed.normal(0, 0.05, 14)), 4 + 0.4 * off
+
+        def draw(n):
+            y = scales * rng.gamma(shapes, size=(n, 14)) / rng.gamma(common, size=(n, 1))
+            return y / (1 + y)
+
+        def log_density(x):
+            y = x / (1 - x) / scales
+            return np.log(y) @ shapes - (shapes.sum() + common) * np.log1p(y.sum(axis=1))
+
+        return draw, log_density
+
+    return two_laws(law)
+
+
+def tagger_inputs(rng):
+    """Three flavours in seven skewed features and a count, with other shares and responses."""
+
+    def law(off):
+        fixed = np.random.default_rng(32)
+        shapes = fixed.uniform(1, 3, (3, 7)) * np.exp(off * fixed.normal(0, 0.04, (3, 7)))
+        scales = np.exp(fixed.normal(0, 0.6, (3, 7)) + off * fixed.normal(0, 0.06, (3, 7)))
+        shares = softmax(np.log([6, 2, 2]) + off * fixed.normal(0, 0.25, 3))
+        tracks = np.array([3, 5, 8]) * (1 + off * fixed.normal(0, 0.05, 3))
+
+        def draw(n):
+            k = rng.choice(3, n, p=shares)
+            count = rng.poisson(tracks[k])[:, None]
+            return np.c_[count, np.sqrt(1 + count) * scales[k] * rng.weibull(shapes[k])]
+
+        def log_density(x):
+            count, y = x[:, :1], x[:, 1:] / np.sqrt(1 + x[:, :1])
+            each = stats.weibull_min.logpdf(y[:, None], shapes, scale=scales).sum(axis=2)
+            return logsumexp(each + stats.poisson.logpmf(count, tracks), axis=1, b=shares)
+
+        return draw, log_density
+
+    return two_laws(law)
+
+
+# The method was tuned on the first two sets. Nothing in it has changed since the third was run.
 FIRST_SET = [cascade, heavy_processes, ridges, three_jets]
-SECOND_SET = [four_body, twenty_features, showers, sweighted_crescents, random_field]
+SECOND_SET = [four_body, twenty_features, showers]
+THIRD_SET = [sweighted_crescents, random_field, common_scale, tagger_inputs]

@@ -22,7 +22,7 @@ _FULL, _TRIAL = Effort(epochs=24, most_rows=24_000_000), Effort(epochs=12, most_
 _FEW, _GROWTH = 45.0, 1.4  # the degrees of freedom at the first trial; their ratio at the next
 _MANY = 54.0  # degrees of freedom, beyond which a network learns further terms at less cost
 _PROMISING, _LEADING = 0.2, 0.5  # shares
-_NETWORK_FEATURES, _MIXTURE_FEATURES = 40, 16
+_NETWORK_FEATURES, _MIXTURE_FEATURES = 40, 30
 _JUDGES_OF_TRIAL = 60_000  # rows
 _SURVEYED = 50_000  # rows that put the features in order
 _GRID = 20  # shares are tried in steps of 1 / _GRID

@@ -65,8 +65,9 @@ def fit_mixture(pool: Pool, scales: Sequence[Scale], rng: np.random.Generator) -
     inputs = [c for c, scale in enumerate(scales) if scale.kind == "rank"]
     rows, terms = len(pool.weight), count_monomials(len(inputs))
     # The parameters that the rows can measure, and that take no more time than the rows do.
+    # One more set of terms is common to all components.
     parameters = min(rows / 40, 15 * rows ** (1 / 3))
-    count = int(np.clip(parameters // terms, 1, _MOST_COMPONENTS))
+    count = int(np.clip(parameters // terms - 1, 1, _MOST_COMPONENTS))
 
     u = pool.coordinates(slice(_SKETCHED), range(len(scales)))
     components, responsibility = _cluster(u[inputs], _nearest_seed(u[inputs], count, rng), 10)
@@ -75,11 +76,12 @@ def fit_mixture(pool: Pool, scales: Sequence[Scale], rng: np.random.Generator) -
         components, responsibility = _cluster(u[inputs], responsibility, 10)
     u = pool.coordinates(slice(_CLUSTERED), inputs)
     components = _cluster(u, _responsibility(components.gates(), _monomials(u)), 5)[0]
+    whole = _cluster(u, np.ones((1, u.shape[1]), F), 1)[0]
     return Experts(
         n_features=len(pool.codes),
         coordinates=[scales[c].coordinate for c in inputs],
         gates=components.gates(),
-        experts=_fit_experts(pool.with_only(inputs), components),
+        experts=_fit_experts(pool.with_only(inputs), components, whole),
     )
 
 
@@ -131,27 +133,30 @@ def _mean_log_slope(scale: Scale) -> float:
     return float((events * np.log(np.abs(np.diff(scale.table[codes])) + 1e-4)).sum() / events.sum())
 
 
-def _fit_experts(pool: Pool, components: Components) -> Floats:
-    """The most probable experts, with one prior each for all shares, all shifts and all shapes.
+def _fit_experts(pool: Pool, components: Components, whole: Components) -> Floats:
+    """The most probable experts: a quadratic that is common to all, plus each one's own.
 
-    The parameters are the amplitudes of each component's `local_terms`.
+    The parameters are the amplitudes of the `local_terms` of each component, and of the `whole`
+    sample. Shares, shifts and shapes have a prior each, and the common ones three more.
     """
-    gates, local = components.gates(), components.local_terms()
-    family = np.searchsorted([1, 1 + len(pool.tables)], np.arange(gates.shape[1]), "right")
-    family = np.tile(family, len(gates))
+    gates, local = components.gates(), np.r_[components.local_terms(), whole.local_terms()]
+    shape = local.shape[:2]
+    family = np.searchsorted([1, 1 + len(pool.tables)], np.arange(shape[1]), "right")
+    family = np.r_[np.tile(family, len(gates)), 3 + family]
     rows = blocks(len(pool.weight), _BLOCK)
 
     def experts(amplitudes: Floats) -> Floats:
-        return np.asarray((amplitudes.reshape(len(gates), 1, -1) @ local)[:, 0])
+        return np.asarray((amplitudes.reshape(len(local), 1, -1) @ local)[:, 0])
 
     def derivatives(block: slice, experts: Floats) -> tuple[Array, Array, Array, Array]:
         terms = _monomials(pool.coordinates(block, range(len(pool.tables))))
         responsibility = _responsibility(gates, terms)
+        responsibility = np.vstack([responsibility, responsibility.sum(axis=0)])
         log_ratio = (responsibility * (experts.astype(F) @ terms)).sum(axis=0)
         return terms, responsibility, *pool.derivatives(block, log_ratio)
 
     def gradient(amplitudes: Floats) -> Floats:
-        total, present = np.zeros(gates.shape), experts(amplitudes)
+        total, present = np.zeros(shape), experts(amplitudes)
         for terms, responsibility, slope, _ in (derivatives(block, present) for block in rows):
             total += (responsibility * slope) @ terms.T
         return np.ravel(local @ total[..., None])
@@ -161,8 +166,8 @@ def _fit_experts(pool: Pool, components: Components) -> Floats:
         np.zeros((len(family), len(family))),
         local.reshape(len(family), -1).astype(F),
     )
-    for terms, responsibility, _, curvature in (derivatives(b, 0 * gates) for b in sampled):
-        columns = (stacked @ terms).reshape(*gates.shape, -1)
+    for terms, responsibility, _, curvature in (derivatives(b, np.zeros(shape)) for b in sampled):
+        columns = (stacked @ terms).reshape(*shape, -1)
         columns *= (responsibility * np.sqrt(curvature))[:, None]
         columns = columns.reshape(len(family), -1)
         hessian += columns @ columns.T
@@ -170,12 +175,13 @@ def _fit_experts(pool: Pool, components: Components) -> Floats:
 
     at_zero = gradient(np.zeros(len(family)))
     precision, covariance = _learn_priors(hessian, at_zero, family)
-    return experts(_minimum(lambda a: gradient(a) + precision * a, at_zero, covariance))
+    found = experts(_minimum(lambda a: gradient(a) + precision * a, at_zero, covariance))
+    return np.asarray(found[:-1] + found[-1])
 
 
 def _learn_priors(hessian: Floats, gradient: Floats, family: Ints) -> tuple[Floats, Floats]:
     """Each parameter's precision by MacKay's rule, and the posterior covariance that follows."""
-    precision = np.take(_PRECISIONS, family)
+    precision = np.take(_PRECISIONS, family % 3)
     covariance = np.linalg.inv(hessian + np.diag(precision))
     for _ in range(2):
         measured = np.bincount(family, 1 - precision * covariance.diagonal())
