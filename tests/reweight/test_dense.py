@@ -1,6 +1,8 @@
 """The dense part of the default reweighter: its formulas, its fits, and when it is chosen."""
 
+import json
 from itertools import combinations_with_replacement
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,6 +22,7 @@ from reweightkit.reweight.dense.predictor import Experts, GatedNetwork, GatedNet
 from reweightkit.reweight.method import Choice, Pair
 from reweightkit.threads import set_threads
 from reweightkit.trees.binning import Binned, Binning
+from support import command, read_tree, run_job, write_tree
 
 COORDINATES = [
     Coordinate(feature=j, knots=[-2, 0, 3], values=[-1.5, 0.2, 2], missing=0.3) for j in (2, 0)
@@ -203,3 +206,36 @@ def test_the_stack_averages_equal_fits_and_drops_a_poor_one():
 
     shares, gain = blend.stack(held_out, errors[:2], 0)
     assert gain == pytest.approx(2 * (loss(errors[0]) - loss(shares @ errors[:2])), rel=0.05)
+
+
+def test_the_report_names_each_category_s_parts_with_signed_weights_and_candidates(here):
+    rng = np.random.default_rng(4)
+    problem, n = physics_toys.mixture(rng), 10_000
+
+    def write(name, differing, first_event):
+        """In 2017 the samples agree. Each event has two candidates, and a tenth cancel a tenth."""
+        parts = problem.draw(n // 5), differing, problem.draw(n // 5)
+        columns = {v: np.hstack([part[v] for part in parts]) for v in differing}
+        columns["year"] = np.repeat([2017, 2018], [n // 5, n + n // 5])
+        columns["w"] = np.repeat([1.0, -1.0], [n + 3 * n // 10, n // 10])
+        columns["event"] = first_event + np.arange(len(columns["w"]))
+        write_tree(name, {v: np.repeat(values, 2) for v, values in columns.items()})
+        return {"files": name, "weight": "w"}
+
+    fresh = problem.draw(5000)
+    job = {"original": write("mc.root", problem.draw(n), 0), "features": list(fresh)}
+    job |= {"target": write("data.root", problem.draw_target(n), 10**6), "categories": "year"}
+    done = run_job(
+        "train-reweighter", job | {"folds": 1, "output": {"model": "m.json", "report": "r.json"}}
+    )
+    assert "Parts of the model" in done.out
+    categories = json.loads(Path("r.json").read_text())["categories"]
+    (agreeing,), (differing,) = (category["model_parts"] for category in categories)
+    assert agreeing["terms"] == 1
+    assert differing["mixture"] > 0.5 and differing["gain"] > 10
+    assert differing["held_out_rows"] == pytest.approx(4 * 1.2 * n / 8, rel=0.1)
+
+    write_tree("fresh.root", fresh | {"year": np.full(5000, 2018)})
+    command("apply", "m.json", "fresh.root", "-o", "o.root")
+    weight, truth = read_tree("o.root")["rw"], np.exp(problem.log_ratio(fresh))
+    assert toys.weight_error(weight, truth) < 0.55 * toys.weight_error(np.ones(5000), truth)
