@@ -139,7 +139,8 @@ class Training:
         stored = sum(column.nbytes for column in example.values())
         copied = round(stored * max(1 - 1 / self.options.folds, 2 / 3))  # by a fold, for its fit
         features = len(surveys[0].domain.low)
-        most = int(MEMORY / (1 + features / _MANY_FEATURES)) // (stored + copied + bytes_a_row)
+        room = int(MEMORY / (1 + (features / _MANY_FEATURES) ** 2))
+        most = room // (stored + copied + bytes_a_row)
 
         rows = {c: np.array([s.events for s in surveys]) for c, surveys in self.surveys.items()}
         total, scratch = sum(int(own.sum()) for own in rows.values()), Scratch()
