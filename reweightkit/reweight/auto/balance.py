@@ -6,6 +6,7 @@ which each ramp's share agrees in both samples, to a fraction of its standard er
 """
 
 from collections.abc import Sequence
+from math import comb
 
 import numpy as np
 
@@ -26,11 +27,11 @@ from reweightkit.trees.binning import Binning
 
 # The differences that may stay, in standard errors, with few features and many events.
 _SINGLE, _PAIRED, _LEAST = 0.4, 0.8, 0.2
-_SIGNIFICANT = 3.6  # the best of all cuts on a few features seldom reaches this by chance
+_SIGNIFICANT = 3.6  # the best of all cuts in a few planes seldom reaches this by chance
 _CUTS, _CUTS_BEFORE = 12, 3  # that are taken from the residuals, and from the samples as they came
 _ROWS_BEFORE = 250_000
 _ALL = slice(None)
-_FEW_FEATURES = 4
+_FEW_FEATURES, _FEW_PLANES = 4, 10
 _EVENTS_A_FEATURE = 40
 _GROWTH = 0.3  # tolerances grow as the number of features up to a few, and then as this power
 
@@ -112,8 +113,8 @@ def tolerances(ramps: Ramps, pull: Floats, events: float) -> Floats:
     usual[0], usual[len(usual) - ramps.found :] = 0, np.inf
     features = len({coordinate.feature for coordinate in ramps.coordinates})
     crowd = features / _FEW_FEATURES
-    pairs = np.clip(crowd, 1, MOST_FEATURES / _FEW_FEATURES) ** 2  # over those of a few features
-    significant = np.sqrt(_SIGNIFICANT**2 + np.log(pairs))
+    planes = max(comb(min(features, MOST_FEATURES), 2), _FEW_PLANES)
+    significant = np.sqrt(_SIGNIFICANT**2 + 2 * np.log(planes / _FEW_PLANES))  # look-elsewhere
     widening = min(crowd, crowd**_GROWTH) * max(_EVENTS_A_FEATURE * features / events, 1) ** 0.5
     return np.asarray(widening * np.minimum(usual, np.maximum(2 * (significant - pull), _LEAST)))
 
