@@ -109,7 +109,8 @@ def scale_factor_rows(n):
             return float(np.sqrt(np.mean((simulated * factors - wanted) ** 2)))
 
         def of_tables(*efficiencies, error=error):
-            return error(scale_factor(*(np.array([1 - e, e]) for e in efficiencies), 10)[0])
+            data, simulation = (np.array([1 - e, e]) for e in efficiencies)
+            return error(scale_factor(data, simulation, np.array([[-1], [1]]), 10)[0])
 
         fit = trained(*samples)
         outcomes = (np.vstack([fresh, np.full(FRESH, passed)]) for passed in (0, 1))

@@ -121,8 +121,8 @@ class Calibration(Record):
         status = np.zeros(len(value), np.int32)
         if self.simulation:
             simulated, simulated_replicas, _ = self.simulation.chances(x, sign, held_out_in)
-            value, capped = scale_factor(value, simulated, self.cap)
-            replicas = scale_factor(replicas, simulated_replicas, self.cap)[0]
+            value, capped = scale_factor(value, simulated, sign, self.cap)
+            replicas = scale_factor(replicas, simulated_replicas, sign, self.cap)[0]
             status[capped & ~missing] = Status.CAPPED
         value[missing] = replicas[:, missing] = self.mean
         status[outside | (empty & ~missing)] |= Status.OUTSIDE_TRAINING.value
@@ -130,13 +130,16 @@ class Calibration(Record):
         return Evaluation([value, replicas.T] if len(replicas) else [value], status)
 
 
-def scale_factor(data: Floats, simulation: Floats, cap: float) -> tuple[Floats, Array]:
-    """The ratio of two chances of an outcome, and whether it is capped.
+def scale_factor(
+    data: Floats, simulation: Floats, sign: Floats, cap: float
+) -> tuple[Floats, Array]:
+    """The ratio of two chances to pass (`sign` 1) or to fail (-1), and whether it is capped.
 
-    What the cap takes from one outcome goes to the other, so the mean over both stays 1.
+    What the cap takes from the passing rows goes to the failing ones, which keeps the total. It is
+    not so the other way round, since that would falsify the yield that passes.
     """
     data, simulation = np.maximum(data, LEAST_CHANCE), np.maximum(simulation, LEAST_CHANCE)
-    reachable = np.clip(data, 1 - cap * (1 - simulation), cap * simulation)
+    reachable = np.clip(data, (sign < 0) * (1 - cap * (1 - simulation)), cap * simulation)
     return reachable / simulation, reachable != data
 
 

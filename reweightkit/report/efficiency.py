@@ -4,6 +4,7 @@ from reweightkit.report.base import Block, Figures, Note, Report, Table
 from reweightkit.report.branches import status_notes
 
 _UNLIKELY = 1e-4  # a p-value that one of a job's features seldom has by chance
+_LOST = 0.005  # of the simulation's total; less is not worth a word
 _DECIDED = 1e-3  # a Brier score of this share of a constant's leaves nothing to chance
 
 
@@ -35,6 +36,7 @@ class ProbeFigures(Figures):
     brier: float  # the mean of (passed - efficiency)^2
     brier_of_constant: float
     projections: list[Projection]
+    is_constant: bool  # since too few probes pass, or fail, to tell where
     cells: int | None = None  # of a table
     empty_cells: int | None = None
     clipped_cells: int | None = None  # where negative weights took the count beyond 0 or 1
@@ -49,6 +51,7 @@ class ScaleFactorFigures(Figures):
 
     category: str
     mean: float  # over all its probes: 1, if the total is kept
+    mean_error: float
     efficiency: float
     smallest: float
     largest: float
@@ -94,9 +97,14 @@ class EfficiencyReport(Report):
         ]
         blocks: list[Block] = [Table("Scale factors", header, rows)] if rows else []
         for one in self.scale_factors:
-            blocks += status_notes(
-                ", ".join(filter(None, ["simulation", one.category])), one.status
-            )
+            name = ", ".join(filter(None, ["simulation", one.category]))
+            blocks += status_notes(name, one.status)
+            if 1 - one.mean > max(_LOST, 3 * one.mean_error):
+                text = (
+                    f"{name}: it keeps only {one.mean:.1%} of its total, since it hardly fails "
+                    "where the data do. The loss is among the failing rows alone."
+                )
+                blocks.append(Note(text, "warning"))
         return blocks
 
     def _notes(self) -> list[Block]:
@@ -104,7 +112,7 @@ class EfficiencyReport(Report):
         if self.folds == 1:
             notes.append(Note("With one fold, the model is judged on its own probes.", "warning"))
         for e in self.efficiencies:
-            if e.cells and self.method != "bins":
+            if e.is_constant:
                 text = f"{e.name}: too few probes pass, or fail, to tell where. It gets a constant."
                 notes.append(Note(text, "warning"))
             if e.empty_cells:
@@ -113,13 +121,13 @@ class EfficiencyReport(Report):
                     "the histogram, and their rows get a stand-in value and the status 8."
                 )
                 notes.append(Note(text, "warning"))
-            if e.clipped_cells and self.method == "bins":
+            if e.clipped_cells:
                 text = f"negative weights take {e.clipped_cells:,} cells beyond 0 or 1"
                 notes.append(Note(f"{e.name}: {text}; they are set to that limit.", "warning"))
             if off := [p.feature for p in e.projections if p.p_value < _UNLIKELY]:
                 text = f"{e.name}: the model does not follow the counts in {', '.join(off)}."
                 notes.append(Note(text, "plain" if self.method == "bins" else "warning"))
-            if not e.cells and abs(e.brier) < _DECIDED * e.brier_of_constant:
+            if not (e.cells or e.is_constant) and abs(e.brier) < _DECIDED * e.brier_of_constant:
                 text = f"{e.name}: the features all but decide '{self.condition}'. Is that meant?"
                 notes.append(Note(text, "warning"))
         return notes

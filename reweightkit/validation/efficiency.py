@@ -10,6 +10,7 @@ from reweightkit.arrays import Floats, Ints
 from reweightkit.models.efficiency import EfficiencyModel
 from reweightkit.models.events import Category, Events, describe_category
 from reweightkit.report.efficiency import ProbeFigures, Projection, ScaleFactorFigures
+from reweightkit.reweight.grid import Grid
 from reweightkit.serving.tally import RunningSummary, count_status
 from reweightkit.training.efficiency.probes import Probes
 
@@ -103,6 +104,8 @@ def judge_efficiency(
             held_out=held_out,
             brier=sums[-1] / sums[0],
             brier_of_constant=counted * (1 - counted),
+            is_constant=model.settings["method"]["name"] != "bins"
+            and isinstance(parts[category].efficiencies[side].folds[0].predictor, Grid),
             projections=list(map(_Bins.projection, bins[category], features)),
         )
 
@@ -113,17 +116,20 @@ def judge_scale_factors(model: EfficiencyModel, simulation: Probes) -> list[Scal
     """The figures of each category."""
     parts = dict(zip(simulation.surveys, model.without_replicas().parts, strict=True))
     totals = {category: np.zeros(2) for category in parts}  # of the failing and the passing
+    squares = dict.fromkeys(parts, 0.0)  # of the changes of weight
     values = {category: RunningSummary() for category in parts}
     status = {category: Counter[str]() for category in parts}
     for category, events in chunks_by_category(simulation):
         result = parts[category].evaluate(events.x, model.fold_of(events.key))
         totals[category] += np.bincount(events.x[-1] > 0, events.weight * result.values[0], 2)
+        squares[category] += np.square(events.weight * (result.values[0] - 1)).sum()
         values[category].add(result.values[0])
         status[category].update(count_status(result.status))
     return [
         ScaleFactorFigures(
             category=describe_category(model.categories, category),
             mean=totals[category].sum() / simulation.weight(category),
+            mean_error=np.sqrt(squares[category]) / simulation.weight(category),
             efficiency=totals[category][1] / totals[category].sum(),
             smallest=values[category].smallest,
             largest=values[category].largest,

@@ -5,6 +5,7 @@ from contextlib import chdir
 from pathlib import Path
 
 import awkward as ak
+import correctionlib
 import numpy as np
 import pytest
 import uproot
@@ -95,6 +96,23 @@ def test_a_scale_factor_gives_the_data_s_efficiency_and_keeps_the_total():
     expected = np.sqrt((np.mean(chance * (1 - chance)) + chance.var()) / 15_000)
     assert measured["statistical"] == pytest.approx(expected, rel=0.35)
     assert abs(measured["value"] - chance.mean()) < 3 * expected
+
+
+@pytest.mark.parametrize("failures", [0, 5])
+def test_a_simulation_that_hardly_fails_still_gets_the_data_s_passing_yield(failures):
+    mc = read_tree("mc.root")
+    perfect = (np.arange(15_000) >= 2 * failures) & ((mc["year"] == 0) | mc["passed"])
+    write_tree("perfect.root", mc | {"passed": perfect})
+    job = JOB | {"simulation": "perfect.root", "categories": "year", "folds": 2}
+    report, model = train(job)
+    x, columns = fresh()
+    found = model.evaluate(columns | {"passed": np.ones(20_000), "year": np.zeros(20_000)})
+    assert np.sqrt(np.mean((found["sf"] - IN_DATA(*x)) ** 2)) < 0.06
+    assert found["sf"].mean() == pytest.approx(IN_DATA(*x).mean(), abs=0.015)
+    assert [one["is_constant"] for one in report["efficiencies"]] == [False, False, True, False]
+    assert command("export", "m.json", "-o", "sf.json", "--force").code == 0
+    exported = correctionlib.CorrectionSet.from_file("sf.json")["sf"]
+    np.testing.assert_allclose(exported.evaluate(*x[:3, :50], 1.0, 0), found["sf"][:50], 1e-9)
 
 
 def counted(name, weight=None):

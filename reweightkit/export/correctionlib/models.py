@@ -60,7 +60,8 @@ def log_ratio(fold: Fold, *, with_replicas: bool) -> Value:
 
 def _efficiency(part: Calibration, encoder: Encoder) -> Node:
     fits = [fit for one in part.efficiencies for fit in one.averaged]
-    if not isinstance(grid := fits[0].predictor, Grid):
+    grid = fits[0].predictor
+    if not isinstance(grid, Grid) or not isinstance(fits[-1].predictor, Grid):
         encoder.foresee(sum(len(fit.predictor.coefficients()) for fit in fits))
         return encoder.function(calibrated(part, with_replicas=encoder.replicas > 0))
 
@@ -78,8 +79,11 @@ def calibrated(part: Calibration, *, with_replicas: bool) -> Value:
     sign = value_of(step) if part.simulation else ONE
 
     def log_odds(fit: Odds) -> Value:
-        if with_replicas and fit.replicas is not None:
-            return prediction(fit.predictor, fit.replicas) + fit.replica_offsets
+        replicas = fit.replicas if with_replicas else None
+        if isinstance(fit.predictor, Grid):  # a constant, beside the other sample's function
+            return total([fit.predictor.values[0] if replicas is None else replicas[:, 0]])
+        if replicas is not None:
+            return prediction(fit.predictor, replicas) + fit.replica_offsets
         return prediction(fit.predictor, fit.predictor.coefficients()[None]) + fit.offset
 
     def chance(efficiency: Efficiency) -> Value:
@@ -91,7 +95,8 @@ def calibrated(part: Calibration, *, with_replicas: bool) -> Value:
     if part.simulation:
         both = value, chance(part.simulation)
         data, simulation = (formula("max({1},{0})", own, LEAST_CHANCE) for own in both)
-        value = formula("min({2},max({0},1-{2}*(1-{1}))/{1})", data, simulation, part.cap)
+        text = "min({2},max({0},({3}<0)*(1-{2}*(1-{1})))/{1})"
+        value = formula(text, data, simulation, part.cap, sign)
     return unless_missing(value, part.domain, part.mean)
 
 

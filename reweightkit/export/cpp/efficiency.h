@@ -57,10 +57,11 @@ struct Calibration {
       : domain(t), mean(t.number()), cap(t.number()), least_chance(t.number()),
         samples(t.list<Efficiency>()) {}
 
-  // What the cap takes from one outcome goes to the other.
-  double scale_factor(double data, double simulation, bool& capped) const {
+  // What the cap takes from the passing rows goes to the failing ones.
+  double scale_factor(double data, double simulation, double sign, bool& capped) const {
     data = std::max(data, least_chance), simulation = std::max(simulation, least_chance);
-    const double reachable = std::min(std::max(data, 1 - cap * (1 - simulation)), cap * simulation);
+    const double least = sign < 0 ? 1 - cap * (1 - simulation) : 0;
+    const double reachable = std::min(std::max(data, least), cap * simulation);
     capped = reachable != data;
     return reachable / simulation;
   }
@@ -77,8 +78,8 @@ struct Calibration {
       const Chances simulation = samples[1].chances(event, sign, replicas);
       bool capped = false;
       for (std::size_t r = 0; r < replicas; ++r)
-        data.replicas[r] = scale_factor(data.replicas[r], simulation.replicas[r], capped);
-      data.value = scale_factor(data.value, simulation.value, capped);
+        data.replicas[r] = scale_factor(data.replicas[r], simulation.replicas[r], sign, capped);
+      data.value = scale_factor(data.value, simulation.value, sign, capped);
       if (capped) status |= Status::capped;
     }
     return {data.value, status, std::move(data.replicas)};

@@ -1,8 +1,10 @@
 """From the probes of data, and perhaps of simulation, to the parts of an efficiency model."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
+from itertools import product
 
 import numpy as np
 
@@ -18,6 +20,7 @@ from reweightkit.training.efficiency.tables import Counts, EfficiencyBins, fit_t
 from reweightkit.training.path import Options
 
 _NO_CAP, _LEAST_CAP = 1e6, 2.0
+_MISSED = 30  # a sample that lacks so many probes of an outcome is really almost without it
 _CAP_ROWS = 500_000  # of the simulation, in all categories together
 
 
@@ -26,7 +29,7 @@ class Calibrated:
     """The outcome, by category."""
 
     parts: dict[Category, Calibration]
-    counts: dict[Category, list[Counts]]  # of each sample, where it has a table
+    counts: dict[Category, list[Counts]]  # of each sample's table, with `method: bins`
 
 
 def calibrate(
@@ -44,25 +47,15 @@ def calibrate(
     given = method.edges if isinstance(method, EfficiencyBins) else []
     domains = {c: _covered(samples, c, features, given) for c in samples[0].surveys}
 
-    # Where hardly anything passes or fails, all that can be learned is a table of one cell.
-    smooth = [
-        category
-        for category in (domains if isinstance(method, EfficiencyAuto) else ())
-        if all(probes.has_both_outcomes(category) for probes in samples)
-    ]
-    efficiencies: dict[Category, list[Efficiency]] = {}
-    counts = {}
-    if smooth and isinstance(method, EfficiencyAuto):
-        some = [probes.only(smooth) for probes in samples]
-        efficiencies = fit_smooth(some, method, options, features, categories)
-    if binned := domains.keys() - smooth:
-        cells = method if isinstance(method, EfficiencyBins) else EfficiencyBins(n_bins=[1])
-        some = [probes.only(binned) for probes in samples]
-        for category, both in fit_tables(some, cells, options, features, categories).items():
-            efficiencies[category], counts[category] = map(list, zip(*both, strict=True))
-    for category in domains.keys() - efficiencies.keys():
-        where = describe_category(categories, category)
-        raise InputError(f"no probe lies within the `edges` where {where}")
+    if isinstance(method, EfficiencyBins):
+        tables = fit_tables(samples, method, options, features, categories)
+        for category in domains.keys() - tables.keys():
+            where = describe_category(categories, category)
+            raise InputError(f"no probe lies within the `edges` where {where}")
+        efficiencies = {c: [table for table, _ in both] for c, both in tables.items()}
+        counts = {c: [counted for _, counted in both] for c, both in tables.items()}
+    else:
+        efficiencies, counts = _functions(samples, method, options, features, categories), {}
 
     parts = {}
     for category, (data, *simulated) in sorted(efficiencies.items()):
@@ -72,6 +65,39 @@ def calibrate(
             more = {"simulation": simulated[0], "mean": 1.0, "cap": _NO_CAP}
             parts[category] = parts[category].model_copy(update=more)
     return Calibrated(_capped(parts, samples[1]) if len(samples) > 1 else parts, counts)
+
+
+def _functions(
+    samples: Sequence[Probes],
+    method: EfficiencyAuto,
+    options: Options,
+    features: Sequence[str],
+    categories: Sequence[str],
+) -> dict[Category, list[Efficiency]]:
+    """Each sample's: smooth, or a constant where hardly anything passes or fails."""
+    groups: dict[tuple[Probes, ...], list[Category]] = defaultdict(list)
+    for category in samples[0].surveys:
+        groups[_smooth_ones(samples, category)].append(category)
+    found: dict[tuple[Category, Probes], Efficiency] = {}
+    for smooth, chosen in groups.items():
+        if some := [probes.only(chosen) for probes in smooth]:
+            for category, fits in fit_smooth(some, method, options, features, categories).items():
+                found |= {(category, p): fit for p, fit in zip(smooth, fits, strict=True)}
+        for probes in (p for p in samples if p not in smooth):
+            some, one_cell = [probes.only(chosen).without_features()], EfficiencyBins(n_bins=[1])
+            tables = fit_tables(some, one_cell, options, features, categories)
+            found |= {(category, probes): table for category, [(table, _)] in tables.items()}
+    return {c: [found[c, probes] for probes in samples] for c in samples[0].surveys}
+
+
+def _smooth_ones(samples: Sequence[Probes], category: Category) -> tuple[Probes, ...]:
+    """Those with both outcomes. If the other is merely small, their ratio is to be constant."""
+    smooth = tuple(probes for probes in samples if probes.has_both_outcomes(category))
+    for probes, other in product(smooth, set(samples) - set(smooth)):
+        rarer = min(probes.efficiency(category), 1 - probes.efficiency(category))
+        if rarer * other.effective_size(category) < _MISSED:
+            return ()
+    return smooth
 
 
 def _covered(
@@ -112,6 +138,9 @@ def _capped(parts: dict[Category, Calibration], simulation: Probes) -> dict[Cate
     for category, part in parts.items():
         events = rows[category].events()
         factors = part.with_replicas([]).evaluate(events.x, None).values[0]
-        cap = float(f"{np.clip(choose_cap(factors, events.weight), _LEAST_CAP, _NO_CAP):.6g}")
+        # Each outcome is reweighted on its own, however rare it is.
+        outcomes = ((events.x[-1] == passed) & (events.weight != 0) for passed in (0, 1))
+        caps = [choose_cap(factors[own], events.weight[own]) for own in outcomes if own.any()]
+        cap = float(f"{np.clip(max(caps), _LEAST_CAP, _NO_CAP):.6g}")
         capped[category] = part.model_copy(update={"cap": cap})
     return capped

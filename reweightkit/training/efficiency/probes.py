@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from copy import copy
+from dataclasses import replace
 
 import numpy as np
 
@@ -72,6 +73,16 @@ class Probes:
         """Whether enough weight passes, and enough fails, to tell where."""
         totals, squares = self._sums[category]
         return bool((totals > _SIGNIFICANT * np.sqrt(squares)).all())
+
+    def without_features(self) -> "Probes":
+        """With 0 for each feature, so that all fall into one cell."""
+
+        def blank(events: Events) -> Events:
+            return replace(events, x=np.vstack([np.zeros_like(events.x[:-1]), events.x[-1]]))
+
+        plain = copy(self)
+        plain.stream = Derived([self.stream], [blank])
+        return plain
 
     def only(self, categories: Collection[Category]) -> "Probes":
         """Those of some categories."""

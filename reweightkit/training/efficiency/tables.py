@@ -102,7 +102,7 @@ def fit_tables(
 
     streams = {probes.name: Derived([probes.stream], [within]) for probes in samples}
     training = Training(streams, options, features, categories)
-    grids = {c: _grid(training, c, method, samples[0].effective_size(c)) for c in training.surveys}
+    grids = {c: _grid(training, c, method, _telling(samples, c)) for c in training.surveys}
     training.check_size(lambda c: 2 * len(samples) * (2 + options.replicas) * len(grids[c].values))
 
     def columns(category: Category, side: int, events: Events) -> Columns:
@@ -110,6 +110,12 @@ def fit_tables(
 
     training.encode(columns, _BYTES_A_ROW)
     return {c: _tables(grids[c], both, options) for c, both in training.samples.items()}
+
+
+def _telling(samples: Sequence[Probes], category: Category) -> float:
+    """The probes that the default cells are to share: fewer, the rarer an outcome is."""
+    sizes = ((probes.effective_size(category), probes.efficiency(category)) for probes in samples)
+    return min(size * 4 * efficiency * (1 - efficiency) for size, efficiency in sizes)
 
 
 def _grid(training: Training, category: Category, method: EfficiencyBins, probes: float) -> Grid:
