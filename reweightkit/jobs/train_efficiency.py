@@ -117,7 +117,9 @@ def _report(
 ) -> EfficiencyReport:
     efficiencies = []
     for side, own in enumerate(probes):
-        judged = judge_efficiency(model, own, side, job.features)
+        judged = judge_efficiency(
+            model, own, side, job.features, is_smooth=job.method.name != "bins"
+        )
         by_category = dict(zip(calibrated.parts, judged, strict=True))
         for category, counts in calibrated.counts.items():
             figures, sums = by_category[category], counts[side].without(None)[0]

@@ -45,6 +45,8 @@ def loads(content: bytes, name: str) -> tuple[Model, str]:
     try:
         if excess := _excess(content):
             raise ValueError(f"it {excess}")
+        if content.startswith(b"\x1f\x8b") or b'"schema_version"' in content[:100]:
+            raise ValueError("it looks like correctionlib's, which takes a `correctionlib` entry")
         fields = json.loads(content)
         version = fields.get("format_version") if isinstance(fields, dict) else None
         if not isinstance(version, int) or version < 1:

@@ -75,9 +75,12 @@ def compared(sums: Floats) -> tuple[Floats, Floats, Floats, Floats]:
 
 
 def judge_efficiency(
-    model: EfficiencyModel, probes: Probes, side: int, features: Sequence[str]
+    model: EfficiencyModel, probes: Probes, side: int, features: Sequence[str], *, is_smooth: bool
 ) -> list[ProbeFigures]:
-    """The figures of each category, for the data (`side` 0) or the simulation (1)."""
+    """The figures of each category, for the data (`side` 0) or the simulation (1).
+
+    `is_smooth` says that the job asked for a function, and not for a table.
+    """
     parts = dict(zip(probes.surveys, model.without_replicas().parts, strict=True))
     bins = {}
     for category, found in probes.surveys.items():
@@ -104,7 +107,7 @@ def judge_efficiency(
             held_out=held_out,
             brier=sums[-1] / sums[0],
             brier_of_constant=counted * (1 - counted),
-            is_constant=model.settings["method"]["name"] != "bins"
+            is_constant=is_smooth
             and isinstance(parts[category].efficiencies[side].folds[0].predictor, Grid),
             projections=list(map(_Bins.projection, bins[category], features)),
         )

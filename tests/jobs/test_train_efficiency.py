@@ -218,7 +218,7 @@ def test_where_hardly_any_fail_the_efficiency_is_a_constant_with_an_uncertainty(
     found = model.evaluate(fresh(2)[1] | {"year": np.arange(2)})
     assert found["eff"].tolist() == [1, 1]
     assert found["eff_replicas"][0].std() == pytest.approx(1 / 7500, rel=0.4)
-    assert [one["cells"] for one in report["efficiencies"]] == [1, 1]
+    assert all(one["is_constant"] for one in report["efficiencies"])
 
 
 @pytest.mark.parametrize(
