@@ -25,6 +25,7 @@ from reweightkit.threads import set_threads
 from reweightkit.training.morph import MorphOptions, train
 from reweightkit_cli import main as command_line
 
+PEER_VALUES = 400_000  # events times variables, beyond which the peer takes minutes
 FRESH = 20_000
 MULTIPLICITIES = ["n_charged", "n_photons", "n_protons"]
 SHAPES = """one_minus_thrust heavy_mass light_mass wide_broadening narrow_broadening d_parameter
@@ -103,8 +104,10 @@ def judged(toy, morph, events):
             file.mktree("events", dict.fromkeys(columns, "f8")).extend(columns)
     Path("m.json").write_bytes(dumps(morph.model))
     report = run("check", {"original": "0.root", "target": "1.root", "model": "m.json"})
-    auc = report["categories"][0]["stages"][-1]["classifier"]["auc"]
-    return f"{after / before:.3f}", f"{report['verdict']}, {auc:.3f}"
+    classifier = report["categories"][0]["stages"][-1]["classifier"]  # one feature needs none
+    auc = f", {classifier['auc']:.3f}" if classifier else ""
+    reasons = "".join(f" ({text})" for text in report["stages"][-1]["verdict"]["reasons"])
+    return f"{after / before:.3f}", report["verdict"] + auc + reasons
 
 
 def toy_rows(cases, cache, threads):
@@ -113,7 +116,7 @@ def toy_rows(cases, cache, threads):
         morph, (before, error, seconds, applying) = measured(Ours, *case)
         row = [toy.__name__ + ", sWeighted" * sweights, events, f"{before:.3f}", f"{error:.4f}"]
         verdicts = judged(toy, morph, events) if events == 200_000 else ("", "")
-        if events * toys.SIZES[toy][0] > 1_000_000:  # too much for the peer
+        if events * toys.SIZES[toy][0] > PEER_VALUES:
             yield *row, "", "", *verdicts, f"{seconds:.1f}", f"{applying:.2f}"
             continue
         peer = of_peer(cache, case, threads)
@@ -211,8 +214,8 @@ def main():
     options = parser.parse_args()
     set_threads(options.threads)
     cache, sizes = options.cache and options.cache.resolve(), [20_000, 200_000][: 2 - options.quick]
-    cases = [(toy, events, False) for events in sizes for toy in toys.SIZES]
-    cases += [(toy, events, True) for events in sizes for toy in (toys.timing, toys.energy)]
+    cases = [(toy, events, False) for events in sizes[::-1] for toy in toys.SIZES]
+    cases += [(toys.energy, events, True) for events in sizes]
     cases += [(toys.timing, 1_000_000, False)] * (not options.quick)
     measured(Ours, toys.identification, 1000, False)  # compile
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
@@ -220,7 +223,7 @@ def main():
             header = ["toy", "events", "before", "error", "peer's", "ratio", "remains", "check"]
             rows = toy_rows(cases, cache, options.threads)
             table([*header, "training s: ours, peer's", "us an event: ours, peer's"], rows)
-            longer = [(toys.energy, events, False) for events in sizes]
+            longer = [(toys.energy, 20_000, False)]
             header = ["peer with all 500 trees", "events", "error", "training s", "us an event"]
             table(header, unstopped_rows(longer, cache, options.threads))
         if options.only in (None, "coverage"):
