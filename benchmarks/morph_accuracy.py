@@ -18,6 +18,7 @@ import yaml
 import morph_toys as toys
 from common import DATA, arguments, best_time, table
 from quantile_chain import QuantileChain
+from reweightkit.models.base import KeyRule
 from reweightkit.models.events import Events
 from reweightkit.models.file import dumps
 from reweightkit.models.morph import MorphModel
@@ -45,7 +46,8 @@ class Ours:
             [f"{s}{j}" for j in range(len(original[k]))] for k, s in enumerate("gv")
         )
         (part,) = train(streams, MorphOptions(replicas=replicas), variables, given).values()
-        self.model = MorphModel(branch="morph", features=variables + given, parts=[part])
+        key = KeyRule(values_behind=variables)
+        self.model = MorphModel(branch="morph", features=variables + given, key=key, parts=[part])
 
     def outputs(self, given, variables):
         return self.model.evaluate(Events.of(np.vstack([variables, given]))).values

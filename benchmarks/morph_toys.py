@@ -1,4 +1,4 @@
-"""Responses whose true map is known. None of them was used to tune `train-morph`.
+"""Responses whose true map is known, written after `train-morph` was tuned.
 
 A toy makes its variables from standard normal `g` and `e`, for `t` = 0 in the simulation and 1 in
 the data. Variable j rises with e[j], and depends on no later one: so the true map keeps `e`.
@@ -63,6 +63,18 @@ def layers(g, e, t):
     return found
 
 
+def ionisation(g, e, t):
+    """A positive, skewed energy loss, whose rise with momentum and gain differ."""
+    rise = 1 + 0.25 * (1 + 0.3 * t) * expit(1.5 * g[0]) + 0.05 * t - 0.02 * t * g[1]
+    return [rise * np.exp((0.12 + 0.015 * t) * e[0] + 0.04 * np.logaddexp(0, 2 * e[0] - 2))]
+
+
+def network(g, e, t):
+    """A classifier's output between 0 and 1, which separates less well in the data."""
+    margin = 2 + 0.8 * np.tanh(g[0]) - 0.3 * np.hypot(g[1], 1) - t * (0.45 + 0.15 * g[2])
+    return [expit(margin + (1.1 + 0.15 * t) * e[0] - 0.15 * np.logaddexp(0, -2 * e[0]))]
+
+
 SIZES = {  # the numbers of variables and of given features
     resolution: (1, 0),
     timing: (1, 1),
@@ -70,6 +82,8 @@ SIZES = {  # the numbers of variables and of given features
     identification: (2, 3),
     shower: (4, 4),
     layers: (10, 2),
+    ionisation: (1, 2),
+    network: (1, 3),
 }
 
 
@@ -122,4 +136,5 @@ def ideal_auc(toy, g, e, correct):
         stretch = slope(corrected, e, j) / slope(lambda e: toy(g, e, 1), found, j)
         log_ratio = log_ratio + (e[j] ** 2 - found[j] ** 2) / 2 + np.log(stretch)
     ratio = np.exp(np.sort(log_ratio))
-    return np.average((np.arange(len(ratio)) + 0.5) / len(ratio), weights=ratio)
+    # From the share of simulated events above each one, so that a rare large ratio adds no noise.
+    return 1 - np.mean(ratio * (1 - (np.arange(len(ratio)) + 0.5) / len(ratio)))

@@ -45,11 +45,12 @@ def identity(law: Law | None = None) -> Transport:
 
 def fit_transport(rows: Rows, propensity: Expansion) -> tuple[Transport, Solved | None]:
     """The map, without its coordinates, and its equations unless nothing can be moved."""
-    transport, solved, before = identity(), None, np.inf
+    transport, solved = identity(), None
     for most, knots, steps in _STAGES:
         part = rows.thinned(most) if most else rows
         if part is rows and most and solved:  # the last stage has the same rows
             continue
+        before = np.inf
         for _ in range(3):  # a large move changes the law that both samples share
             local, is_first = transport.law.enter(part.coordinates), not solved
             back = moved_back(transport, part, local.residuals(part.scores))
@@ -202,7 +203,10 @@ def _prior(regression: Regression, gradient: Floats) -> Floats:
     trends = [*map(regression.terms.index, regression.design.dictionary.trends)]
     prior[:2, trends] = np.maximum(prior[:2, trends], least[trends])
     prior[:, 0] = np.maximum(prior[:, 0], least[0])
-    prior[:_FREE_MODES, 0] = np.maximum(prior[:_FREE_MODES, 0], WIDE)
+    # A sharp difference of shape is spread over all the fine modes, and may be clear in none.
+    fine = gradient[_FREE_MODES:, 0] ** 2 / regression.hessian[0, 0]
+    free = len(prior) if fine.sum() > len(fine) + 3 * np.sqrt(2 * len(fine)) else _FREE_MODES
+    prior[:free, 0] = np.maximum(prior[:free, 0], WIDE)
     return prior
 
 

@@ -10,7 +10,7 @@ from reweightkit.jit import jit
 from reweightkit.morph.transport import Interval, parted
 from reweightkit.stats.ranks import quantiles
 
-_BLUR = 0.1  # a variance, by which the scores are smoothed
+_BLUR = 1.0  # a variance, by which the scores are smoothed
 _NUDGE = 1e-4
 _WEAKEST = 12.0  # the largest mean square of a mode, for the information of a Gaussian's shift
 

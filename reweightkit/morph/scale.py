@@ -14,7 +14,7 @@ from reweightkit.stats.special_values import counted
 
 FAR = 40.0  # the score that stands for infinity, where a tie lies at a bound
 _OF_TARGET = 0.02  # its share in a scale of normal scores
-_LOG_STEP = 1 / 8  # between the points of a logarithm's table
+_LOG_STEP = 1 / 50  # in a logarithm's table; the corrected density ripples by half as much
 _NEAREST = 1e-3  # such a table nears a bound this much more closely than any event did
 
 
@@ -127,7 +127,12 @@ def _unbounded(values: Floats, support: Support) -> tuple[Floats, Floats]:
         above, below = (d if np.isfinite(d).all() else 1 for d in (inner - low, high - inner))
         reached = np.log(above / below)
         first, last = reached.min() + math.log(_NEAREST), reached.max() - math.log(_NEAREST)
-        scores = np.linspace(first, last, min(int((last - first) / _LOG_STEP), 1000))
+        start, stop = np.quantile(reached, [0.001, 0.999]) + np.array([-0.5, 0.5])
+        scores = np.r_[
+            _evenly(first, start, 10 * _LOG_STEP)[:-1],
+            _evenly(start, stop, _LOG_STEP)[:-1],
+            _evenly(stop, last, 10 * _LOG_STEP),
+        ]
         if high == math.inf:
             points = low + np.exp(scores)
         elif low == -math.inf:
@@ -139,6 +144,10 @@ def _unbounded(values: Floats, support: Support) -> tuple[Floats, Floats]:
         scores = scores[distinct]
     left, centre, right = np.interp(np.quantile(values, [0.1, 0.5, 0.9]), points, scores)
     return points, (scores - centre) / ((right - left) / 2.5 or scores[-1] - scores[0])
+
+
+def _evenly(first: float, last: float, step: float) -> Floats:
+    return np.linspace(first, last, min(2 + int((last - first) / step), 1000))
 
 
 def _normal_scores(values: Floats, support: Support) -> tuple[Floats, Floats]:
