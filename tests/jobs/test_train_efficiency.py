@@ -67,11 +67,13 @@ def test_a_threshold_is_sharp_and_nothing_passes_below_it():
 
 
 def test_sweights_leave_a_high_plateau_where_it_is():
-    _, model = train(JOB | {"data": {"files": "weighted.root", "weight": "w"}})
+    _, model = train(JOB | {"data": {"files": "weighted.root", "weight": "w"}, "replicas": 20})
     x, columns = fresh()
     error, truth = model.evaluate(columns)["eff"] - toys.turn_on(*x), toys.turn_on(*x)
     assert abs(error[truth > 0.93].mean()) < 0.006
     assert abs(error[truth < 0.01].mean()) < 0.006
+    nominal, replicas = (model.evaluate(columns)[n][truth < 0.01] for n in ("eff", "eff_replicas"))
+    assert abs(replicas.mean() - nominal.mean()) < 0.005
 
 
 def test_a_scale_factor_gives_the_data_s_efficiency_and_keeps_the_total():

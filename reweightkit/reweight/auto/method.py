@@ -42,6 +42,13 @@ class Auto(Method):
     stops_early: ClassVar[bool] = True
     """Whether a long search for terms ends once a network adds to them."""
 
+    damping: ClassVar[float] = 0.0
+    """The curvature that a unit of negative weight adds in a replica's step.
+
+    At extreme odds, such weights leave a gradient but no curvature. With `walls` far out, nothing
+    else keeps that step short.
+    """
+
     def fit(self, pair: Pair, seed: int) -> Fit:
         return self.fit_to_parts(pair, (), seed)
 
@@ -64,7 +71,7 @@ class Auto(Method):
         if not isinstance(predictor, Sum):  # the features are constant
             return np.tile(predictor.coefficients(), (len(resampling), 1))
         with one_blas_thread():
-            return Refit(predictor).replicas(pair, resampling)
+            return Refit(predictor, self.damping).replicas(pair, resampling)
 
     def refit_to_parts(
         self, predictor: LinearPredictor, parts: Iterable[tuple[Pair, Resampling]]
@@ -72,7 +79,7 @@ class Auto(Method):
         if not isinstance(predictor, Sum):
             return super().refit_to_parts(predictor, parts)
         with one_blas_thread():
-            return Refit(predictor).to_parts(parts)
+            return Refit(predictor, self.damping).to_parts(parts)
 
     def bytes_a_row(self, features: int) -> int:
         """Evened weights, events and residuals, or a second part that is read beside the first."""

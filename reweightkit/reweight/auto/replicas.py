@@ -45,7 +45,9 @@ class Refit:
     The ramps stand in for the constant, for the smooth background and for a dense part.
     """
 
-    def __init__(self, fitted: Sum) -> None:
+    def __init__(self, fitted: Sum, damping: float = 0.0) -> None:
+        """`damping` is as in `Auto`."""
+        self._damping = damping
         steps, ramps = fitted.parts[0], fitted.parts[-1]
         if not (isinstance(steps, Steps) and isinstance(ramps, Ramps)):
             raise TypeError("only terms that were balanced with ramps can be refitted")
@@ -102,7 +104,11 @@ class Refit:
             of_terms, _ = run.anew().evaluate(k, rows)
             columns = np.vstack([ramp_columns(codes, rows), of_terms])
             log_ratio = self._fitted.predict(pair.binning.decode(codes[:, rows]))
-            return columns, sides.residuals(k, rows, log_ratio)[1]
+            residual, root = sides.residuals(k, rows, log_ratio)[1]
+            if self._damping:
+                negative = sides.both[k].scale * np.maximum(-sides.both[k].sample.weight[rows], 0)
+                root = np.sqrt(root**2 + self._damping * negative).astype(F)
+            return columns, Residuals(residual, root)
 
         def gradients(k: int) -> Floats:
             def of_block(rows: slice, factors: Array) -> Floats:

@@ -30,6 +30,7 @@ class EfficiencyAuto(Auto):
     """Soft steps: smooth in a turn-on, sharp at a threshold, and nothing to tune."""
 
     walls = log(3000), log(3000)  # an efficiency may well be 0 or 1, and can go no further
+    damping = 0.015
     stops_early = False  # a network is no substitute for the terms of thresholds and cracks
 
     def binning(self, original: Floats, target: Floats) -> Binning:
