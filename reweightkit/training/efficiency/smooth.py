@@ -123,7 +123,7 @@ def _odds(ratio: Ratio, fold: FoldData, binning: Binning, number: int | None) ->
                 binning.evaluate(predictor.predict, table["codes"]) if part else log_ratios[outcome]
             )
             residual = table.weight * (outcome - logistic(own + first))
-            varied = resampling.totals(outcome, residual) if replicas else []
+            varied = resampling.totals(outcome, residual) if replicas else np.empty(0)
             surplus += np.r_[residual.sum(), varied]
     offset = _offsets(log_ratio, weight, passing + surplus[0], first).item()
     saved = predictor if number is None else _at_last_feature(predictor, number)

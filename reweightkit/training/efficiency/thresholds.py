@@ -24,4 +24,5 @@ def around_thresholds(values: Floats, passed: Mask) -> Floats:
     while len(found) < _MOST and jump.max(initial=0) > _SIGNIFICANT:
         found.append(place := places[jump.argmax()])
         jump[np.abs(places - place) <= window] = 0
-    return values.take(np.add.outer(found, window * _STEPS).round().astype(int).ravel())
+    rows = np.add.outer(found, window * _STEPS).round().astype(int).ravel()
+    return np.asarray(values[rows])
