@@ -43,15 +43,16 @@ def labels_by_value(original: Side, target: Side) -> list[Keys]:
     if events:  # an event takes the lowest of its rows'
         rows, label = label, np.full(event.max() + 1, np.iinfo(np.uint64).max, np.uint64)
         np.minimum.at(label, event, rows)
-    if not all_distinct(
-        label
-    ):  # events that are alike are numbered, in the order of their identities
+    ranked = np.sort(label)
+    if len(repeated := ranked[1:][ranked[1:] == ranked[:-1]]):
+        # Events that are alike are numbered, in the order of their identities.
+        alike = np.flatnonzero(repeated.take(repeated.searchsorted(label), mode="clip") == label)
         known = [side.identity for side in sides if side.identity is not None]
-        order = np.lexsort([label] if events or len(known) < 2 else [np.concatenate(known), label])
-        ranked = label[order]
-        label[order] = hash_columns(
-            [ranked, np.arange(len(label)) - ranked.searchsorted(ranked)], len(label)
-        )
+        within = [] if events or len(known) < 2 else [np.concatenate(known)[alike]]
+        alike = alike[np.lexsort([*within, label[alike]])]
+        number = np.zeros(len(label), np.int64)
+        number[alike] = np.arange(len(alike)) - label[alike].searchsorted(label[alike])
+        label = hash_columns([label, number], len(label))
     return np.split(label[event], [len(original)])
 
 
