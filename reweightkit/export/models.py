@@ -82,10 +82,10 @@ def _morph(model: MorphModel, tables: Tables) -> Fields:
 
 
 def _morph_part(part: Morph, tables: Tables) -> Fields:
-    scales = [
-        (s.values, s.scores, s.sentinels, s.is_bounded, s.has_ties, s.step, s.origin)
-        for s in part.scales
-    ]
+    scales = tuple(
+        [(s.values, s.scores, s.sentinels, s.is_bounded, s.has_ties, s.step, s.origin) for s in own]
+        for own in (part.scales, part.scales_after)
+    )
     folds = [[_transport(one, tables) for one in chain] for chain in part.folds]
     return _domain(part.domain), scales, folds
 

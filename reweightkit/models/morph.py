@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import reduce
+from itertools import zip_longest
 from operator import or_
 from typing import Literal, Self
 
@@ -44,11 +45,14 @@ class Morph(Record):
 
     domain: Domain  # the original's; of a given feature, only as far as the target reaches
     scales: list[Scale] = Field(min_length=1)
+    target_scales: list[Scale | None] = []  # where the target has its own
     folds: list[list[Transport]] = Field(min_length=1, max_length=MAX_FOLDS)
 
     @model_validator(mode="after")
     def _consistent_chains(self) -> Self:
         given = len(self.domain.missing) - len(self.scales)
+        if len(self.target_scales) not in (0, len(self.scales)):
+            raise ValueError("the target's scales do not match the variables")
         for chain in self.folds:
             if given < 0 or len(chain) != len(self.scales):
                 raise ValueError("a fold needs a map for each variable")
@@ -57,6 +61,11 @@ class Morph(Record):
                 coordinates += len(transport.coordinates)
                 transport.check_inputs(given + 2 * j, coordinates)
         return self
+
+    @property
+    def scales_after(self) -> list[Scale]:
+        """Those on which the corrected scores are read."""
+        return [own or shared for own, shared in zip_longest(self.target_scales, self.scales)]
 
     def evaluate(self, x: Floats, key: Keys, seed: int, held_out_in: Bytes | None) -> Evaluation:
         """Each variable's values as (events, 1 + replicas), of which the first are nominal."""
@@ -78,7 +87,7 @@ class Morph(Record):
         )
         morphed = [
             np.where(lacks_given | np.isnan(score), old, scale.value(score)).T
-            for scale, score, old in zip(self.scales, scores, values, strict=True)
+            for scale, score, old in zip(self.scales_after, scores, values, strict=True)
         ]
         status = missing * np.int32(Status.MISSING) | outside * np.int32(Status.OUTSIDE_TRAINING)
         return Evaluation(morphed, status)

@@ -33,18 +33,18 @@ class MorphSample:
     variables: Floats
     draws: Floats  # between 0 and 1, for each variable; they part ties
     weight: Floats
+    scales: Sequence[Scale]
 
 
 def fit_chain(
     original: MorphSample,
     target: MorphSample,
-    scales: Sequence[Scale],
     sentinels: Sequence[Floats],
     resampling: Resampling | None = None,
 ) -> list[Transport]:
     """The map of each variable. `sentinels` are those of each given feature."""
     with one_blas_thread():
-        chain = _Chain(original, target, scales)
+        chain = _Chain(original, target)
         chain.fit(sentinels)
         return chain.with_replicas(resampling) if resampling else chain.transports
 
@@ -84,9 +84,9 @@ def _some(sizes: Sequence[int]) -> Array:
 
 
 class _Chain:
-    def __init__(self, original: MorphSample, target: MorphSample, scales: Sequence[Scale]) -> None:
+    def __init__(self, original: MorphSample, target: MorphSample) -> None:
         self.samples = [replace(s, weight=_in_events(s.weight)) for s in (original, target)]
-        self.scales = scales
+        self.variables = len(original.scales)
         self.dictionary = Dictionary()
         self.transports: list[Transport] = []
         self.solved: list[Solved | None] = []
@@ -100,23 +100,21 @@ class _Chain:
         self, j: int, conditions: Conditions, most: tuple[int | None, int | None] = (None, None)
     ) -> Rows:
         """For variable j, the `most` first rows of each sample."""
-        values, draws, weights = [], [], []
+        ends, draws, weights = [], [], []
         for sample, n in zip(self.samples, most, strict=True):
-            values.append(sample.variables[j, :n])
+            ends.append(sample.scales[j].interval(sample.variables[j, :n]))
             draws.append(sample.draws[j, :n])
             weights.append(sample.weight[:n])
-        scores = self.scales[j].interval(np.concatenate(values))
-        if not self.scales[j].has_ties:
-            noise = (
-                np.random.default_rng([j, side]).normal(size=len(v))
-                for side, v in enumerate(values)
-            )
-            scores[1][:] += _DITHER * np.concatenate([*noise])
+        low, high = (np.concatenate(both) for both in zip(*ends, strict=True))
+        if not any(sample.scales[j].has_ties for sample in self.samples):
+            noise = [np.random.default_rng([j, k]).normal(size=len(d)) for k, d in enumerate(draws)]
+            low = high = high + _DITHER * np.concatenate(noise)
+        scores = low, high
         known = ~np.isnan(scores[1])
         weight = np.concatenate(weights) * known
         scores = both_ends(np.nan_to_num, scores)
         coordinates, draw = conditions.coordinates, np.concatenate(draws)
-        return Rows(self.dictionary, coordinates, scores, draw, known, weight, len(values[0]))
+        return Rows(self.dictionary, coordinates, scores, draw, known, weight, len(draws[0]))
 
     def fit(self, sentinels: Sequence[Floats]) -> None:
         conditions, dictionary = self._given(), self.dictionary
@@ -126,7 +124,7 @@ class _Chain:
             coordinates += dictionary.add_given(k, values[some], special)
 
         propensity, weighed = None, None
-        for j in range(len(self.scales)):
+        for j in range(self.variables):
             conditions.add_coordinates(coordinates)
             rows = self._rows(j, conditions)
             transport, solved = identity(), None
@@ -141,7 +139,7 @@ class _Chain:
                 transport, solved = fit_transport(rows, propensity)
             self.transports.append(transport.model_copy(update={"coordinates": coordinates}))
             self.solved.append(solved)
-            if j + 1 < len(self.scales):
+            if j + 1 < self.variables:
                 _pass_on(transport, rows, conditions)
                 score, residual = (values[some] for values in conditions.values[-2:])
                 coordinates = dictionary.add_variable(len(conditions.values) - 2, score, residual)

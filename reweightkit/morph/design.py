@@ -49,7 +49,7 @@ class Design:
         dictionary, own = self.dictionary, function.terms()
         factors = [(unit,) for unit in dictionary.factors]
         if not factors:
-            return [()]
+            return [*dict.fromkeys([(), *own])]
         strongest = (own[m] for m in np.argsort(-np.abs(function.amplitudes), kind="stable"))
         strong = [*dict.fromkeys(t for t in strongest if 0 < len(t) < MAX_FACTORS)][:_PARENTS]
         parents = [*dict.fromkeys([*strong, *(term for term in factors if term[0].degree == 1)])]

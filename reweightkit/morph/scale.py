@@ -1,6 +1,7 @@
 """The scale on which a variable is morphed: one without bounds, where a tie is an interval."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import NormalDist
 from typing import Self
@@ -8,11 +9,15 @@ from typing import Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from reweightkit.arrays import Floats
+from reweightkit.arrays import Floats, Mask
 from reweightkit.record import FloatArray, Record
-from reweightkit.stats.special_values import counted
+from reweightkit.stats.ranks import quantiles
+from reweightkit.stats.weighted import effective_size
 
 FAR = 40.0  # the score that stands for infinity, where a tie lies at a bound
+_GROSS = 0.03  # a share of events by which shapes differ, once their places and widths are alike
+_PROBES = np.linspace(-1.5, 1.5, 61)  # where they are compared, in central 80% ranges
+_FEWEST_FOR_OWN = 300  # effective events, for a sample's own scale
 _OF_TARGET = 0.02  # its share in a scale of normal scores
 _LOG_STEP = 1 / 50  # in a logarithm's table; the corrected density ripples by half as much
 _NEAREST = 1e-3  # such a table nears a bound this much more closely than any event did
@@ -28,10 +33,14 @@ class Support:
     masses: list[float] = field(default_factory=list)  # values that many events share
     sentinels: list[float] = field(default_factory=list)  # which stand for no measurement
 
-    def measured(self, values: Floats) -> Floats:
-        """Those that are within the bounds, and no sentinels."""
+    def measures(self, values: Floats) -> Mask:
+        """Which of these are within the bounds, and no sentinels."""
         is_within = (values >= max(self.low, -1e300)) & (values <= min(self.high, 1e300))
-        return values[is_within & ~np.isin(values, self.sentinels)]
+        return is_within & ~np.isin(values, self.sentinels)
+
+    def measured(self, values: Floats) -> Floats:
+        """The values that it `measures`."""
+        return values[self.measures(values)]
 
 
 class Scale(Record):
@@ -97,6 +106,28 @@ class Scale(Record):
             points, scores = _normal_scores(mostly_original, support)
         else:
             points, scores = _unbounded(values, support)
+        return cls._of_table(points, scores, is_bounded, values, support)
+
+    @classmethod
+    def of_one(cls, values: Floats, weight: Floats, support: Support) -> "Scale":
+        """The scale on which one sample's weighted values are Gaussian."""
+        is_measured = support.measures(values)
+        values, weight = values[is_measured], weight[is_measured]
+        if values.min() == values.max():
+            return cls.of(values, values, support)
+        points, scores = _normal_scores(values, support, weight, more_points=20)
+        is_bounded = support.low > -math.inf, support.high < math.inf
+        return cls._of_table(points, scores, is_bounded, values, support)
+
+    @classmethod
+    def _of_table(
+        cls,
+        points: Floats,
+        scores: Floats,
+        is_bounded: tuple[bool, bool],
+        values: Floats,
+        support: Support,
+    ) -> "Scale":
         origin = math.remainder(values[0], support.step) if support.step and len(values) else 0
         return cls(
             values=points,
@@ -106,6 +137,32 @@ class Scale(Record):
             origin=origin if abs(origin) > support.step / 1000 else 0,
             sentinels=support.sentinels,
         )
+
+
+def differ_grossly(
+    scale: Scale, support: Support, samples: Sequence[tuple[Floats, Floats]]
+) -> bool:
+    """Whether two samples' (values, weights) are too unlike for smooth modes on a shared scale."""
+    shapes, masses, places, noise = [], [], [], 0.0
+    for values, weight in samples:
+        is_measured = support.measures(values)
+        values, weight = values[is_measured], weight[is_measured]
+        if not weight.sum() > 0 or effective_size(weight) < _FEWEST_FOR_OWN:
+            return False
+        share, scores = weight / weight.sum(), scale.interval(values)[1]
+        low, middle, high = quantiles(values if scale.has_ties else scores, share, [0.1, 0.5, 0.9])
+        places.append((middle, high - low))
+        masses.append([share[values == mass].sum() for mass in support.masses])
+        shapes.append([share[scores <= middle + z * (high - low)].sum() for z in _PROBES])
+        noise += 1 / effective_size(weight)
+    chance = _GROSS + 2 * math.sqrt(noise)
+    if support.masses:
+        least, most = np.sort(masses, axis=0)
+        return bool(((most > 5 * least) & (most - least > chance)).any())
+    (first, second), (narrow, wide) = (sorted(both) for both in zip(*places, strict=True))
+    if wide > 5 * max(narrow, support.step) or second - first > 2 * max(wide, support.step):
+        return True
+    return not support.step and bool(np.abs(np.subtract(*shapes)).max() > chance)
 
 
 def _along(x: Floats, xs: Floats, ys: Floats) -> Floats:
@@ -150,14 +207,26 @@ def _evenly(first: float, last: float, step: float) -> Floats:
     return np.linspace(first, last, min(2 + int((last - first) / step), 1000))
 
 
-def _normal_scores(values: Floats, support: Support) -> tuple[Floats, Floats]:
-    """The scale on which these values, with their ties spread out, are Gaussian."""
-    distinct, counts = counted(values)
-    upto = np.cumsum(counts) / counts.sum()
+def _normal_scores(
+    values: Floats, support: Support, weight: Floats | None = None, more_points: int = 0
+) -> tuple[Floats, Floats]:
+    """The scale on which these values, with their ties spread out, are Gaussian.
+
+    Up to `more_points` mark the edges of gaps and of narrow peaks. A shared scale must not have
+    those, or it would squeeze the other sample's events that lie in a gap.
+    """
+    distinct, index = np.unique(values, return_inverse=True)
+    running = np.cumsum(np.bincount(index, weight))
+    upto = np.maximum.accumulate(running / running[-1]).clip(0, 1)  # negative weights make it fall
     levels = [NormalDist().cdf(z) for z in np.arange(-3.5, 3.6, 0.25)]
     chosen = np.unique([0, *upto.searchsorted(levels), len(distinct) - 1])
     chosen = np.union1d(chosen, np.flatnonzero(np.isin(distinct, support.masses)))
-    x, below, upto = distinct[chosen], (upto - counts / counts.sum())[chosen], upto[chosen]
+    for _ in range(more_points):
+        errors = np.abs(np.interp(distinct, distinct[chosen], upto[chosen]) - upto)
+        if errors.max() < 0.003 + 0.5 / math.sqrt(len(values)):
+            break
+        chosen = np.union1d(chosen, errors.argmax())
+    x, below, upto = distinct[chosen], np.r_[0, upto][chosen], upto[chosen]
     if support.step:  # the edges between values
         points, shares = np.r_[x[0] - support.step / 2, x + support.step / 2], np.r_[0, upto]
     else:
@@ -165,7 +234,7 @@ def _normal_scores(values: Floats, support: Support) -> tuple[Floats, Floats]:
         is_kept = np.c_[is_mass, np.ones(len(x), bool)].ravel()
         points = np.repeat(x, 2)[is_kept]
         shares = np.c_[below, np.where(is_mass, upto, (below + upto) / 2)].ravel()[is_kept]
-    least = 0.25 / counts.sum()
+    least = 0.25 / len(values)
     scores = np.array([NormalDist().inv_cdf(share) for share in shares.clip(least, 1 - least)])
 
     # The table goes on to a bound, and a tie at a bound takes all scores beyond it.

@@ -1,18 +1,29 @@
 """Training a morph: a scale for each variable, then the chain of its maps in each fold."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache, reduce
+from operator import or_
 
 import numpy as np
 from pydantic import Field
 
+from reweightkit.arrays import Floats
 from reweightkit.errors import InputError
 from reweightkit.expr import Formula
 from reweightkit.models.domain import Domain
 from reweightkit.models.events import Category, Events, Stream
 from reweightkit.models.morph import Morph, draws_of
-from reweightkit.morph.chain import FEWEST_EVENTS, MorphSample, bytes_a_row, fit_chain
-from reweightkit.morph.scale import Scale
+from reweightkit.morph.chain import (
+    FEWEST_EVENTS,
+    MorphSample,
+    bytes_a_row,
+    fit_chain,
+    overlap_factors,
+)
+from reweightkit.morph.scale import Scale, Support, differ_grossly
 from reweightkit.morph.transport import Transport
+from reweightkit.sample.account import Account
 from reweightkit.sample.profile.support import Bounds, given_sentinels, support_of
 from reweightkit.stats.weighted import effective_size
 from reweightkit.training.path import FoldData, Options, Training
@@ -57,8 +68,8 @@ def train(
         return {"x": events.x, "key": events.key}
 
     def fit(fold: FoldData) -> list[Transport]:
-        tables, own, samples = fold.tables(), scales[fold.category], []
-        for name, table in zip(streams, tables, strict=True):
+        tables, samples = fold.tables(), []
+        for name, table, own in zip(streams, tables, scales[fold.category], strict=True):
             if effective_size(table.weight) < FEWEST_EVENTS:
                 raise InputError(
                     f"the {name} has too few events{training.where(fold.category)}: each fold "
@@ -66,29 +77,74 @@ def train(
                 )
             values, conditions = np.split(table["x"], [count])
             draws = draws_of(table["key"], conditions, own, options.seed)
-            samples.append(MorphSample(conditions, values, draws, table.weight))
+            samples.append(MorphSample(conditions, values, draws, table.weight, own))
         resampling = fold.resampling(tables) if options.replicas else None
-        return fit_chain(samples[0], samples[1], own, sentinels[fold.category], resampling)
+        return fit_chain(samples[0], samples[1], sentinels[fold.category], resampling)
 
     training.check_size(lambda _: count * (_NUMBERS + _AMPLITUDES * options.replicas))
     training.encode(columns, bytes_a_row(count, len(given)), drop_excess=True)
-    return {
-        category: Morph(domain=domains[category], scales=scales[category], folds=folds)
-        for category, folds in training.fit_folds(fit).items()
-    }
+    morphs = {}
+    for category, folds in training.fit_folds(fit).items():
+        first, second = scales[category]
+        others = [None if b is a else b for a, b in zip(first, second, strict=True)]
+        morphs[category] = Morph(
+            domain=domains[category], scales=first, target_scales=others, folds=folds
+        )
+    return morphs
 
 
 def _scales(
     training: Training, category: Category, variables: Sequence[str], options: MorphOptions
-) -> list[Scale]:
-    original, target = surveys = training.surveys[category]
-    both, scales = original.domain | target.domain, []
-    for j, name in enumerate(variables):
-        samples = [found.subsample.events().x[j] for found in surveys]
-        extremes, bounds = (both.low[j], both.high[j]), options.bounds.get(name)
-        support = support_of(name, samples, extremes, bounds, options.assume, training.accounts[0])
-        scales.append(Scale.of(samples[0], samples[1], support))
-    return scales
+) -> tuple[list[Scale], list[Scale]]:
+    """Each sample's scale for each variable. As a rule they share it, which adds no noise."""
+    surveys, count = training.surveys[category], len(variables)
+    events = [found.subsample.events() for found in surveys]
+
+    @cache
+    def at_like_given() -> list[Floats]:
+        first, second = events
+        factors = overlap_factors(first.x[count:], first.weight, second.x[count:], second.weight)
+        return [own.weight * factor for own, factor in zip(events, factors, strict=True)]
+
+    def support_in(j: int, sides: Sequence[int], account: Account) -> Support:
+        domain = reduce(or_, (surveys[side].domain for side in sides))
+        samples, extremes = [events[side].x[j] for side in sides], (domain.low[j], domain.high[j])
+        bounds = options.bounds.get(variables[j])
+        return support_of(variables[j], samples, extremes, bounds, options.assume, account)
+
+    def of_variable(j: int) -> list[Scale]:
+        samples, concluded = [own.x[j] for own in events], Account()
+        support = support_in(j, (0, 1), concluded)
+        _refuse_unmeasured(training, category, variables[j], support, samples)
+        shared = Scale.of(samples[0], samples[1], support)
+
+        def are_unlike(weights: Sequence[Floats]) -> bool:
+            return differ_grossly(shared, support, [*zip(samples, weights, strict=True)])
+
+        if not (are_unlike([own.weight for own in events]) and are_unlike(at_like_given())):
+            training.accounts[0].assumptions += concluded.assumptions
+            return [shared, shared]
+        supports = [support_in(j, [side], training.accounts[0]) for side in (0, 1)]
+        # The original is not held to bounds that only its own events show.
+        supports[0] = replace(supports[0], low=support.low, high=support.high)
+        supports = [replace(own, sentinels=support.sentinels) for own in supports]
+        return [*map(Scale.of_one, samples, at_like_given(), supports)]
+
+    first, second = map(list, zip(*map(of_variable, range(count)), strict=True))
+    return first, second
+
+
+def _refuse_unmeasured(
+    training: Training, category: Category, name: str, support: Support, samples: list[Floats]
+) -> None:
+    """A variable that would silently stay as it is, in all events or in most."""
+    for side, values in zip(training.streams, samples, strict=True):
+        whose = f"the {side}{training.where(category)}"
+        measured = len(replace(support, low=-np.inf, high=np.inf).measured(values))
+        if 2 * len(support.measured(values)) < measured:
+            raise InputError(f"most values of {name} in {whose} lie beyond its `bounds`")
+        if not measured and len(support.measured(samples[0])):
+            raise InputError(f"{name} is missing, or a sentinel, in all of {whose}")
 
 
 def _shared_domain(training: Training, category: Category, variables: int) -> Domain:

@@ -8,6 +8,8 @@ from pathlib import Path
 import awkward as ak
 import numpy as np
 import pytest
+from scipy.special import ndtr
+from scipy.stats import ks_2samp
 
 import reweightkit
 from support import command, read_tree, run_job, write_tree
@@ -168,6 +170,47 @@ def test_bounds_integers_point_masses_and_sentinels(files):
     assert hits.mean() == pytest.approx(TRUTH["hits"].mean(), 0.03)
     assert prob.min() > 0 and prob.max() < 1 and distance(prob, TRUTH["prob"]) < 0.02
     assert ((pid == -999) == (mc["pid"] == -999)).all() and distance(pid, TRUTH["pid"]) < 0.07
+
+
+UNLIKE = {  # the original's and the target's values, from normal ones
+    "far and narrow": (lambda e: e, lambda e: 100 + e / 100),
+    "other bounds": (ndtr, lambda e: 0.1 + 1.2 * ndtr(e)),
+    "two peaks": (lambda e: e, lambda e: 0.3 * e + np.tanh(9 * e)),
+    "Cauchy's tails": (lambda e: e, lambda e: np.tan(np.pi * (ndtr(e) - 0.5))),
+    "a new point mass": (np.exp, lambda e: np.exp(e) * (e > -0.5)),
+    "a constant": (np.ones_like, lambda e: e),
+}
+
+
+@pytest.mark.parametrize(("original", "target"), UNLIKE.values(), ids=UNLIKE)
+def test_grossly_unlike_samples(here, original, target):
+    e = np.random.default_rng(6).normal(size=(2, 5000))
+    for name, x in (("mc", original(e[0])), ("data", target(e[1]))):
+        write_tree(f"{name}.root", {"x": x, "event": np.arange(len(x)) + len(name) * 10**6})
+    assert train(variables="x", given=[], folds=1).code == 0
+    assert ks_2samp(read_tree("o.root")["morph_x"], target(e[1])).statistic < 0.025
+
+
+def test_a_shape_that_differs_only_through_the_given_feature_stays(here):
+    rng = np.random.default_rng(7)
+    for name, share in (("data", 0.7), ("mc", 0.3)):
+        p = 1.0 * (rng.random(5000) < share)
+        write_tree(f"{name}.root", {"p": p, "x": (x := rng.normal(5 * p))})
+    train(variables="x", folds=1)
+    assert distance(read_tree("o.root")["morph_x"], x) < 0.06
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"bounds": {"a": [0, 0.1]}}, "most values of a in the original"),
+        ({"target": {"files": "data.root", "define": {"a": "sqrt(-p)"}}}, "a is missing"),
+        ({"target": {"files": "data.root", "cut": "Entry$ < 12"}}, "too few events"),
+    ],
+)
+def test_nothing_to_learn_from_is_refused(report, changes, message):
+    done = train(**changes)
+    assert done.code == 3 and message in " ".join(done.err.split())
 
 
 def test_categories_and_signed_weights(files):

@@ -15,9 +15,9 @@ def morphed(response, support=Support(), harder=0.0):  # noqa: B008
     rng, samples = np.random.default_rng(1), []
     for t in (0, 1):
         g, e = rng.normal(t * harder, 1, (1, N)), rng.normal(size=N)
-        samples.append(MorphSample(g, response(g[0], e, t)[None], rng.random((1, N)), np.ones(N)))
-    scale = Scale.of(*(sample.variables[0] for sample in samples), support)
-    chain = fit_chain(*samples, [scale], [np.empty(0)])
+        samples.append((g, response(g[0], e, t)[None], rng.random((1, N)), np.ones(N)))
+    scale = Scale.of(*(values[0] for _, values, _, _ in samples), support)
+    chain = fit_chain(*(MorphSample(*sample, [scale]) for sample in samples), [np.empty(0)])
     g, e = rng.normal(size=(2, N))
     (scores,) = morphed_scores(
         chain, g[None], [scale.interval(response(g, e, 0))], rng.random((1, N))

@@ -142,9 +142,10 @@ struct Chain {
 // The morph of one category. Its features are the variables, and then the given ones.
 struct Morph {
   Domain domain;
-  std::vector<Scale> scales;
+  std::vector<Scale> scales, scales_after;
   std::vector<Chain> folds;
-  explicit Morph(Table& t) : domain(t), scales(t.list<Scale>()), folds(t.list<Chain>()) {}
+  explicit Morph(Table& t)
+      : domain(t), scales(t.list<Scale>()), scales_after(t.list<Scale>()), folds(t.list<Chain>()) {}
 
   // Adds one fold's corrected score of a variable to `out`, and its replicas if that has room.
   void add(const Chain& chain, const double* x, const Doubles& draws, Outcome& out) const {
@@ -190,8 +191,8 @@ struct Morph {
     for (const Chain& chain : folds)
       if (event.fold < 0 || &chain - folds.data() == event.fold)
         add(chain, event.x, draws, out), used += 1;
-    out.value = scales[variable].value(out.value / used);
-    for (double& replica : out.replicas) replica = scales[variable].value(replica / used);
+    out.value = scales_after[variable].value(out.value / used);
+    for (double& replica : out.replicas) replica = scales_after[variable].value(replica / used);
     return out;
   }
 };
