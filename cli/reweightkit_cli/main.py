@@ -169,6 +169,8 @@ def main() -> None:
             signal.signal(number, lambda received, _: sys.exit(128 + received))
     # Our own threads do the work. BLAS would start one for each core of a shared node.
     os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+    # pyarrow's own allocator reserves 1 GB at once, which counts where address space is limited.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     # Imports and tree descriptions make many objects and little garbage.
     gc.set_threshold(500_000)
     # glibc maps arrays afresh, a page fault for each 4 kB, until it has seen a larger one freed.

@@ -18,6 +18,7 @@ from reweightkit.stats.evidence import learn_prior
 
 WIDE = 4.0  # the prior variance of a term that is significant alone
 _OWN_WIDTH = 3  # of a term's price, what the evidence takes off by itself
+_ROUNDING = 1e-5  # of a sum in single precision, which must not make a variance negative
 _MOST_TERMS = 60  # significant ones, in one function
 
 
@@ -50,7 +51,8 @@ class Regression:
             eigenvalues, vectors = np.linalg.eigh(grams[k])
             grams[k] = vectors * np.abs(eigenvalues) @ vectors.T
         # Half a row on the diagonal damps the directions that the few rows do not tell.
-        return cls(design, terms, *((grams + 0.5 * np.eye(len(terms))) * unit[:, None]))
+        damping = (0.5 + _ROUNDING * grams) * np.eye(len(terms))
+        return cls(design, terms, *((grams + damping) * unit[:, None]))
 
     def only(self, chosen: Ints) -> "Regression":
         """With these of its terms."""

@@ -237,7 +237,7 @@ def _weights(category: CategoryCheck, where: str) -> Table:
     alone = len(category.stages) == 1
     named = [("original" if alone else s.stage, s.weights) for s in category.stages]
     rows = [
-        (name, h.events, round(h.effective_size), h.largest[0], f"{h.largest_share:.2%}")
+        (name, h.events, round(h.effective_size), abs(h.largest[0]), f"{h.largest_share:.2%}")
         for name, h in [*named, ("target", category.target)]
     ]
     header = ("", "events", "effective size", "largest / mean", "in largest 10")
