@@ -53,7 +53,7 @@ def assign(document: Document, key: str, value: Any) -> None:
         inner = holder.get(step) if isinstance(holder, dict) else holder[step]
         if isinstance(inner, str):
             owner = next(name for name in reversed(path) if isinstance(name, str))
-            owner = "input" if path[0] == "samples" and owner == path[1] else owner
+            owner = "input" if path[:2] == ["samples", owner] else owner
             if owner not in _SHORTHANDS:
                 raise JobError(f"--set {key}: '{name}' is a single value; set it as a whole")
             inner = {_SHORTHANDS[owner]: inner}

@@ -31,7 +31,9 @@ class ModelDescription(Report):
             "features": ", ".join(self.features),
             "define": ", ".join(f"{name} = {text}" for name, text in self.define.items()),
             "cut": self.cut,
-            "categories": brief([f"({c})" for c in self.categories], 20) if self.categories else None,
+            "categories": brief([f"({c})" for c in self.categories], 20)
+            if self.categories
+            else None,
         } | {key: json.dumps(value) for key, value in self.settings.items()}
         for name, sample in self.samples.items():
             files = [file for part in sample.parts for file in part.files]

@@ -31,6 +31,11 @@ def test_a_category_cannot_have_two_parts():
         loads(json.dumps(fields).encode(), "gb.json")
 
 
+def test_a_setting_below_a_single_value_is_refused(here):
+    (here / "job.yaml").write_text("samples: mc.root")
+    assert "single value" in command("measure", "job.yaml", "--set", "samples.mc.cut=1").err
+
+
 def test_a_setting_in_another_encoding_is_named(here):
     done = command("apply", fuzzing.FIXTURES / "gb.json", "in.root", "--set", "input.cut=x\udce9")
     assert done.code == 2
