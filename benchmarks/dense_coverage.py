@@ -27,15 +27,15 @@ def random_cuts(x, rng):
     }
 
 
-def rows(toys):
-    rng = np.random.default_rng(0)
+def rows(setup, toys):
+    (folds, is_signed), rng = SETUPS[setup], np.random.default_rng(0)
     problem = physics_toys.mixture(rng)
     events = problem.draw(HOLDOUT)
     holdout, truth = np.column_stack(list(events.values())), np.exp(problem.log_ratio(events))
     cuts = random_cuts(holdout, rng)
 
-    def toy(folds, is_signed):
-        """The dense share, and for each kind of cut the efficiencies and their replicas."""
+    def toy():
+        """The share of dense folds, and for each kind of cut the efficiencies and their replicas."""
         background = [problem.draw(EVENTS // 2) for _ in range(2 * is_signed)]
         samples = problem.draw(EVENTS), problem.draw_target(EVENTS), *background
         original, *parts = (np.column_stack(list(sample.values())) for sample in samples)
@@ -46,23 +46,22 @@ def rows(toys):
         is_dense = [len(fold.predictor.parts) > 2 for fold in fit.model.parts[0].folds]
         return np.mean(is_dense), [passed @ weights / weights.sum(0) for passed in cuts.values()]
 
-    for setup, (folds, is_signed) in SETUPS.items():
-        dense, found = zip(*(toy(folds, is_signed) for _ in range(toys)), strict=True)
-        for kind, values in zip(cuts, np.swapaxes(found, 0, 1), strict=True):
-            true = cuts[kind] @ truth / truth.sum()
-            counting = np.sqrt(true * (1 - true) * (2 + is_signed) / EVENTS)
-            error = np.abs(values[..., 0] - true) / counting
-            quoted = values[..., 1:].std(axis=-1, ddof=1) / counting
-            sizes = (np.sqrt(np.mean(size**2)) for size in (error, quoted))
-            covered = (f"{np.mean(error < width * quoted):.0%}" for width in (1, 1.96))
-            yield setup, f"{np.mean(dense):.0%}", kind, *sizes, *covered
+    dense, found = zip(*(toy() for _ in range(toys)), strict=True)
+    for kind, values in zip(cuts, np.swapaxes(found, 0, 1), strict=True):
+        true = cuts[kind] @ truth / truth.sum()
+        counting = np.sqrt(true * (1 - true) * (2 + is_signed) / EVENTS)
+        error = np.abs(values[..., 0] - true) / counting
+        quoted = values[..., 1:].std(axis=-1, ddof=1) / counting
+        sizes = (np.sqrt(np.mean(size**2)) for size in (error, quoted))
+        covered = (f"{np.mean(error < width * quoted):.0%}" for width in (1, 1.96))
+        yield setup, f"{np.mean(dense):.0%}", kind, *sizes, *covered
 
 
 def main():
     options = arguments(__doc__).parse_args()
     set_threads(options.threads)
     header = ["Setup", "Dense folds", "Cut on", "Error", "Quoted", "68%", "95%"]
-    table(header, rows(2 if options.quick else 12))
+    table(header, (row for setup in SETUPS for row in rows(setup, 2 if options.quick else 12)))
 
 
 if __name__ == "__main__":
