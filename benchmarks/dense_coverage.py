@@ -35,7 +35,7 @@ def rows(setup, toys):
     cuts = random_cuts(holdout, rng)
 
     def toy():
-        """The share of dense folds, and for each kind of cut the efficiencies and their replicas."""
+        """The share of dense folds, and each kind of cut's efficiencies with their replicas."""
         background = [problem.draw(EVENTS // 2) for _ in range(2 * is_signed)]
         samples = problem.draw(EVENTS), problem.draw_target(EVENTS), *background
         original, *parts = (np.column_stack(list(sample.values())) for sample in samples)
