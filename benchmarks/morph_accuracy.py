@@ -16,7 +16,7 @@ import uproot
 import yaml
 
 import morph_toys as toys
-from common import DATA, arguments, best_time, table
+from common import DATA, arguments, best_time, measure, table
 from quantile_chain import QuantileChain
 from reweightkit.models.base import KeyRule
 from reweightkit.models.events import Events
@@ -92,6 +92,25 @@ def of_peer(cache, case, threads, **settings):
     return figures
 
 
+def write(path, morph, sample, copies=1):
+    columns = dict(zip(morph.model.features, [*sample[1], *sample[0]], strict=True))
+    with uproot.recreate(path, compression=None) as file:
+        tree = file.mktree("events", dict.fromkeys(columns, "f8"))
+        for _ in range(copies):
+            tree.extend(columns)
+
+
+def memory_rows(sizes):
+    """The peak memory of a whole `apply`."""
+    morph = measured(Ours, toys.energy, 20_000, False)[0]
+    Path("m.json").write_bytes(dumps(morph.model))
+    sample = toys.sample(toys.energy, np.random.default_rng(0), 100_000, 0)
+    for events in sizes:
+        write("in.root", morph, sample, events // 100_000)
+        command = ["reweightkit", "apply", "m.json", "in.root", "-o", "o.root", "--force"]
+        yield events, measure([*command, "--threads", 1])[1]
+
+
 def judged(toy, morph, events):
     """The share of AUC - 0.5 that remains for the ideal classifier, and `check` on fresh events."""
     rng = np.random.default_rng(1)
@@ -100,10 +119,7 @@ def judged(toy, morph, events):
         toys.ideal_auc(toy, g, e, correct) - 0.5 for correct in (lambda g, y: y, morph)
     )
     for t in (0, 1):
-        given, values, _ = toys.sample(toy, rng, events, t)
-        columns = dict(zip(morph.model.features, [*values, *given], strict=True))
-        with uproot.recreate(f"{t}.root", compression=None) as file:
-            file.mktree("events", dict.fromkeys(columns, "f8")).extend(columns)
+        write(f"{t}.root", morph, toys.sample(toy, rng, events, t))
     Path("m.json").write_bytes(dumps(morph.model))
     report = run("check", {"original": "0.root", "target": "1.root", "model": "m.json"})
     classifier = report["categories"][0]["stages"][-1]["classifier"]  # one feature needs none
@@ -211,7 +227,7 @@ def coverage_rows(repeats):
 
 def main():
     parser = arguments(__doc__)
-    parser.add_argument("--only", choices=["toys", "coverage", "pythia"])
+    parser.add_argument("--only", choices=["toys", "memory", "coverage", "pythia"])
     parser.add_argument("--cache", type=Path, help="a folder that keeps the peer's results")
     options = parser.parse_args()
     set_threads(options.threads)
@@ -228,6 +244,8 @@ def main():
             longer = [(toys.energy, 20_000, False)]
             header = ["peer with all 500 trees", "events", "error", "training s", "us an event"]
             table(header, unstopped_rows(longer, cache, options.threads))
+        if options.only in (None, "memory"):
+            table(["events", "MB"], memory_rows([3_000_000, 9_000_000][: 2 - options.quick]))
         if options.only in (None, "coverage"):
             header = ["difference", "cut", "bias", "error", "quoted", "68%", "95%"]
             table(header, coverage_rows(2 if options.quick else 40))

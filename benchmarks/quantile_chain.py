@@ -2,8 +2,7 @@
 
 For each variable, both samples get a regressor for each of 21 quantiles, from the given features
 and the variables before it. A value goes to the target's value at its quantile, by linear
-interpolation. By default each regressor stops early, on a fifth of its sample, which is both
-quicker and more accurate than a fixed number of trees.
+interpolation. By default each regressor stops early, on a fifth of its sample.
 """
 
 import lightgbm
