@@ -10,7 +10,7 @@ import toys
 from common import arguments, table
 from reweightkit import AutoReweighter, GBReweighter
 from reweightkit.compare.comparison import compare
-from reweightkit.compare.learners import Trees
+from reweightkit.compare.learners import TreeLearner
 from reweightkit.compare.projection import Weighting, ranking
 from reweightkit.compare.samples import Reweighting, Side, event_numbers
 from reweightkit.compare.univariate import feature_tests
@@ -121,7 +121,7 @@ def p_values(kind, toys, events=2000, **change):
     for seed in range(toys):
         random = np.random.default_rng([seed, list(KINDS).index(kind)])
         samples = KINDS[kind](random, events, **change)
-        (result,) = compare(*samples, [unchanged(*samples)], Trees(), seed=seed)
+        (result,) = compare(*samples, [unchanged(*samples)], TreeLearner(), seed=seed)
         rows.append([*result.features[0].p_values(), result.classifier.p])
     return np.array(rows)
 
@@ -219,8 +219,10 @@ def against_fresh(repeats, events):
                 folded, factors = train(method(folds=3), *trained_on)
                 pooled = Reweighting.without_folds(folded.held_out(), len(trained_on[1]))
                 applied = Reweighting.without_folds(factors(fresh[0]).mean(axis=0), len(fresh[1]))
-                found = compare(*trained_on, [pooled, folded], Trees())
-                results.append([figures(r) for r in found + compare(*fresh, [applied], Trees())])
+                found = compare(*trained_on, [pooled, folded], TreeLearner())
+                results.append(
+                    [figures(r) for r in found + compare(*fresh, [applied], TreeLearner())]
+                )
             for way, row in zip(
                 ("pooled folds", "check", "fresh"), np.mean(results, 0), strict=True
             ):
@@ -238,7 +240,7 @@ def verdicts(events):
         )[0],
         "all features": train(AutoReweighter(folds=3), original, target)[0],
     }
-    results = compare(original, target, list(stages.values()), Trees())
+    results = compare(original, target, list(stages.values()), TreeLearner())
     for name, result in zip(stages, results, strict=True):
         outcome = judge({"": result}, names, Tolerance(), 0.01).outcome
         yield name, max(f.ks.statistic for f in result.features), result.classifier.auc, outcome

@@ -16,7 +16,7 @@ from reweightkit.trees.binning import Binned, Binning
 from reweightkit.trees.forest import MAX_DEPTH, Forest
 from reweightkit.trees.grower import Derivatives, Grower, Grown, Limits
 from reweightkit.trees.kernels import CODES, GRADIENT, add_leaves
-from reweightkit.trees.losses import Logistic, Loss
+from reweightkit.trees.losses import LogisticLoss, Loss
 from reweightkit.trees.scout import Scout
 from reweightkit.trees.tree import Tree, to_forest
 
@@ -148,7 +148,7 @@ def classify(
 def balanced(negative: Binned, positive: Binned) -> Batch:
     """The logistic losses of two samples, with the second scaled to the first's total weight."""
     weight = positive.weight * (negative.weight.sum() / positive.weight.sum())
-    return [Logistic(negative, False), Logistic(Binned(positive.codes, weight), True)]
+    return [LogisticLoss(negative, False), LogisticLoss(Binned(positive.codes, weight), True)]
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,14 @@ from reweightkit.arrays import Floats, Ints, Mask
 from reweightkit.classify.boosted import Batch, Boosted, Boosting
 from reweightkit.classify.calibration import recalibrate
 from reweightkit.classify.classes import Classes
-from reweightkit.classify.stopping import GROUPS, ClassWeights, Learning, Problem, learn, within
+from reweightkit.classify.stopping import (
+    GROUPS,
+    BoostingProblem,
+    ClassWeights,
+    Learning,
+    learn,
+    within,
+)
 from reweightkit.errors import InputError
 from reweightkit.stats.folds import check_folds, fit_each
 from reweightkit.trees.class_losses import Bounded, CrossEntropy
@@ -104,7 +111,7 @@ def grow(
     ]
     if not all(weights.is_positive(range(GROUPS)) for weights in classes):
         return None
-    problem = Problem(events.binning, losses, classes, len(group), events.log_odds)
+    problem = BoostingProblem(events.binning, losses, classes, len(group), events.log_odds)
     return learn(problem, settings, seed, rehearsals)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from reweightkit.arrays import Bytes, Floats, Ints
-from reweightkit.classify.network import Curve, Flag, Input, Missing
+from reweightkit.classify.network import Flag, Input, InputCurve, Missing
 from reweightkit.trees.binning import MISSING, Binned, Binning
 
 _SAMPLE = 100_000
@@ -47,7 +47,7 @@ class Inputs:
         return out
 
 
-def _curve(feature: int, centres: Floats, counts: Ints, by_rank: bool) -> Curve:
+def _curve(feature: int, centres: Floats, counts: Ints, by_rank: bool) -> InputCurve:
     """A curve with mean 0 and variance 1: straight, or close to the Gaussian of the same rank."""
     ranks = (np.cumsum(counts) - counts / 2) / counts.sum()
     if by_rank:
@@ -57,4 +57,4 @@ def _curve(feature: int, centres: Floats, counts: Ints, by_rank: bool) -> Curve:
         at, values = np.array([0, len(centres) - 1]), centres / np.abs(centres).max()
     values = values - np.average(values, weights=counts)
     values /= np.sqrt(np.average(values**2, weights=counts))
-    return Curve(feature=feature, knots=centres[at], values=values[at])
+    return InputCurve(feature=feature, knots=centres[at], values=values[at])

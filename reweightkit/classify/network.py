@@ -13,7 +13,7 @@ from reweightkit.threads import blocks
 _BLOCK = 2048  # events whose activations stay in the cache
 
 
-class Curve(Record):
+class InputCurve(Record):
     """An input that is linear in a feature between the knots, level beyond them, and 0 for NaN."""
 
     kind: Literal["curve"] = "curve"
@@ -59,7 +59,7 @@ class Missing(Record):
         return np.isnan(column).astype(np.float64)
 
 
-Input = Annotated[Curve | Flag | Missing, Field(discriminator="kind")]
+Input = Annotated[InputCurve | Flag | Missing, Field(discriminator="kind")]
 
 
 class Layer(Record):

@@ -48,7 +48,7 @@ class ClassWeights:
 
 
 @dataclass(frozen=True)
-class Problem:
+class BoostingProblem:
     """What is to be learned, on any groups of the events."""
 
     binning: Binning
@@ -67,7 +67,9 @@ class Learning:
     unseen: list[tuple[range, Forest]]  # groups, each with a like forest that did not train on it
 
 
-def learn(problem: Problem, settings: Boosting, seed: int, rehearsals: int = 3) -> Learning | None:
+def learn(
+    problem: BoostingProblem, settings: Boosting, seed: int, rehearsals: int = 3
+) -> Learning | None:
     """Boost, or return None if there are too few events. Without `rehearsals`, nothing stops it.
 
     A large sample spares an eighth to stop on. In a small one, up to three rehearsals each stop on

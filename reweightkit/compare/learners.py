@@ -11,7 +11,7 @@ from pydantic import Field
 from reweightkit.arrays import Bytes, Floats
 from reweightkit.classify.boosted import Boosting, classify
 from reweightkit.classify.logistic import LogisticProblem
-from reweightkit.compare.pairs import Products, rank_table
+from reweightkit.compare.pairs import PairFeatures, rank_table
 from reweightkit.record import ByName, OneOrMany, Record
 from reweightkit.threads import one_blas_thread
 from reweightkit.trees.binning import MISSING, Binned, Binning
@@ -25,7 +25,7 @@ class Learner(Record):
         """Learn from events in a random order, whose weights have a positive total."""
 
 
-class Trees(Learner):
+class TreeLearner(Learner):
     """Our own boosted trees, stopped where they gain no more on a fifth of the events."""
 
     name: Literal["trees"] = "trees"
@@ -46,7 +46,7 @@ class Trees(Learner):
             patience=12,
             stumps_first=False,
         )
-        products = Products.that_differ(*parts[:2])
+        products = PairFeatures.that_differ(*parts[:2])
         binning = products.extend_binning(binning)
         a, b, c, d = (Binned(products.extend(part.codes), part.weight) for part in parts)
         forest = classify(binning, a, b, settings, held_out=(c, d), seed=seed).forest
@@ -60,7 +60,7 @@ def _ranked(codes: Bytes) -> Callable[[Bytes], Floats]:
     return lambda c: np.vstack([np.take_along_axis(ranks, c, axis=1), c[with_gaps] == MISSING])
 
 
-class Logistic(Learner):
+class LogisticLearner(Learner):
     """Logistic regression on the features' ranks. Being linear, it is blind to correlations."""
 
     name: Literal["logistic"] = "logistic"
@@ -163,7 +163,7 @@ class Mlp(_ScikitLearn):
 
 
 AnyLearner = Annotated[
-    Trees | HistGradientBoosting | RandomForest | Mlp | Logistic,
+    TreeLearner | HistGradientBoosting | RandomForest | Mlp | LogisticLearner,
     Field(discriminator="name"),
     ByName,
 ]

@@ -59,7 +59,7 @@ def correlation_difference(original: Side, target: Side) -> Floats:
 
 
 @dataclass(frozen=True)
-class Products:
+class PairFeatures:
     """Extra features that show a tree where two features are related differently.
 
     Where the projections agree, no single split gains anything, so trees find such a pair only
@@ -69,7 +69,7 @@ class Products:
     terms: list[tuple[int, int, Bytes]]  # two features, and a code for each pair of their codes
 
     @classmethod
-    def that_differ(cls, original: Binned, target: Binned) -> "Products":
+    def that_differ(cls, original: Binned, target: Binned) -> "PairFeatures":
         ranks = rank_table(np.hstack([s.codes[:, :_MOST_EVENTS] for s in (original, target)]))
         table = np.asarray(legvander(ranks, _DEGREE))[..., 1:].transpose(0, 2, 1)
         (first, n), (second, m) = _covariance(table, original), _covariance(table, target)

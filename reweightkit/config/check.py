@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from reweightkit.compare.learners import AnyLearner, Trees
+from reweightkit.compare.learners import AnyLearner, TreeLearner
 from reweightkit.compare.verdict import Tolerance
 from reweightkit.config.common import Formulas, Models, ReportOutput
 from reweightkit.errors import JobError
@@ -32,7 +32,7 @@ class CheckJob(Record):
         [], description="Compare within each value of these, and of the models' categories."
     )
     classifier: AnyLearner = Field(
-        Trees(), description="A classifier's name, or a mapping with its settings."
+        TreeLearner(), description="A classifier's name, or a mapping with its settings."
     )
     tolerance: Tolerance = Field(Tolerance(), description="Differences too small to matter.")
     significance: float = Field(

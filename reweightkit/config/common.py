@@ -27,7 +27,7 @@ class ReportOutput(Record):
     plots: Location | None = Field(None, description="A folder for the plots.")
 
 
-class Output(ReportOutput, BranchOutput):
+class TrainerOutput(ReportOutput, BranchOutput):
     """What a trainer writes: only what is named."""
 
     model: Location | None = Field(None, description="The model, as JSON.")

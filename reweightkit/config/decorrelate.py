@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from reweightkit.config.common import Formulas, Output
+from reweightkit.config.common import Formulas, TrainerOutput
 from reweightkit.config.selection import SelectionJob
 from reweightkit.decorrelate.boost_chain import BoostChain
 from reweightkit.decorrelate.flatness import FlatnessLoss
@@ -22,7 +22,7 @@ Weighting = WeightsFlat | WeightsInclusive | BoostChain
 AnyMethod = Quantile | FlatnessLoss | WithControl | WithoutControl | DropCorrelated | Weighting
 
 
-class DecorrelateOutput(Output):
+class DecorrelateOutput(TrainerOutput):
     training_weight: BranchName | None = Field(
         None, description="A branch in `file` for the factors that a weighting method trained with."
     )

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from reweightkit.config.common import Formulas, Output
+from reweightkit.config.common import Formulas, TrainerOutput
 from reweightkit.errors import JobError, suggest
 from reweightkit.record import OneOrMany
 from reweightkit.report.plots.settings import PlotSettings
@@ -42,7 +42,7 @@ class SplotJob(Settings):
     categories: Formulas = Field([], description="Fit each value of these on its own.")
     assume: Assume = Field(Assume(), description="What is otherwise inferred about the values.")
     plots: PlotSettings = Field(PlotSettings(), description="How the plots look.")
-    output: Output = Field(Output(), description="What to write.")
+    output: TrainerOutput = Field(TrainerOutput(), description="What to write.")
 
     @property
     def weighted_species(self) -> list[str]:

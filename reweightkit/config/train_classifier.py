@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from reweightkit.classify.selection import Scheme
-from reweightkit.config.common import Formulas, Output
+from reweightkit.config.common import Formulas, TrainerOutput
 from reweightkit.config.selection import SelectionJob
 from reweightkit.models.folds import MAX_FOLDS
 from reweightkit.record import ByName
@@ -29,7 +29,7 @@ class TrainClassifierJob(SelectionJob):
         le=1,
         description="How far a score from a subtraction may follow the mass, as a correlation.",
     )
-    output: Output = Field(Output(), description="What to write.")
+    output: TrainerOutput = Field(TrainerOutput(), description="What to write.")
 
     @model_validator(mode="after")
     def _known_features(self) -> Self:

@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
-from reweightkit.config.common import Formulas, Output
+from reweightkit.config.common import Formulas, TrainerOutput
 from reweightkit.errors import JobError
 from reweightkit.expr import Formula
 from reweightkit.record import ByName
@@ -15,7 +15,7 @@ from reweightkit.training.efficiency.tables import EfficiencyBins
 from reweightkit.training.path import Options
 
 
-class EfficiencyOutput(Output):
+class EfficiencyOutput(TrainerOutput):
     histogram: Location | None = Field(
         None, description="The table of `method: bins` as a ROOT histogram: `table.root:name`."
     )

@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from reweightkit.config.common import Formulas, Output
+from reweightkit.config.common import Formulas, TrainerOutput
 from reweightkit.errors import JobError, suggest
 from reweightkit.models.morph import suffix_of
 from reweightkit.report.plots.settings import PlotSettings
@@ -27,7 +27,7 @@ class TrainMorphJob(MorphOptions):
     )
     categories: Formulas = Field([], description="Train a model for each value of these.")
     plots: PlotSettings = Field(PlotSettings(), description="How the plots look.")
-    output: Output = Field(Output(), description="What to write.")
+    output: TrainerOutput = Field(TrainerOutput(), description="What to write.")
 
     @model_validator(mode="after")
     def _distinct_roles(self) -> Self:

@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from reweightkit.config.common import Formulas, Output
+from reweightkit.config.common import Formulas, TrainerOutput
 from reweightkit.errors import JobError, suggest
 from reweightkit.expr import Formula, bracketed
 from reweightkit.record import ByName
@@ -20,7 +20,7 @@ from reweightkit.training.plan import ReweighterOptions
 AnyMethod = Annotated[Auto | GB | Bins | Classifier, Field(discriminator="name"), ByName]
 
 
-class ReweighterOutput(Output):
+class ReweighterOutput(TrainerOutput):
     histogram: Location | None = Field(
         None, description="The map of `method: bins` as a ROOT histogram: `map.root:name`."
     )

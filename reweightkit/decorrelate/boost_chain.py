@@ -15,7 +15,7 @@ from reweightkit.arrays import Floats, Mask
 from reweightkit.classify.classes import Classes
 from reweightkit.classify.folds import grow
 from reweightkit.decorrelate.cells import points
-from reweightkit.decorrelate.method import Learned, Method, Problem
+from reweightkit.decorrelate.method import DecorrelationMethod, Learned, Problem
 from reweightkit.trees.forest import Forest
 from reweightkit.trees.losses import sigmoid
 
@@ -50,7 +50,7 @@ def _wrong(score: Floats, above: Mask) -> Floats:
     return np.array([as_signal, 1 - as_signal])
 
 
-class BoostChain(Method):
+class BoostChain(DecorrelationMethod):
     """Training weights from 1 + 2 + 4 + ... networks. Two controls are halved in turn."""
 
     name: Literal["boost-chain"] = "boost-chain"

@@ -12,13 +12,13 @@ from reweightkit.classify.folds import cross_fit, safe_loss
 from reweightkit.classify.selection import Scheme
 from reweightkit.decorrelate.cells import Cells
 from reweightkit.decorrelate.losses import Flatness
-from reweightkit.decorrelate.method import Learned, Method, Problem
+from reweightkit.decorrelate.method import DecorrelationMethod, Learned, Problem
 from reweightkit.stats.weighted import effective_size
 from reweightkit.trees.forest import MAX_DEPTH
 from reweightkit.trees.losses import Loss, sigmoid
 
 
-class FlatnessLoss(Method):
+class FlatnessLoss(DecorrelationMethod):
     """All trees are kept, since the later ones buy flatness with separation."""
 
     name: Literal["flatness-loss"] = "flatness-loss"

@@ -9,10 +9,10 @@ from pydantic import Field
 
 from reweightkit.arrays import Floats
 from reweightkit.decorrelate.cells import Cells, points
-from reweightkit.decorrelate.method import Learned, Method, Problem
+from reweightkit.decorrelate.method import DecorrelationMethod, Learned, Problem
 
 
-class _HistogramWeights(Method):
+class _HistogramWeights(DecorrelationMethod):
     bins: int | None = Field(
         None, ge=2, le=200, description="Along each control: 25 for one, and 8 for two."
     )

@@ -74,7 +74,7 @@ class Learned:
         return cls(list(range(len(events.codes))), fit.forests, sigmoid(fit.score))
 
 
-class Method(Boosting):
+class DecorrelationMethod(Boosting):
     learning_rate: float = Field(0.3, gt=0, le=1, description="The share of each step taken.")
     patience: int = Field(
         14,

@@ -8,12 +8,12 @@ from pydantic import Field
 
 from reweightkit.arrays import Floats
 from reweightkit.decorrelate.cells import Cells
-from reweightkit.decorrelate.method import Learned, Method, Problem
+from reweightkit.decorrelate.method import DecorrelationMethod, Learned, Problem
 from reweightkit.errors import JobError
 from reweightkit.stats.weighted import effective_size
 
 
-class WithControl(Method):
+class WithControl(DecorrelationMethod):
     """The controls are features too: the most sculpting that there can be."""
 
     name: Literal["with-control"] = "with-control"
@@ -22,7 +22,7 @@ class WithControl(Method):
         return self.classify(problem.events.extended(problem.control), problem.seed)
 
 
-class WithoutControl(Method):
+class WithoutControl(DecorrelationMethod):
     """An ordinary classifier."""
 
     name: Literal["without-control"] = "without-control"
@@ -31,7 +31,7 @@ class WithoutControl(Method):
         return self.classify(problem.events, problem.seed)
 
 
-class DropCorrelated(Method):
+class DropCorrelated(DecorrelationMethod):
     """An ordinary classifier, without the features that follow the controls."""
 
     name: Literal["drop-correlated"] = "drop-correlated"

@@ -9,7 +9,7 @@ from reweightkit.arrays import Floats, Ints
 from reweightkit.classify.folds import cross_fit, plain
 from reweightkit.decorrelate.cells import Cells
 from reweightkit.decorrelate.losses import Conditional
-from reweightkit.decorrelate.method import Learned, Method, Problem
+from reweightkit.decorrelate.method import DecorrelationMethod, Learned, Problem
 from reweightkit.decorrelate.quantile_fit import fit_map
 from reweightkit.decorrelate.ties import has_ties, ramps, spreading
 from reweightkit.errors import InputError
@@ -21,7 +21,7 @@ from reweightkit.trees.losses import Loss
 _FEWEST_EVENTS = 20  # effective ones behind a map
 
 
-class Quantile(Method):
+class Quantile(DecorrelationMethod):
     """Conditional quantiles. The score needs the controls when it is applied."""
 
     name: Literal["quantile"] = "quantile"

@@ -17,7 +17,7 @@ _PEAK = np.array([0.0228, 0.9772])  # two standard deviations, for a Gaussian si
 
 
 @dataclass(frozen=True)
-class Shape:
+class EfficiencyShape:
     """Of the flat class's efficiency along one control, relative to its mean."""
 
     excess: float  # in the central 95% of the signal; NaN without a signal
@@ -33,7 +33,7 @@ class CutEffect:
     kept: float  # what `score > cut` does keep of it, which ties can make less
     other_kept: float
     sculpting: float  # 1 by chance
-    shapes: list[Shape]  # one for each control
+    shapes: list[EfficiencyShape]  # one for each control
 
 
 def auc_within_bins(scored: Scored, control: Floats) -> float:
@@ -85,7 +85,7 @@ class Spectrum:
         kept, total = float(self._weight[passed].sum()), float(self._other.sum())
         other_kept = float(self._other[all_passed].sum()) / total if total else np.nan
         if not 0 < kept < 1:
-            shapes = [Shape(*[np.nan] * 4)] * len(self._control)
+            shapes = [EfficiencyShape(*[np.nan] * 4)] * len(self._control)
             return CutEffect(efficiency, cut, kept, other_kept, np.nan, shapes)
         departure = self._weight * (passed / kept - 1)
         variance = np.square(departure).sum() / np.square(self._weight).sum()
@@ -99,7 +99,7 @@ class Spectrum:
         shapes = [self._shape(axis, departure, variance) for axis in range(len(self._control))]
         return CutEffect(efficiency, cut, kept, other_kept, sculpting, shapes)
 
-    def _shape(self, axis: int, departure: Floats, variance: float) -> Shape:
+    def _shape(self, axis: int, departure: Floats, variance: float) -> EfficiencyShape:
         values = self._control[axis]
         excess = excess_error = slope = slope_error = np.nan
         if self.peaks:
@@ -116,4 +116,4 @@ class Spectrum:
             if (spread := float((weight * lever**2).sum()) * span) > 0:
                 slope = float((departure[central] * lever).sum()) / spread
                 slope_error = float(np.sqrt(variance * np.square(weight * lever).sum())) / spread
-        return Shape(excess, excess_error, slope, slope_error)
+        return EfficiencyShape(excess, excess_error, slope, slope_error)

@@ -12,7 +12,7 @@ from reweightkit.models.base import Model
 
 
 @dataclass(frozen=True)
-class Function:
+class CppFunction:
     name: str
     branch: str  # what `apply` calls its value
     output: int = 0
@@ -25,7 +25,7 @@ class Function:
         return {"value": "double", "status": "int", "replicas": "std::vector<double>"}[self.member]
 
 
-def functions_of(model: Model, has_objects: bool) -> list[Function]:
+def functions_of(model: Model, has_objects: bool) -> list[CppFunction]:
     """Named like no macro and no branch: RDataFrame replaces a column's name even after `::`."""
     found, products = [], []
     corrections = {output.suffix for output in model.outputs() if output.role == "correction"}
@@ -35,11 +35,11 @@ def functions_of(model: Model, has_objects: bool) -> list[Function]:
             member, stem, end = "replicas", stem.removesuffix("_replicas"), "_replicas"
         is_weight = output.role in ("correction", "sweight")
         name = f"get_{'weight' if is_weight else output.role}{stem}"
-        found.append(Function(name, model.branch + output.suffix, k, member))
+        found.append(CppFunction(name, model.branch + output.suffix, k, member))
         if has_objects and stem in corrections:
             branch = f"{model.branch}{stem}_event{end}"
-            products.append(Function(f"{name}_event", branch, k, member, sum(output.shape)))
-    return [*found, Function("get_status", f"{model.branch}_status", member="status"), *products]
+            products.append(CppFunction(f"{name}_event", branch, k, member, sum(output.shape)))
+    return [*found, CppFunction("get_status", f"{model.branch}_status", member="status"), *products]
 
 
 def fold_defines(model: Model) -> dict[str, str] | None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from reweightkit.classify.network import Curve, Flag, Missing, Network
+from reweightkit.classify.network import Flag, InputCurve, Missing, Network
 from reweightkit.errors import InputError
 from reweightkit.export.tables import Fields, Tables, unbounded
 from reweightkit.reweight.auto.predictor import MAX_FACTORS, SHAPES, Coordinate, Steps
@@ -50,8 +50,8 @@ def _network(network: Network, _: Tables) -> Fields:
     return list(map(_input, network.inputs)), layers
 
 
-def _input(entry: Curve | Flag | Missing) -> Fields:
-    if isinstance(entry, Curve):
+def _input(entry: InputCurve | Flag | Missing) -> Fields:
+    if isinstance(entry, InputCurve):
         return 0, entry.feature, entry.knots, entry.values
     if isinstance(entry, Flag):
         low = -np.inf if entry.low is None else entry.low

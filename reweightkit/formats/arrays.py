@@ -7,7 +7,13 @@ import awkward as ak
 import numpy as np
 
 from reweightkit.errors import InputError, JobError, suggest
-from reweightkit.formats.nested import Member, is_plain_number, leaves_of, members_of, simplest
+from reweightkit.formats.nested import (
+    NestedColumn,
+    is_plain_number,
+    leaves_of,
+    members_of,
+    simplest,
+)
 from reweightkit.formats.source import Column, Source
 
 
@@ -40,11 +46,11 @@ class ArraySource(Source):
         self.width = len(self._names)
         self.entries = self._length(self._names[0]) if isinstance(events, Mapping) else len(events)
 
-    def _leaves(self, name: str) -> Iterable[Member]:
+    def _leaves(self, name: str) -> Iterable[NestedColumn]:
         """Only an Awkward array can have fields."""
         values = self._events[name] if isinstance(self._events, ak.Array | dict) else None
         if not isinstance(values, ak.Array):
-            return [Member(name)]
+            return [NestedColumn(name)]
         return leaves_of(name, values.layout.form.length_zero_array())
 
     def _length(self, name: str) -> int:
@@ -60,7 +66,7 @@ class ArraySource(Source):
         return iter(self._members)
 
     def types(self) -> dict[str, str]:
-        return {name: str(ak.type(self._values(Member(name)))) for name in self._names}
+        return {name: str(ak.type(self._values(NestedColumn(name)))) for name in self._names}
 
     def holds_numbers(self, name: str) -> bool:
         return name in self and is_plain_number(self._values(self._members[name]))
@@ -70,7 +76,7 @@ class ArraySource(Source):
             raise JobError(f"the events have no column '{name}'{suggest(name, self)}")
         return _Held(self._values(self._members[name]))
 
-    def _values(self, member: Member) -> Any:
+    def _values(self, member: NestedColumn) -> Any:
         name = member.column
         if self._names.count(name) > 1:
             raise InputError(f"the events have two columns named '{name}'")

@@ -9,7 +9,7 @@ import numpy as np
 
 
 @dataclass(frozen=True)
-class Member:
+class NestedColumn:
     """What a name stands for: a column, a field within it, or the length of its lists."""
 
     column: str
@@ -27,14 +27,14 @@ class Member:
         return ak.fill_none(ak.num(values, axis=1), 0) if self.is_count else values
 
 
-def members_of(leaves: Sequence[Member]) -> dict[str, Member]:
+def members_of(leaves: Sequence[NestedColumn]) -> dict[str, NestedColumn]:
     """Every name that a table answers to, given its plain columns and innermost fields.
 
     The field `pt` of the records in `Jet` is `Jet.pt`. So that a model trained on NanoAOD finds
     its branches in events that were zipped, it is also `Jet_pt`, and their number is `nJet`.
     A column's own name wins over all of these.
     """
-    members = {leaf.column: Member(leaf.column) for leaf in leaves}
+    members = {leaf.column: NestedColumn(leaf.column) for leaf in leaves}
     inner = [leaf for leaf in leaves if leaf.fields]
     for separator in "._":
         for leaf in inner:
@@ -44,10 +44,10 @@ def members_of(leaves: Sequence[Member]) -> dict[str, Member]:
     return members
 
 
-def leaves_of(column: str, layout: Any, fields: tuple[str, ...] = ()) -> Iterator[Member]:
+def leaves_of(column: str, layout: Any, fields: tuple[str, ...] = ()) -> Iterator[NestedColumn]:
     """The innermost fields of a column with this Awkward layout, or else the column itself."""
     if not layout.fields or layout.is_union:
-        yield Member(column, fields, in_list=layout.purelist_depth > 1)
+        yield NestedColumn(column, fields, in_list=layout.purelist_depth > 1)
         return
     for field in layout.fields:
         yield from leaves_of(column, layout[field], (*fields, field))

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import PurePosixPath
 
 from reweightkit.errors import JobError
-from reweightkit.export.correctionlib.document import START, Document
+from reweightkit.export.correctionlib.document import START, CorrectionFile
 from reweightkit.export.header import MARK, Header
 from reweightkit.export.text import checked_namespace, namespace_for
 from reweightkit.expr import bracketed, parse
@@ -90,7 +90,7 @@ def _header(
 
 
 def _correctionlib(model: Model, checksum: str) -> tuple[str, ExportReport]:
-    document = Document(model, checksum)
+    document = CorrectionFile(model, checksum)
     functions = [
         Exported(function=name, arguments=inputs, branch=name)
         for name, inputs in document.signatures.items()

@@ -9,7 +9,7 @@ from reweightkit.jobs.workspace import Workspace
 from reweightkit.storage import paths
 
 if TYPE_CHECKING:
-    from reweightkit.formats.root.histograms import Histogram
+    from reweightkit.formats.root.histograms import RootHistogram
 
 _KEY = "output.histogram"
 
@@ -25,7 +25,7 @@ class MapFile:
         check_suffix(place.location, _KEY)
         work.plan(place.location, _KEY, is_root=True)
 
-    def write(self, histograms: "Mapping[str, Histogram]") -> None:
+    def write(self, histograms: "Mapping[str, RootHistogram]") -> None:
         """Stage the file."""
         from reweightkit.formats.root.histograms import write_histograms
 

@@ -22,7 +22,7 @@ from reweightkit.models.events import (
 )
 from reweightkit.models.splot import SplotModel
 from reweightkit.report.base import Note, Report
-from reweightkit.report.splot import CategoryReport, FitReport, SplotReport, Value
+from reweightkit.report.splot import CategoryFit, FitReport, FittedValue, SplotReport
 from reweightkit.sample.dataset import Dataset
 from reweightkit.sample.profile.values import stored_values
 from reweightkit.sample.reader import Query, Reader
@@ -33,9 +33,8 @@ from reweightkit.splot.analysis import Result, analyse, resample
 from reweightkit.splot.candidates import widen_errors
 from reweightkit.splot.density import within
 from reweightkit.splot.diagnosis import fit_problem
-from reweightkit.splot.events import Events as FitEvents
-from reweightkit.splot.events import Spool
-from reweightkit.splot.fit import Estimate, Fit, require_events
+from reweightkit.splot.events import MassEvents, Spool
+from reweightkit.splot.fit import Estimate, MassFit, require_events
 from reweightkit.splot.gaps import gaps_of
 from reweightkit.splot.layout import Layout
 from reweightkit.splot.settings import Sidebands
@@ -55,7 +54,7 @@ class _Fitted:
     """A category of the data, or a species' simulation."""
 
     title: str
-    events: FitEvents
+    events: MassEvents
     result: Result
     sample: Events | None = None  # the variables, then the features
     is_data: bool = True
@@ -123,7 +122,7 @@ def _gaps(job: SplotJob, stream: SampleStream) -> list[Gaps]:
 def _fit_simulation(
     job: SplotJob, layout: Layout, name: str, stream: SampleStream, report: SplotReport
 ) -> _Fitted:
-    events = FitEvents(job.ranges, _gaps(job, stream))
+    events = MassEvents(job.ranges, _gaps(job, stream))
     for chunk in stream:
         events.add(chunk.x, chunk.weight)
         stream.account.drop(
@@ -139,12 +138,12 @@ def _fit_simulation(
 
 def _read(
     job: SplotJob, data: SampleStream
-) -> tuple[dict[Category, FitEvents], dict[Category, Events], dict[Category, Events]]:
+) -> tuple[dict[Category, MassEvents], dict[Category, Events], dict[Category, Events]]:
     """Each category's events in the range; a sample of them for features; one for candidates."""
     spool, gaps, variables = Spool(), _gaps(job, data), len(job.variable)
     steps = [job.assume.step(variable) for variable in job.variable]
-    events: dict[Category, FitEvents] = defaultdict(
-        lambda: FitEvents(job.ranges, gaps, spool, steps)
+    events: dict[Category, MassEvents] = defaultdict(
+        lambda: MassEvents(job.ranges, gaps, spool, steps)
     )
     # Two samples, so that the features, which are only looked at, change no error.
     sample = Subsample(min(MOST_EVENTS, MOST_VALUES // len(data.query.features)))
@@ -163,7 +162,7 @@ def _read(
         if data.account.has_candidates:
             candidates.add(replace(chunk, x=chunk.x[:variables], replica_weight=None))
     if not events:
-        require_events(FitEvents(job.ranges), "the data")
+        require_events(MassEvents(job.ranges), "the data")
     return (
         dict(sorted(events.items())),
         dict(sample.events().by_category()) if job.features else {},
@@ -187,7 +186,7 @@ def _fit_data(
             weights, sample = result.weights, samples.get(category)
             if rows := candidates.get(category):
                 widen_errors(result, rows.x, rows.weight, rows.identity)
-            figures = CategoryReport(
+            figures = CategoryFit(
                 category=title,
                 events=mine.count,
                 yields=_values(result.yields),
@@ -246,11 +245,11 @@ def _add_replicas(
         one.result.weights = resampled[category].weights(shifts, one.result.curve_error, seed)
 
 
-def _values(estimates: dict[str, Estimate]) -> dict[str, Value]:
-    return {name: Value(**estimate.model_dump()) for name, estimate in estimates.items()}
+def _values(estimates: dict[str, Estimate]) -> dict[str, FittedValue]:
+    return {name: FittedValue(**estimate.model_dump()) for name, estimate in estimates.items()}
 
 
-def _fit_report(found: Fit) -> FitReport:
+def _fit_report(found: MassFit) -> FitReport:
     return FitReport(
         parameters=_values(found.parameters),
         covariance=found.covariance.tolist(),

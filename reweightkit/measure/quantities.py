@@ -19,7 +19,7 @@ Values = Callable[[str], Floats]
 """An expression's value in each row, NaN where it is missing."""
 
 
-class Term(NamedTuple):
+class Addend(NamedTuple):
     """Each row adds its weight times `factor` to the sum `place`, unless that is NOWHERE."""
 
     place: Ints
@@ -49,7 +49,7 @@ class Measured(Record):
     def n_sums(self) -> int: ...
 
     @abstractmethod
-    def _terms(self, x: Floats) -> list[Term]: ...
+    def _terms(self, x: Floats) -> list[Addend]: ...
 
     @abstractmethod
     def value(self, sums: Floats) -> Floats:
@@ -60,7 +60,7 @@ class Measured(Record):
 
     def check(self, values: Values, rows: Mask) -> None:
         """Refuse values in these `rows` that would make the result mean something else."""
-        for text in filter(None, [self.cut, self.counts_events and self.expression]):
+        for text in filter(None, [self.cut, self.expression if self.counts_events else None]):
             x = values(text)
             if (fraction := (np.abs(x - np.rint(x)) > 0) & rows).any():
                 raise JobError(
@@ -76,13 +76,13 @@ class Measured(Record):
         missing = np.isnan(values(self.expression))
         return missing & is_true(values(self.cut)) if self.cut else missing
 
-    def terms(self, values: Values) -> list[Term]:
+    def terms(self, values: Values) -> list[Addend]:
         """What each row adds to the quantity's sums, which are numbered from 0."""
         terms = self._terms(values(self.expression))
         if self.cut is None:
             return terms
         passed = is_true(values(self.cut))
-        return [Term(np.where(passed, place, NOWHERE), factor) for place, factor in terms]
+        return [Addend(np.where(passed, place, NOWHERE), factor) for place, factor in terms]
 
 
 class Yield(Measured):
@@ -99,8 +99,8 @@ class Yield(Measured):
     def n_sums(self) -> int:
         return 1
 
-    def _terms(self, x: Floats) -> list[Term]:
-        return [Term(np.where(is_true(x), 0, NOWHERE))]
+    def _terms(self, x: Floats) -> list[Addend]:
+        return [Addend(np.where(is_true(x), 0, NOWHERE))]
 
     def value(self, sums: Floats) -> Floats:
         return sums
@@ -120,8 +120,8 @@ class Efficiency(Measured):
     def n_sums(self) -> int:
         return 2
 
-    def _terms(self, x: Floats) -> list[Term]:
-        return [Term(is_true(x).astype(np.int64))]
+    def _terms(self, x: Floats) -> list[Addend]:
+        return [Addend(is_true(x).astype(np.int64))]
 
     def value(self, sums: Floats) -> Floats:
         failed, passed = sums
@@ -147,9 +147,9 @@ class Mean(Measured):
         if (np.isinf(values(self.mean)) & rows).any():
             raise InputError(f"'{self.mean}' is infinite in some rows; cut them away for a mean")
 
-    def _terms(self, x: Floats) -> list[Term]:
+    def _terms(self, x: Floats) -> list[Addend]:
         known = ~np.isnan(x)
-        return [Term(np.where(known, 0, NOWHERE)), Term(np.where(known, 1, NOWHERE), x)]
+        return [Addend(np.where(known, 0, NOWHERE)), Addend(np.where(known, 1, NOWHERE), x)]
 
     def value(self, sums: Floats) -> Floats:
         weight, weighted = sums
@@ -179,10 +179,10 @@ class Histogram(Measured):
     def n_sums(self) -> int:
         return len(self.edges) - 1
 
-    def _terms(self, x: Floats) -> list[Term]:
+    def _terms(self, x: Floats) -> list[Addend]:
         index = np.searchsorted(self.edges[1:-1], x, side="right")
         inside = ~np.isnan(x) if self.overflow else (x >= self.edges[0]) & (x < self.edges[-1])
-        return [Term(np.where(inside, index, NOWHERE))]
+        return [Addend(np.where(inside, index, NOWHERE))]
 
     def value(self, sums: Floats) -> Floats:
         return sums

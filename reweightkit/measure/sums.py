@@ -13,20 +13,20 @@ _KEPT_IDENTITIES = 2**17
 
 
 @dataclass(frozen=True)
-class Rows:
+class WeightedRows:
     """Row i adds weight[i] * factor[t, i] to the sum index[t, i], for each t where that is >= 0."""
 
     index: Ints
     factor: Floats
     weight: Floats
 
-    def take(self, rows: slice | Ints | Mask) -> "Rows":
+    def take(self, rows: slice | Ints | Mask) -> "WeightedRows":
         arrays: list[Array] = [self.index, self.factor, self.weight]
-        return Rows(*(np.ascontiguousarray(array[..., rows]) for array in arrays))
+        return WeightedRows(*(np.ascontiguousarray(array[..., rows]) for array in arrays))
 
-    def weighted(self) -> "Rows":
+    def weighted(self) -> "WeightedRows":
         """The same sums, with the weights in the factors."""
-        return Rows(self.index, self.factor * self.weight, np.ones(len(self.weight)))
+        return WeightedRows(self.index, self.factor * self.weight, np.ones(len(self.weight)))
 
     def sums(self, n_sums: int) -> Floats:
         counted = self.index >= 0
@@ -65,7 +65,7 @@ class Sums:
         self.buckets = np.zeros((BUCKETS, n_sums))
         self.weight = self.weight_squared = 0.0
 
-    def add(self, rows: Rows, identity: Keys) -> None:
+    def add(self, rows: WeightedRows, identity: Keys) -> None:
         arrays = self.total, self.products, self.buckets
         _add_moments(rows.index, rows.factor, rows.weight, identity, *arrays)
         self.weight += float(np.abs(rows.weight).sum())

@@ -8,7 +8,7 @@ import numpy as np
 
 from reweightkit.arrays import Floats, Keys
 from reweightkit.measure.measurement import Measurement
-from reweightkit.measure.sums import BUCKETS, LowestIdentities, Rows, Sums, sharing_events
+from reweightkit.measure.sums import BUCKETS, LowestIdentities, Sums, WeightedRows, sharing_events
 
 Category = tuple[float, ...]
 Cell = tuple[str, Category]  # a sample and a category
@@ -33,7 +33,7 @@ class Tally:
         self.varied: dict[Side, ByCell] = defaultdict(dict)
         """How they change in a variation's `up` or `down`."""
 
-    def add(self, cell: Cell, rows: Rows, identity: Keys) -> None:
+    def add(self, cell: Cell, rows: WeightedRows, identity: Keys) -> None:
         """Take in some nominal rows."""
         if cell not in self.nominal:
             self.nominal[cell] = Sums(self.measurement.n_sums_of(cell[0]))

@@ -31,7 +31,7 @@ def moved_back(transport: Transport, rows: Rows, residuals: Interval) -> Interva
     amplitudes = transport.amplitudes(rows.coordinates[:, rows.target])
 
     def back(u: Floats) -> Floats:
-        return np.r_[u[: rows.originals], transport.move(u[rows.target], amplitudes, back=True)]
+        return np.append(u[: rows.originals], transport.move(u[rows.target], amplitudes, back=True))
 
     return both_ends(back, residuals)
 
@@ -116,7 +116,8 @@ class Solver:
             else:
                 break
         # With a wider prior, the replicas spread as the posterior does, shrinkage's bias included.
-        return transport, np.linalg.solve(pull @ jacobian + np.diag(0.25 / prior), pull)
+        response: Array = np.linalg.solve(pull @ jacobian + np.diag(0.25 / prior), pull)
+        return transport, response
 
     def _sums(self, transport: Transport) -> Floats:
         back = parted(moved_back(transport, self.rows, self.residuals), self.rows.draw)
@@ -163,7 +164,7 @@ def _speeds(transport: Transport, rows: Rows, back: Interval) -> Floats:
 
     def of_end(u: Floats) -> Floats:
         slope = (transport.move(u + _NUDGE, amplitudes) - transport.move(u, amplitudes)) / _NUDGE
-        return transport.modes_at(u) / slope.clip(min=0.2)
+        return np.asarray(transport.modes_at(u) / slope.clip(min=0.2))
 
     (low, high) = ends = part_of(back, rows.target)
     of_low, of_high = both_ends(of_end, ends)

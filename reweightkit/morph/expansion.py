@@ -58,7 +58,9 @@ class Expansion(Record):
         return self
 
     @classmethod
-    def of(cls, terms: Sequence[Term], amplitudes: Floats, kept: Array | None = None) -> Self:
+    def of(
+        cls, terms: Sequence[Term], amplitudes: Floats, kept: Array | None = None
+    ) -> "Expansion":
         """From (functions, terms) amplitudes: those that are `kept`, or else are not zero."""
         kept = amplitudes != 0 if kept is None else kept
         function, chosen = np.nonzero(kept) if kept.any() else np.zeros((2, 1), np.int64)

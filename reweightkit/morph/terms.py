@@ -59,7 +59,7 @@ class Dictionary:
                 continue
             c = len(self._condition_of)
             self._condition_of.append(condition)
-            knots, heights = knots.tolist(), heights.tolist()  # type: ignore[assignment]
+            knots, heights = knots.tolist(), heights.tolist()
             coordinates.append(
                 Coordinate(feature=condition, knots=knots, values=heights, missing=missing)
             )

@@ -8,7 +8,7 @@ _LOST = 0.005  # of the simulation's total; less is not worth a word
 _DECIDED = 1e-3  # a Brier score of this share of a constant's leaves nothing to chance
 
 
-class Projection(Figures):
+class FeatureEfficiency(Figures):
     """The efficiency against one feature. Each list has a value for each bin that has probes."""
 
     feature: str
@@ -35,7 +35,7 @@ class ProbeFigures(Figures):
     held_out: float
     brier: float  # the mean of (passed - efficiency)^2
     brier_of_constant: float
-    projections: list[Projection]
+    projections: list[FeatureEfficiency]
     is_constant: bool  # since too few probes pass, or fail, to tell where
     cells: int | None = None  # of a table
     empty_cells: int | None = None

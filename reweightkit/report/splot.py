@@ -7,7 +7,7 @@ from reweightkit.report.branches import ModelSummary, status_notes
 from reweightkit.report.dependence import FeatureDependence, SidebandClassifier
 
 
-class Value(Figures):
+class FittedValue(Figures):
     value: float
     error: float | None
     state: str
@@ -22,7 +22,7 @@ class Value(Figures):
 
 
 class FitReport(Figures):
-    parameters: dict[str, Value]
+    parameters: dict[str, FittedValue]
     covariance: list[list[float]]  # of the parameters, in their order
     converged: bool
     chi2: float
@@ -41,10 +41,10 @@ class FitReport(Figures):
         return [Table(f"Parameters{where}", header, rows), goodness] if rows else [goodness]
 
 
-class CategoryReport(Figures):
+class CategoryFit(Figures):
     category: str
     events: int
-    yields: dict[str, Value]  # the sums of the weights
+    yields: dict[str, FittedValue]  # the sums of the weights
     fit: FitReport | None
     sideband_scale: float | None
     in_use: list[str] = []  # the species whose bias decides
@@ -88,7 +88,7 @@ class SplotReport(Report):
     method: str
     variables: list[str]
     simulation: dict[str, FitReport] = {}
-    categories: list[CategoryReport] = []
+    categories: list[CategoryFit] = []
     branches: list[ModelSummary] = []
 
     def blocks(self) -> list[Block]:

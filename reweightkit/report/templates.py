@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from reweightkit.errors import JobError
-from reweightkit.formats.root.histograms import Histogram
+from reweightkit.formats.root.histograms import RootHistogram
 from reweightkit.measure.measurement import Measurement
 from reweightkit.measure.templates import templates
 from reweightkit.measure.uncertainty import Results, Shift
@@ -17,7 +17,7 @@ def named_templates(
     results: Results,
     categories: Sequence[Mapping[str, float]],
     eigenvectors: int,
-) -> dict[str, Histogram]:
+) -> dict[str, RootHistogram]:
     """`NAME`, `NAME_VARIATIONUp` and `NAME_VARIATIONDown`; those of a category in its folder."""
     places = [
         (folder + name, name, measurement.place(name, view))
@@ -26,7 +26,7 @@ def named_templates(
     ]
     found = templates(results, [bins for _, _, bins in places], eigenvectors)
     shapes = [(f"eigen{k + 1}", Shift(v, -v)) for k, v in enumerate(found.eigenvectors)]
-    histograms: dict[str, Histogram] = {}
+    histograms: dict[str, RootHistogram] = {}
     for path, name, bins in places:
         axis, nominal = measurement.axes[name], np.nan_to_num(results.value[bins])
         # A fit cannot take the negative yield that a mirrored shift may give.
@@ -40,7 +40,9 @@ def named_templates(
             if key in histograms:
                 raise JobError(f"two histograms would be named {key}", key="output.histograms")
             errors = found.bin_errors[bins]
-            histograms[key] = Histogram([np.array(axis.edges)], values, errors, [axis.expression])
+            histograms[key] = RootHistogram(
+                [np.array(axis.edges)], values, errors, [axis.expression]
+            )
     return histograms
 
 

@@ -39,7 +39,7 @@ def _nested(edges: object) -> object:
 Edges = Annotated[list[float], Field(max_length=MISSING + 1), AfterValidator(_rising)]
 
 
-class Cells(Record):
+class CellSettings(Record):
     """How a job divides the features into cells."""
 
     n_bins: Annotated[list[Annotated[int, Field(ge=1, le=MISSING)]], OneOrMany] = Field(
@@ -84,7 +84,7 @@ class Cells(Record):
         return np.unique(edges[edges > values[0]])
 
 
-class Bins(Cells, Method):
+class Bins(CellSettings, Method):
     """Each cell's weight is the target's share in it over the original's."""
 
     name: Literal["bins"] = "bins"

@@ -17,7 +17,7 @@ from reweightkit.classify.inputs import Inputs
 from reweightkit.classify.logistic import Basis, LogisticProblem
 from reweightkit.classify.mlp import Perceptron, train_mlp
 from reweightkit.classify.network import Layer, Network
-from reweightkit.classify.stopping import GROUPS, ClassWeights, Problem, learn, within
+from reweightkit.classify.stopping import GROUPS, BoostingProblem, ClassWeights, learn, within
 from reweightkit.errors import InputError
 from reweightkit.record import ByName, LinearPredictor, Record
 from reweightkit.reweight.leaves import ORIGINAL_SHARE, by_feature, refit_leaves
@@ -58,7 +58,7 @@ class Trees(Boosting):
         ]
         floors = (ORIGINAL_SHARE * self.min_samples_leaf, 0.0)
         events = min(max(map(len, samples)), _MOST_FOR_TREES)
-        problem = Problem(pair.binning, losses, classes, events, floors=floors)
+        problem = BoostingProblem(pair.binning, losses, classes, events, floors=floors)
         if not (found := learn(problem, self, seed)):
             raise InputError(_TOO_FEW)
         boosted, unseen = found.boosted, found.unseen

@@ -78,7 +78,7 @@ Load = Callable[[], Pair]
 
 
 @dataclass(frozen=True)
-class Choice:
+class PartShares:
     """The share of each part in a log ratio, and the held-out evidence for the dense ones."""
 
     terms: float = 1.0
@@ -96,7 +96,7 @@ class Fit:
     drivers: dict[tuple[int, ...], float] = field(default_factory=dict)
     """How much of the correction each feature, or set of features, explains; on any scale."""
 
-    choice: Choice | None = None
+    choice: PartShares | None = None
     """For a method that chooses between a sparse and a dense part."""
 
 

@@ -20,7 +20,7 @@ from reweightkit.sample.dataset import Dataset, Input
 from reweightkit.sample.step import Columns
 from reweightkit.serving.branches import NewBranches, totals_of
 from reweightkit.serving.output import BranchOutput, OutputFiles
-from reweightkit.serving.tally import Tally
+from reweightkit.serving.tally import BranchTally
 from reweightkit.storage import paths, remote
 from reweightkit.storage.staging import exists
 
@@ -147,7 +147,7 @@ class Delivery:
     def write(self, *, one_by_one: bool = False) -> list[ModelSummary]:
         """Stage every output or, `one_by_one`, put each in place as soon as it is whole."""
         width = 4 * sum(math.prod(element_type(kind).shape) for kind in self._types.values())
-        tallies = [Tally(applied) for applied in self._models]
+        tallies = [BranchTally(applied) for applied in self._models]
         job = self._work.job_record()
         due = {target: self._provenance(target, job) for target in self.targets}
         if self._work.options.skip_existing:

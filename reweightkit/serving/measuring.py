@@ -11,7 +11,7 @@ from reweightkit import progress
 from reweightkit.arrays import Floats, Ints, Keys
 from reweightkit.errors import InputError, JobError
 from reweightkit.measure.measurement import Measurement
-from reweightkit.measure.sums import Rows
+from reweightkit.measure.sums import WeightedRows
 from reweightkit.measure.tally import ByCell, Cell, Side, Tally, add_to
 from reweightkit.models.events import Events
 from reweightkit.sample.account import Account
@@ -42,7 +42,7 @@ class MeasuredInput:
 class _Block:
     """What some rows add to the tally."""
 
-    rows: list[tuple[Cell, Rows, Keys]] = field(default_factory=list)
+    rows: list[tuple[Cell, WeightedRows, Keys]] = field(default_factory=list)
     left_out: dict[str, Floats] = field(default_factory=dict)  # their weights, by the reason
     resampled: ByCell = field(default_factory=dict)
     retrained: dict[str, ByCell] = field(default_factory=dict)
@@ -104,7 +104,7 @@ class _Summing:
         passed, events = chunk.events(self.input.query)
         kept = np.flatnonzero(passed)
         values = cache(chunk.scope(SAMPLE_ALONE).numbers)
-        nominal = Rows(*self.measurement.terms(self.input.sample, values), chunk.weight)
+        nominal = WeightedRows(*self.measurement.terms(self.input.sample, values), chunk.weight)
         block = _Block()
         for name, quantity in self.measurement.of_sample(self.input.sample).items():
             quantity.check(values, passed)
@@ -125,7 +125,7 @@ class _Summing:
         return block
 
     def _retrained(
-        self, chunk: Chunk, groups: Sequence[tuple[Cell, Rows, Ints]]
+        self, chunk: Chunk, groups: Sequence[tuple[Cell, WeightedRows, Ints]]
     ) -> dict[str, ByCell]:
         """How the sums change as each model goes through its replicas, and the others stay.
 
@@ -182,7 +182,7 @@ class _Summing:
                 yield side, changes
 
     def _sums(self, values: Callable[[str], Floats], weight: Floats) -> ByCell:
-        rows = Rows(*self.measurement.terms(self.input.sample, values), weight)
+        rows = WeightedRows(*self.measurement.terms(self.input.sample, values), weight)
         if not (texts := self.input.query.categories):
             return {(self.input.sample, ()): rows.sums(self.n_sums)}
         kept = np.flatnonzero(weight)

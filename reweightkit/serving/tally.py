@@ -50,7 +50,7 @@ def count_status(status: Array) -> dict[str, int]:
     }
 
 
-class Tally:
+class BranchTally:
     """Of one model, over the chunks added so far."""
 
     def __init__(self, applied: AppliedModel) -> None:

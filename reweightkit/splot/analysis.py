@@ -13,8 +13,8 @@ from reweightkit.errors import FailedError, InputError, JobError, suggest
 from reweightkit.splot.backgrounds import CONSTANT, Background, choice_error, simplest_curve
 from reweightkit.splot.density import Mixture
 from reweightkit.splot.diagnosis import fit_notes, fit_problem, peak_problem
-from reweightkit.splot.events import Events
-from reweightkit.splot.fit import Estimate, Fit, fit, require_events
+from reweightkit.splot.events import MassEvents
+from reweightkit.splot.fit import Estimate, MassFit, fit, require_events
 from reweightkit.splot.layout import Layout
 from reweightkit.splot.settings import Cows, Settings, Sidebands
 from reweightkit.splot.sidebands import SidebandWeights, scale_by_fit, scale_by_width
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 class Result:
     """What one category's events gave."""
 
-    fit: Fit | None = None
+    fit: MassFit | None = None
     weights: Weights | None = None
     yields: dict[str, Estimate] = field(default_factory=dict)
     """The sums of the weights."""
@@ -64,7 +64,7 @@ class Result:
         return dict(zip(weights.species, values, strict=True))
 
 
-def _reweigh(settings: Settings, result: Result, events: Events, mixture: Mixture) -> Weights:
+def _reweigh(settings: Settings, result: Result, events: MassEvents, mixture: Mixture) -> Weights:
     """The weights that go with the mixture's shapes, for the yields that the result has."""
     method, weights = settings.method, result.weights
     if isinstance(method, Sidebands):
@@ -82,7 +82,7 @@ def _reweigh(settings: Settings, result: Result, events: Events, mixture: Mixtur
     return weights.model_copy(update={"mixture": mixture})
 
 
-def _sum_weights(settings: Settings, result: Result, found: Fit, events: Events) -> None:
+def _sum_weights(settings: Settings, result: Result, found: MassFit, events: MassEvents) -> None:
     """Set the weights for the fitted shapes, and the yields that they sum to."""
     reweigh = partial(_reweigh, settings, result, events)
     result.weights = reweigh(found.mixture)
@@ -90,13 +90,13 @@ def _sum_weights(settings: Settings, result: Result, found: Fit, events: Events)
     result.yields = summed_yields(result.weights, events, shapes)
 
 
-def _require_window(method: Sidebands, events: Events) -> None:
+def _require_window(method: Sidebands, events: MassEvents) -> None:
     if not events.sum(lambda x, _: np.array(method.regions(x)[0].sum())):
         raise InputError("no event lies in the signal window")
 
 
 def _scale_by_curve(
-    settings: Settings, method: Sidebands, curve: Background, events: Events, bands: Events
+    settings: Settings, method: Sidebands, curve: Background, events: MassEvents, bands: MassEvents
 ) -> Result:
     """The sidebands scaled by this curve through them; or by width, where that is as good."""
     scale = scale_by_width(method, events.gaps[0])
@@ -127,7 +127,7 @@ def _scale_by_curve(
     return by_fit
 
 
-def _subtract_unaided(settings: Settings, method: Sidebands, events: Events) -> Result:
+def _subtract_unaided(settings: Settings, method: Sidebands, events: MassEvents) -> Result:
     """Sidebands of a job that names no background."""
     binned, gaps = events.binned(), events.gaps[0]
     bands = binned.without(method.between_sidebands(events.ranges[0]))
@@ -145,7 +145,7 @@ def _subtract_unaided(settings: Settings, method: Sidebands, events: Events) -> 
     return result
 
 
-def _unfold(settings: Settings, result: Result, found: Fit, events: Events) -> None:
+def _unfold(settings: Settings, result: Result, found: MassFit, events: MassEvents) -> None:
     result.weights = weights = sweights(found.mixture, events)
     for name, component in weights.mixture.species.items():
         fitted = found.parameters[f"{name}.yield"]
@@ -163,7 +163,7 @@ def _unfold(settings: Settings, result: Result, found: Fit, events: Events) -> N
         _sum_weights(settings, result, found, events)
 
 
-def analyse(settings: Settings, layout: Layout, events: Events) -> Result:
+def analyse(settings: Settings, layout: Layout, events: MassEvents) -> Result:
     """Fit and weigh the events of one category; `resample` adds the replicas."""
     require_events(events, "the data")
     if isinstance(settings.method, Sidebands) and not settings.species:
@@ -171,7 +171,9 @@ def analyse(settings: Settings, layout: Layout, events: Events) -> Result:
     return _fit_and_weigh(settings, layout, events, events.without(settings.gaps))
 
 
-def _fit_and_weigh(settings: Settings, layout: Layout, events: Events, fitted: Events) -> Result:
+def _fit_and_weigh(
+    settings: Settings, layout: Layout, events: MassEvents, fitted: MassEvents
+) -> Result:
     """Of the events, only the sidebands may be `fitted`."""
     require_events(fitted, "the sidebands")
     layout = layout.without(fitted.gaps)
@@ -190,7 +192,7 @@ def _fit_and_weigh(settings: Settings, layout: Layout, events: Events, fitted: E
     return result
 
 
-def resample(settings: Settings, result: Result, events: Events) -> "DataResampling":
+def resample(settings: Settings, result: Result, events: MassEvents) -> "DataResampling":
     """What takes the events of a sound result once more, and then gives its replicas."""
     from reweightkit.splot.replicas import DataResampling  # numba, which a fit does without
 
@@ -241,12 +243,12 @@ def splot(
         if name not in settings.species:
             raise JobError(f"no species '{name}'{suggest(name, settings.species)}")
         rows, species = _columns(values, len(ranges)), settings.species[name]
-        events, fixed = Events(ranges).add(rows), taken(layout, name, species)
+        events, fixed = MassEvents(ranges).add(rows), taken(layout, name, species)
         found = learn(layout, name, species, events)
         if problem := fit_problem(found, settings.tolerance.fit, events):
             return Result(problem=f"in the simulation of {name}, {problem}")
         simulated.append((found.response, fixed, events, rows))
-    data = Events(ranges).add(columns, weights)
+    data = MassEvents(ranges).add(columns, weights)
     result = analyse(settings, layout, data)
     if settings.replicas and not result.problem:
         from reweightkit.splot.replicas import Shifts, SimulationResampling

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from reweightkit.splot.density import Mixture
-from reweightkit.splot.events import Events
+from reweightkit.splot.events import MassEvents
 from reweightkit.splot.layout import Layout
-from reweightkit.splot.likelihood import Likelihood
+from reweightkit.splot.likelihood import MassLikelihood
 from reweightkit.splot.shapes import Gaps
 from reweightkit.splot.sidebands import Windows, scale_by_fit
 from reweightkit.splot.species import Species
-from reweightkit.splot.starts import Search
+from reweightkit.splot.starts import StartSearch
 
 _FEWEST_EVENTS = 20  # for anything but a constant
 _END = 0.15  # of a sideband's width
@@ -31,12 +31,12 @@ class Background(NamedTuple):
             shape=self.shape, order=self.parameters if self.shape == "chebyshev" else None
         )
 
-    def fit(self, bands: Events) -> tuple[float, Mixture]:
+    def fit(self, bands: MassEvents) -> tuple[float, Mixture]:
         """Minus the log likelihood at its minimum, and the curve there."""
         layout = Layout({"background": self.species}, bands.ranges).without(bands.gaps)
         with np.errstate(all="ignore"):
-            likelihood = Likelihood(layout, bands)
-            values = Search(likelihood, list(range(len(layout.slots)))).run()
+            likelihood = MassLikelihood(layout, bands)
+            values = StartSearch(likelihood, list(range(len(layout.slots)))).run()
             return likelihood(values), layout.mixture(values)
 
 
@@ -53,7 +53,7 @@ _CURVES = [
 ]
 
 
-def _curves(windows: Windows, bands: Events) -> list[Background]:
+def _curves(windows: Windows, bands: MassEvents) -> list[Background]:
     """Those that the events can show: none if they are few, and no bend from one side."""
     is_spread = bands.total > 0 and bands.lowest < bands.highest
     if not is_spread or bands.total < _FEWEST_EVENTS * bands.unit:
@@ -62,7 +62,7 @@ def _curves(windows: Windows, bands: Events) -> list[Background]:
     return [curve for curve in _CURVES if is_two_sided or curve.parameters < 2]
 
 
-def simplest_curve(windows: Windows, bands: Events) -> Background:
+def simplest_curve(windows: Windows, bands: MassEvents) -> Background:
     """The one that fits the sidebands' events best, after each has paid its price.
 
     The sidebands' ends have no say. A preselection often thins the outer ones, and the inner ones
@@ -78,7 +78,7 @@ def simplest_curve(windows: Windows, bands: Events) -> Background:
 
 
 def choice_error(
-    windows: Windows, bands: Events, gaps: Gaps, chosen: Background, scale: float
+    windows: Windows, bands: MassEvents, gaps: Gaps, chosen: Background, scale: float
 ) -> float:
     """The r.m.s. distance of the `scale` from those of the curves that might have been chosen.
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from reweightkit.arrays import Floats
 from reweightkit.splot.density import FLOOR
-from reweightkit.splot.events import Events
+from reweightkit.splot.events import MassEvents
 
 _BINS = 3200
 _MOST_BUMPS = 6
@@ -23,7 +23,7 @@ class Bump:
 
 
 def find_bumps(
-    events: Events, axis: int, smooth: Callable[[Floats], Floats], at: float | None = None
+    events: MassEvents, axis: int, smooth: Callable[[Floats], Floats], at: float | None = None
 ) -> list[Bump]:
     """Distinct windows above the `smooth` curve, the likeliest first; around `at`, if given."""
     spectrum = events.spectra[axis].rebinned(_BINS)

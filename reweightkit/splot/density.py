@@ -56,7 +56,7 @@ def total(coefficients: Iterable[float], rows: Iterable[Floats]) -> Floats:
     return add(c * row for c, row in zip(coefficients, rows, strict=True))
 
 
-class Curve(Record):
+class DensityTerm(Record):
     """`fraction * formula(x, parameters) / integral`: one term of a density in one variable."""
 
     shape: str
@@ -85,7 +85,7 @@ class Factor(Record):
 
     range: Range
     gaps: tuple[Range, ...] = Field((), max_length=MAX_GAPS)
-    curves: list[Curve] = Field(min_length=1, max_length=20)
+    curves: list[DensityTerm] = Field(min_length=1, max_length=20)
 
     @model_validator(mode="after")
     def _is_normalised(self) -> Self:

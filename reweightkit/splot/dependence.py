@@ -7,7 +7,7 @@ import numpy as np
 
 from reweightkit.arrays import Floats, Keys
 from reweightkit.compare.classifier import ClassifierTest, Holdout
-from reweightkit.compare.learners import Trees
+from reweightkit.compare.learners import TreeLearner
 from reweightkit.compare.samples import Side
 from reweightkit.splot.goodness import chi2_tail
 from reweightkit.splot.sidebands import SidebandWeights
@@ -87,4 +87,4 @@ def sideband_test(
         )
         for rows in map(np.flatnonzero, (pure & is_low, pure & ~is_low))
     )
-    return Holdout(low, high, Trees(), seed=0).test() if len(high) else None
+    return Holdout(low, high, TreeLearner(), seed=0).test() if len(high) else None

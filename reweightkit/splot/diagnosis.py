@@ -5,10 +5,10 @@ from functools import partial
 import numpy as np
 
 from reweightkit.splot.bumps import find_bumps
-from reweightkit.splot.events import Events
-from reweightkit.splot.fit import Fit
+from reweightkit.splot.events import MassEvents
+from reweightkit.splot.fit import MassFit
 from reweightkit.splot.layout import WIDE, Layout
-from reweightkit.splot.likelihood import Likelihood
+from reweightkit.splot.likelihood import MassLikelihood
 from reweightkit.splot.minimise import minimise
 
 _FIX_THE_SHAPE = "fix the shape of a weak peak (`fixed: true`, or from `simulation`)"
@@ -16,7 +16,7 @@ _PLAIN_PEAK = 18  # a gain in log likelihood: six standard deviations
 _NEEDED = 8  # likewise: four
 
 
-def _empty_ends(events: Events) -> str:
+def _empty_ends(events: MassEvents) -> str:
     """A range that reaches past the events is the commonest cause of a bad fit."""
     for (low, high), first, last in zip(events.ranges, events.lowest, events.highest, strict=True):
         if max(first - low, high - last) > (high - low) * max(0.01, 20 / events.count):
@@ -24,7 +24,7 @@ def _empty_ends(events: Events) -> str:
     return ""
 
 
-def fit_problem(found: Fit, tolerance: float, events: Events) -> str | None:
+def fit_problem(found: MassFit, tolerance: float, events: MassEvents) -> str | None:
     goodness = found.goodness
     if goodness.is_bad(tolerance):
         return (
@@ -41,7 +41,7 @@ def fit_problem(found: Fit, tolerance: float, events: Events) -> str | None:
     return None
 
 
-def _stray_peak(found: Fit, layout: Layout) -> str | None:
+def _stray_peak(found: MassFit, layout: Layout) -> str | None:
     """A peak that has left for another species' place takes that species' events."""
     for axis in range(len(layout.ranges)):
         means = [layout.slots[leaf.slots[0]] for leaf in layout.peaks(axis)]
@@ -64,12 +64,12 @@ def _stray_peak(found: Fit, layout: Layout) -> str | None:
     return None
 
 
-def _is_significant(found: Fit, species: str) -> bool:
+def _is_significant(found: MassFit, species: str) -> bool:
     events = found.parameters[f"{species}.yield"]
     return events.value > 3.5 * (events.error or 0)
 
 
-def _missed_peak(found: Fit, layout: Layout, events: Events) -> str | None:
+def _missed_peak(found: MassFit, layout: Layout, events: MassEvents) -> str | None:
     """No peak was found where the job's start value led, though there is a plain one elsewhere."""
     for axis in range(len(layout.ranges)):
         means = [layout.slots[leaf.slots[0]] for leaf in layout.peaks(axis)]
@@ -85,9 +85,9 @@ def _missed_peak(found: Fit, layout: Layout, events: Events) -> str | None:
     return None
 
 
-def _gain(found: Fit, layout: Layout, events: Events, species: str) -> float:
+def _gain(found: MassFit, layout: Layout, events: MassEvents, species: str) -> float:
     """How much the log likelihood loses when the other species must do without this one."""
-    likelihood, values = Likelihood(layout, events), found.values
+    likelihood, values = MassLikelihood(layout, events), found.values
     others = [i for i, slot in enumerate(layout.slots) if slot.free and slot.species != species]
     heirs, mine = [i for i in others if i in layout.yields], layout.index[f"{species}.yield"]
     if not heirs or not layout.slots[mine].free:
@@ -99,7 +99,7 @@ def _gain(found: Fit, layout: Layout, events: Events, species: str) -> float:
         return likelihood(without) - likelihood(values)
 
 
-def _idle_peak(found: Fit, layout: Layout, events: Events) -> str | None:
+def _idle_peak(found: MassFit, layout: Layout, events: MassEvents) -> str | None:
     """A very wide peak can take the background's events, and with a small error."""
     values = found.values
     for leaf in (leaf for axis in range(len(layout.ranges)) for leaf in layout.peaks(axis)):
@@ -117,13 +117,13 @@ def _idle_peak(found: Fit, layout: Layout, events: Events) -> str | None:
     return None
 
 
-def peak_problem(found: Fit, layout: Layout, events: Events) -> str | None:
+def peak_problem(found: MassFit, layout: Layout, events: MassEvents) -> str | None:
     """What a good fit overall can hide when the peaks are small."""
     problem = _stray_peak(found, layout) or _missed_peak(found, layout, events)
     return problem or _idle_peak(found, layout, events)
 
 
-def fit_notes(found: Fit, layout: Layout) -> list[str]:
+def fit_notes(found: MassFit, layout: Layout) -> list[str]:
     notes = []
     for name, estimate in found.parameters.items():
         if estimate.state == "at bound":

@@ -60,17 +60,17 @@ class Points:
 
 
 @dataclass(frozen=True)
-class Histogram:
+class MassHistogram:
     edges: list[Floats]
     weight: Floats
     square: Floats
 
-    def merged(self, cuts: Sequence[Ints]) -> "Histogram":
+    def merged(self, cuts: Sequence[Ints]) -> "MassHistogram":
         """Keep only the edges with these indices, which include the first and the last."""
         edges = [e[cut] for e, cut in zip(self.edges, cuts, strict=True)]
-        return Histogram(edges, merge(self.weight, cuts), merge(self.square, cuts))
+        return MassHistogram(edges, merge(self.weight, cuts), merge(self.square, cuts))
 
-    def rebinned(self, bins: int) -> "Histogram":
+    def rebinned(self, bins: int) -> "MassHistogram":
         return self.merged([np.arange(bins + 1) * (len(e) - 1) // bins for e in self.edges])
 
 
@@ -96,7 +96,7 @@ def _between_values(cuts: Ints, filled: Ints, step: float) -> Ints:
     return np.unique(np.r_[0, np.clip(inner, 0, FINE_BINS), FINE_BINS])
 
 
-class Events:
+class MassEvents:
     """The events within the ranges and outside their gaps. Add all, then use them.
 
     Sums run over blocks of a fixed size, so they do not depend on how the events arrived.
@@ -160,7 +160,7 @@ class Events:
         """Add up `function(x, weight, squared weight)`."""
         return self.sum(lambda x, weight: function(x, weight, weight * weight))
 
-    def binned(self) -> "Events":
+    def binned(self) -> "MassEvents":
         """Of one variable: a stand-in whose sums take no pass over many events."""
         if not self._blocks:
             return self
@@ -168,11 +168,13 @@ class Events:
         centres = (fine.edges[0][None, 1:] + fine.edges[0][None, :-1]) / 2
         return _Binned(self, Points(centres, fine.weight, fine.square), ())
 
-    def without(self, gaps: Gaps) -> "Events":
+    def without(self, gaps: Gaps) -> "MassEvents":
         """With further gaps in the first variable."""
         if not gaps:
             return self
-        rest = Events(self.ranges, [self.gaps[0] + gaps, *self.gaps[1:]], self._spool, self.steps)
+        rest = MassEvents(
+            self.ranges, [self.gaps[0] + gaps, *self.gaps[1:]], self._spool, self.steps
+        )
         for number in range(len(self._blocks) + 1):
             rest.add(*self._block(number))
         return rest
@@ -184,17 +186,19 @@ class Events:
         return np.asarray(np.minimum(position, bins - 1), np.int64)
 
     @cached_property
-    def spectra(self) -> list[Histogram]:
+    def spectra(self) -> list[MassHistogram]:
         """A very fine histogram of each variable."""
 
-        def spectrum(axis: int) -> Histogram:
+        def spectrum(axis: int) -> MassHistogram:
             def fill(x: Floats, w: Floats, square: Floats) -> Floats:
                 index = self.bin_of(x, axis)
                 sums = (w, square) if self.weighted else (w,)
                 return np.array([np.bincount(index, s, FINE_BINS) for s in sums], float)
 
             sums = self.sum_with_squares(fill)
-            return Histogram([np.linspace(*self.ranges[axis], FINE_BINS + 1)], sums[0], sums[-1])
+            return MassHistogram(
+                [np.linspace(*self.ranges[axis], FINE_BINS + 1)], sums[0], sums[-1]
+            )
 
         return [spectrum(axis) for axis in range(len(self.ranges))]
 
@@ -215,7 +219,7 @@ class Events:
         return step * float(np.ptp(self.ranges[axis])) / FINE_BINS if step > 1.5 else 0.0
 
     @cached_property
-    def compressed(self) -> tuple[Histogram, Points]:
+    def compressed(self) -> tuple[MassHistogram, Points]:
         """The cells of a grid that is finest where the events are densest."""
         edges = []
         for axis, fine in enumerate(self.spectra):
@@ -225,7 +229,7 @@ class Events:
             edges.append(fine.edges[0][cuts])
         return self.cells(edges)
 
-    def cells(self, edges: Sequence[Floats]) -> tuple[Histogram, Points]:
+    def cells(self, edges: Sequence[Floats]) -> tuple[MassHistogram, Points]:
         """A grid on the fine bins' edges next to these, and the centroids of its filled cells."""
         cuts = [
             np.unique(spectrum.edges[0][:-1].searchsorted(wanted))
@@ -244,7 +248,7 @@ class Events:
         edges = [s.edges[0][cut] for s, cut in zip(self.spectra, cuts, strict=True)]
         filled = sums.compress(sums[2] > 0, axis=1)
         points = Points(filled[3:] / filled[2], filled[0], filled[1])
-        return Histogram(edges, sums[0].reshape(shape), sums[1].reshape(shape)), points
+        return MassHistogram(edges, sums[0].reshape(shape), sums[1].reshape(shape)), points
 
     def few(self) -> Points:
         """The events themselves, if they do not fill a block."""
@@ -257,10 +261,10 @@ class Events:
         return np.array([coordinate.ravel() for coordinate in grid])
 
 
-class _Binned(Events):
+class _Binned(MassEvents):
     """The centres of the fine bins, in place of the events of one variable."""
 
-    def __init__(self, source: Events, bins: Points, gaps: Gaps) -> None:
+    def __init__(self, source: MassEvents, bins: Points, gaps: Gaps) -> None:
         super().__init__(source.ranges, [source.gaps[0] + gaps], source._spool, source.steps)
         keep = outside(bins.x[0], gaps) & (bins.square > 0)
         self._bins = Points(bins.x[:, keep], bins.weight[keep], bins.square[keep])
@@ -275,7 +279,7 @@ class _Binned(Events):
     def sum_with_squares(self, function: Callable[[Floats, Floats, Floats], Floats]) -> Floats:
         return function(self._bins.x, self._bins.weight, self._bins.square)
 
-    def without(self, gaps: Gaps) -> Events:
+    def without(self, gaps: Gaps) -> MassEvents:
         return _Binned(self, self._bins, gaps)
 
     def few(self) -> Points:

@@ -9,13 +9,13 @@ from reweightkit.arrays import Floats
 from reweightkit.errors import InputError
 from reweightkit.record import Record
 from reweightkit.splot.density import Mixture
-from reweightkit.splot.events import Events
+from reweightkit.splot.events import MassEvents
 from reweightkit.splot.goodness import Goodness, judge
 from reweightkit.splot.layout import Layout
-from reweightkit.splot.likelihood import Evaluator, Likelihood
+from reweightkit.splot.likelihood import Evaluator, MassLikelihood
 from reweightkit.splot.minimise import minimise
 from reweightkit.splot.response import Response
-from reweightkit.splot.starts import Search, anchor_polynomials
+from reweightkit.splot.starts import StartSearch, anchor_polynomials
 
 State = Literal["free", "constrained", "fixed", "formula", "at bound", "undetermined"]
 
@@ -31,7 +31,7 @@ class Estimate(Record):
 
 
 @dataclass(frozen=True)
-class Fit:
+class MassFit:
     mixture: Mixture
     parameters: dict[str, Estimate]
     covariance: Floats
@@ -47,8 +47,8 @@ class Fit:
 
 
 class _Fitter:
-    def __init__(self, layout: Layout, events: Events) -> None:
-        self.layout, self.likelihood = layout, Likelihood(layout, events)
+    def __init__(self, layout: Layout, events: MassEvents) -> None:
+        self.layout, self.likelihood = layout, MassLikelihood(layout, events)
         self.held: dict[int, State] = {
             i: "formula" if slot.given.formula else "fixed"
             for i, slot in enumerate(layout.slots)
@@ -56,7 +56,7 @@ class _Fitter:
         }
         self.held |= dict.fromkeys(anchor_polynomials(layout, self.likelihood), "fixed")
         self.floating = self.free
-        self.values = Search(self.likelihood, self.free).run()
+        self.values = StartSearch(self.likelihood, self.free).run()
 
     @property
     def free(self) -> list[int]:
@@ -170,14 +170,14 @@ class _Fitter:
         return Response(self.layout, self.values, self.free, self._steps(), inverse, points, unit)
 
 
-def require_events(events: Events, whose: str) -> None:
+def require_events(events: MassEvents, whose: str) -> None:
     if not events.count:
         raise InputError(f"no event of {whose} lies in the range; check its units, and the cut")
     if not events.total > 0:
         raise InputError(f"the total weight of {whose} in the range is not positive")
 
 
-def fit(layout: Layout, events: Events) -> Fit:
+def fit(layout: Layout, events: MassEvents) -> MassFit:
     """The layout must have the events' gaps."""
     if events.count > 1 and (events.lowest == events.highest).any():
         raise InputError("the discriminating variable has the same value in every event")
@@ -203,4 +203,4 @@ def fit(layout: Layout, events: Events) -> Fit:
         }
         mixture = layout.mixture(fitter.values)
         response = fitter.response(inverse)
-        return Fit(mixture, parameters, covariance, judge(mixture, events), converged, response)
+        return MassFit(mixture, parameters, covariance, judge(mixture, events), converged, response)

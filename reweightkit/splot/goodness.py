@@ -6,7 +6,7 @@ import numpy as np
 
 from reweightkit.record import Record
 from reweightkit.splot.density import Mixture
-from reweightkit.splot.events import Events, equal_shares, merge
+from reweightkit.splot.events import MassEvents, equal_shares, merge
 
 SIGNIFICANT = 1e-3
 _FEWEST_EVENTS = 5  # in a bin of the chi-squared
@@ -33,7 +33,7 @@ def chi2_tail(chi2: float, ndf: int) -> float:
     return min(1.0, series + (math.erfc(math.sqrt(half)) if ndf % 2 else 0))
 
 
-def judge(mixture: Mixture, events: Events) -> Goodness:
+def judge(mixture: Mixture, events: MassEvents) -> Goodness:
     """Pearson's test on bins of equal expectation, and the largest gap between the two CDFs.
 
     The parameters come from the events, not from these bins, so each takes less than a whole

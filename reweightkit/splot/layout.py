@@ -11,7 +11,7 @@ import numpy as np
 from reweightkit.arrays import Floats
 from reweightkit.errors import JobError, suggest
 from reweightkit.expr import CONSTANTS, Scope, parse
-from reweightkit.splot.density import Component, Curve, Factor, Mixture
+from reweightkit.splot.density import Component, DensityTerm, Factor, Mixture
 from reweightkit.splot.formulas import Interval
 from reweightkit.splot.shapes import (
     SHAPES,
@@ -31,7 +31,7 @@ WIDE = 0.1  # a peak of a greater `breadth` leaves little room for sidebands
 
 
 @dataclass(frozen=True, eq=False)
-class Leaf:
+class PlacedShape:
     """One shape within a species. Numbers are indices of slots."""
 
     name: str
@@ -64,7 +64,7 @@ class Layout:
         self.ranges, self.variables = list(ranges), variables
         self.gaps: Sequence[Gaps] = [()] * len(ranges)
         self.slots: list[Slot] = []
-        self.factors: dict[str, list[list[Leaf]]] = {}
+        self.factors: dict[str, list[list[PlacedShape]]] = {}
         """Each species' leaves, by variable."""
 
         self.templates: dict[str, Values] = {}
@@ -90,7 +90,7 @@ class Layout:
         self.slots.append(make_slot(f"{owner}.{name}", f"{key}.{name}", default, given, limits))
         return len(self.slots) - 1
 
-    def _product(self, name: str, form: Form) -> list[list[Leaf]]:
+    def _product(self, name: str, form: Form) -> list[list[PlacedShape]]:
         key, variables = f"species.{name}", len(self.ranges)
         form.check(key, ["yield"])
         if (len(form.parts) if form.shape == "product" else 1) != variables:
@@ -110,7 +110,7 @@ class Layout:
             factors.append(self._sum(f"{name}.{label}", f"{key}.parts.{label}", part, axis))
         return factors
 
-    def _sum(self, name: str, key: str, form: Form, axis: int) -> list[Leaf]:
+    def _sum(self, name: str, key: str, form: Form, axis: int) -> list[PlacedShape]:
         if form.shape != "sum":
             return [self._leaf(name, key, form, axis, None)]
         leaves = []
@@ -122,14 +122,16 @@ class Layout:
             leaves.append(self._leaf(*place, part, axis, fraction))
         return leaves
 
-    def _leaf(self, name: str, key: str, form: Form, axis: int, fraction: int | None) -> Leaf:
+    def _leaf(
+        self, name: str, key: str, form: Form, axis: int, fraction: int | None
+    ) -> PlacedShape:
         if form.parts:
             raise JobError(f"a {form.shape} cannot stand here: only sums go in a product", key=key)
         slots = [
             self._add(name, key, form, parameter, default, axis)
             for parameter, default in parameters_of(form.shape, form.degree).items()
         ]
-        return Leaf(name, form, axis, slots, fraction)
+        return PlacedShape(name, form, axis, slots, fraction)
 
     def _ordered_formulas(self) -> list[tuple[int, str, tuple[str, ...]]]:
         needs = {}
@@ -159,25 +161,25 @@ class Layout:
         layout.templates = self.templates | {leaf: tuple(heights.tolist())}
         return layout
 
-    def integral(self, leaf: Leaf, p: Values) -> float:
+    def integral(self, leaf: PlacedShape, p: Values) -> float:
         return integral(leaf.form.shape, self.ranges[leaf.axis], p, self.gaps[leaf.axis])
 
-    def leaves(self) -> list[Leaf]:
+    def leaves(self) -> list[PlacedShape]:
         return [leaf for factors in self.factors.values() for terms in factors for leaf in terms]
 
-    def with_role(self, leaf: Leaf, *roles: Role) -> list[int]:
+    def with_role(self, leaf: PlacedShape, *roles: Role) -> list[int]:
         return [i for i in leaf.slots if self.slots[i].role in roles]
 
-    def peaks(self, axis: int) -> list[Leaf]:
+    def peaks(self, axis: int) -> list[PlacedShape]:
         """The leaves that have a position, which is their first parameter."""
         return [x for x in self.leaves() if x.axis == axis and self.with_role(x, "position")]
 
-    def widths(self, leaf: Leaf) -> dict[int, float]:
+    def widths(self, leaf: PlacedShape) -> dict[int, float]:
         """A peak's width slots, each with the value that resembles a Gaussian of sigma 1."""
         pairs = zip(leaf.slots, SHAPES[leaf.form.shape].parameters.values(), strict=True)
         return {i: default.start / WIDTH.start for i, default in pairs if default.role == "width"}
 
-    def breadth(self, leaf: Leaf, values: Floats) -> float:
+    def breadth(self, leaf: PlacedShape, values: Floats) -> float:
         """Roughly a peak's sigma, as a share of the range."""
         low, high = self.ranges[leaf.axis]
         return float(max(values[i] / unit for i, unit in self.widths(leaf).items()) / (high - low))
@@ -185,7 +187,7 @@ class Layout:
     def smooth_species(self) -> list[str]:
         """Those that in some variable have neither a peak nor a template."""
 
-        def is_smooth(leaf: Leaf) -> bool:
+        def is_smooth(leaf: PlacedShape) -> bool:
             return leaf not in self.peaks(leaf.axis) and leaf.form.shape != "template"
 
         return [
@@ -201,7 +203,9 @@ class Layout:
             resolved[i] = _compute(formula, names, tuple(resolved[self.index[n]] for n in names))
         return resolved
 
-    def terms(self, leaves: list[Leaf], resolved: list[float]) -> list[tuple[Leaf, Values, float]]:
+    def terms(
+        self, leaves: list[PlacedShape], resolved: list[float]
+    ) -> list[tuple[PlacedShape, Values, float]]:
         """The leaves of a sum, each with its parameters and its fraction outside the gaps."""
         shares = [max(resolved[leaf.fraction], 0) for leaf in leaves if leaf.fraction is not None]
         shares.append(max(1 - sum(shares), 0))
@@ -216,9 +220,9 @@ class Layout:
     def mixture(self, values: Floats) -> Mixture:
         resolved = self.resolve(values)
 
-        def factor(leaves: list[Leaf], limits: Interval) -> Factor:
+        def factor(leaves: list[PlacedShape], limits: Interval) -> Factor:
             curves = [
-                Curve(
+                DensityTerm(
                     shape=leaf.form.shape,
                     parameters=p,
                     integral=self.integral(leaf, p),

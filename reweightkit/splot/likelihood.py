@@ -7,8 +7,8 @@ import numpy as np
 
 from reweightkit.arrays import Floats
 from reweightkit.splot.density import FLOOR, add
-from reweightkit.splot.events import BLOCK, Events, Points
-from reweightkit.splot.layout import Layout, Leaf
+from reweightkit.splot.events import BLOCK, MassEvents, Points
+from reweightkit.splot.layout import Layout, PlacedShape
 from reweightkit.splot.shapes import SHAPES, Values
 
 _IMPOSSIBLE = 1e30
@@ -23,7 +23,7 @@ class Evaluator:
     """The model at fixed points. It remembers curves, as most steps change only one."""
 
     def __init__(self, layout: Layout, x: Floats) -> None:
-        def curve(leaf: Leaf, p: Values) -> Floats:
+        def curve(leaf: PlacedShape, p: Values) -> Floats:
             shape, limits = leaf.form.shape, layout.ranges[leaf.axis]
             scale = np.divide(1, layout.integral(leaf, p))
             return np.asarray(SHAPES[shape](x[leaf.axis], limits, p) * scale)
@@ -31,7 +31,7 @@ class Evaluator:
         self._layout, self._points = layout, x.shape[1]
         self._curve = lru_cache(3 * len(layout.leaves()) + 2)(curve)
 
-    def _factor(self, leaves: list[Leaf], resolved: list[float]) -> Floats:
+    def _factor(self, leaves: list[PlacedShape], resolved: list[float]) -> Floats:
         terms = self._layout.terms(leaves, resolved)
         if len(terms) == 1:
             return self._curve(*terms[0][:2])
@@ -58,7 +58,7 @@ class Evaluator:
         return rows / (2 * steps[list(which), None] * total(values))
 
 
-def _points(layout: Layout, events: Events, cells: Points) -> Points:
+def _points(layout: Layout, events: MassEvents, cells: Points) -> Points:
     """The cells; where a shape's end floats, also the outermost events, which it must cover."""
     if not any(slot.role == "end" and slot.free for slot in layout.slots):
         return cells
@@ -71,13 +71,13 @@ def _points(layout: Layout, events: Events, cells: Points) -> Points:
     )
 
 
-class Likelihood:
+class MassLikelihood:
     """Minus the log likelihood in effective events, so that a rise of 1/2 is about one error.
 
     `low`, `high` and `unit` start as the slots' and are the fit's to adjust.
     """
 
-    def __init__(self, layout: Layout, events: Events) -> None:
+    def __init__(self, layout: Layout, events: MassEvents) -> None:
         self.layout, self.events = layout, events
         self._grid, self.points = events.compressed
         self.is_exact = events.count <= 2 * self._grid.weight.size <= BLOCK

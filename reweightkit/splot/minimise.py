@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from reweightkit.arrays import Floats
-from reweightkit.splot.likelihood import Likelihood
+from reweightkit.splot.likelihood import MassLikelihood
 
 _CELLS_PER_WIDTH = {1: 4.0, 2: 1.5}  # by the number of variables
 
 
 def _migrad(
-    likelihood: Likelihood, values: Floats, which: list[int], lowest: Floats, tolerance: float
+    likelihood: MassLikelihood, values: Floats, which: list[int], lowest: Floats, tolerance: float
 ) -> Floats:
     from iminuit import Minuit
 
@@ -35,7 +35,7 @@ def _migrad(
     return min(at(np.array(minuit.values)), values, key=likelihood)
 
 
-def _resolve_peaks(likelihood: Likelihood, values: Floats) -> tuple[bool, Floats]:
+def _resolve_peaks(likelihood: MassLikelihood, values: Floats) -> tuple[bool, Floats]:
     """Divide the cells under narrow peaks; say if there were any, and give the lower bounds.
 
     No width may fall below that of a cell, where it could settle on the cell's centroid.
@@ -56,7 +56,7 @@ def _resolve_peaks(likelihood: Likelihood, values: Floats) -> tuple[bool, Floats
 
 
 def minimise(
-    likelihood: Likelihood, values: Floats, which: Sequence[int], tolerance: float = 0.01
+    likelihood: MassLikelihood, values: Floats, which: Sequence[int], tolerance: float = 0.01
 ) -> Floats:
     """Move the chosen parameters to the nearest minimum."""
     for attempt in range(5 if which else 0):

@@ -11,7 +11,7 @@ import numpy as np
 
 from reweightkit.arrays import Floats, Keys
 from reweightkit.splot.density import FLOOR, Mixture, confined
-from reweightkit.splot.events import Events, Points
+from reweightkit.splot.events import MassEvents, Points
 from reweightkit.splot.layout import Layout
 from reweightkit.splot.response import Response, normal_draws
 from reweightkit.splot.sidebands import SidebandWeights
@@ -47,10 +47,10 @@ class Nudge:
     amplitude: Floats
 
 
-class Resampling(ABC):
+class ReplicaSums(ABC):
     """Sums over one fit's events of what each replica changes."""
 
-    def __init__(self, events: Events, replicas: int) -> None:
+    def __init__(self, events: MassEvents, replicas: int) -> None:
         self.events, self.replicas = events, replicas
         self._sums: list[Floats] = []
 
@@ -126,11 +126,11 @@ def _refit(
     return moved, fixed + [Nudge(layout, values, shift / step) for (step, values), shift in steps]
 
 
-class SimulationResampling(Resampling):
+class SimulationResampling(ReplicaSums):
     """Of a species' simulation, which gives templates and the parameters named in `taken`."""
 
     def __init__(
-        self, response: Response, taken: Sequence[str], events: Events, replicas: int
+        self, response: Response, taken: Sequence[str], events: MassEvents, replicas: int
     ) -> None:
         super().__init__(events, replicas)
         self._response, self._taken = response, taken
@@ -167,7 +167,7 @@ def _products(weights: FitWeights, x: Floats) -> Floats:
     return np.asarray((ratios[:, None] * ratios).reshape(-1, x.shape[1]))
 
 
-class DataResampling(Resampling):
+class DataResampling(ReplicaSums):
     """Of one category of the data. `reweigh` gives the weights that other shapes would have."""
 
     def __init__(
@@ -175,7 +175,7 @@ class DataResampling(Resampling):
         response: Response | None,
         weights: Weights,
         reweigh: Callable[[Mixture], Weights],
-        events: Events,
+        events: MassEvents,
         replicas: int,
         are_sweights: bool,
     ) -> None:

@@ -43,7 +43,7 @@ class Sidebands(Windows):
     )
 
 
-class Tolerance(Record):
+class FitTolerance(Record):
     """A number alone stands for both."""
 
     fit: float = Field(
@@ -59,7 +59,7 @@ class Tolerance(Record):
     @model_validator(mode="before")
     @classmethod
     def _one_for_both(cls, data: Any) -> Any:
-        return data if isinstance(data, dict | Tolerance) else {"fit": data, "bias": data}
+        return data if isinstance(data, dict | FitTolerance) else {"fit": data, "bias": data}
 
 
 class Settings(Record):
@@ -73,8 +73,8 @@ class Settings(Record):
     method: Annotated[SWeights | Cows | Sidebands, Field(discriminator="name"), ByName] = Field(
         SWeights(), description="`sweights`, `cows` or `sidebands`, or a mapping with `name`."
     )
-    tolerance: Tolerance = Field(
-        Tolerance(), description="`{fit: ..., bias: ...}`, or one number for both."
+    tolerance: FitTolerance = Field(
+        FitTolerance(), description="`{fit: ..., bias: ...}`, or one number for both."
     )
     replicas: int = Field(
         0, ge=0, le=MAX_REPLICAS, description="Bootstrap replicas, for statistical uncertainties."

@@ -7,8 +7,8 @@ import numpy as np
 from reweightkit.arrays import Floats
 from reweightkit.errors import JobError, suggest
 from reweightkit.expr import CONSTANTS, parse
-from reweightkit.splot.events import Events
-from reweightkit.splot.fit import Fit, fit, require_events
+from reweightkit.splot.events import MassEvents
+from reweightkit.splot.fit import MassFit, fit, require_events
 from reweightkit.splot.layout import Layout
 from reweightkit.splot.shapes import outside
 from reweightkit.splot.species import Form, Species
@@ -26,7 +26,7 @@ def _blur(content: Floats, width: float) -> Floats:
 class TemplateSmoother:
     """A kernel estimate, times the smoothed ratio to it, which undoes the broadening of peaks."""
 
-    def __init__(self, events: Events, axis: int, smoothing: float | None = None) -> None:
+    def __init__(self, events: MassEvents, axis: int, smoothing: float | None = None) -> None:
         spectrum, smoothing = events.spectra[axis], smoothing or 1
         self.content = spectrum.rebinned(TEMPLATE_BINS).weight
         cdf = np.maximum.accumulate(np.cumsum(self.content / events.total))
@@ -77,7 +77,7 @@ def taken(layout: Layout, name: str, species: Species) -> list[str]:
     return [own[short].name for short in species.from_simulation]
 
 
-def learn(layout: Layout, name: str, species: Species, events: Events) -> Fit:
+def learn(layout: Layout, name: str, species: Species, events: MassEvents) -> MassFit:
     """Fit the species' simulation, and put what it yields into the layout."""
     require_events(events, f"the simulation of {name}")
     alone = Layout({name: _alone(species, name)}, layout.ranges, variables=layout.variables)

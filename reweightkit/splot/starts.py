@@ -11,8 +11,8 @@ from reweightkit.errors import JobError
 from reweightkit.splot.bumps import Bump, find_bumps
 from reweightkit.splot.density import FLOOR
 from reweightkit.splot.goodness import judge
-from reweightkit.splot.layout import WIDE, Layout, Leaf
-from reweightkit.splot.likelihood import Likelihood
+from reweightkit.splot.layout import WIDE, Layout, PlacedShape
+from reweightkit.splot.likelihood import MassLikelihood
 from reweightkit.splot.minimise import minimise
 from reweightkit.splot.species import Parameter
 
@@ -35,7 +35,7 @@ def check_positions(layout: Layout, simulated: Collection[str]) -> None:
             )
 
 
-def anchor_polynomials(layout: Layout, likelihood: Likelihood) -> list[int]:
+def anchor_polynomials(layout: Layout, likelihood: MassLikelihood) -> list[int]:
     """A coefficient of each Bernstein polynomial to hold, as their common scale means nothing."""
     anchors = []
     for leaf in layout.leaves():
@@ -46,10 +46,10 @@ def anchor_polynomials(layout: Layout, likelihood: Likelihood) -> list[int]:
     return anchors
 
 
-class Search:
+class StartSearch:
     """Finds values near the best fit. The tails of peaks keep their start values."""
 
-    def __init__(self, likelihood: Likelihood, free: list[int]) -> None:
+    def __init__(self, likelihood: MassLikelihood, free: list[int]) -> None:
         self.likelihood, self.layout, self.events = likelihood, likelihood.layout, likelihood.events
         self.slots = self.layout.slots
         self.free = [i for i in free if self.slots[i].role != "tail"]
@@ -72,7 +72,7 @@ class Search:
             best = self._choose_side(best, leaf) if leaf.form.shape == "crystal_ball" else best
         return best
 
-    def _has_continuum(self, leaf: Leaf) -> bool:
+    def _has_continuum(self, leaf: PlacedShape) -> bool:
         """Whether another shape can take the events beyond this leaf's end."""
         return any(
             other.axis == leaf.axis and not self.layout.with_role(other, "position", "end")
@@ -99,7 +99,7 @@ class Search:
                     best = min(best, trial, key=self._demerit)
         return best
 
-    def _choose_side(self, values: Floats, leaf: Leaf) -> Floats:
+    def _choose_side(self, values: Floats, leaf: PlacedShape) -> Floats:
         """Move a Crystal Ball's tail to the right if the job leaves it open and the data insist."""
         i, likelihood = leaf.slots[2], self.likelihood
         if self.slots[i].given != Parameter() or not self.slots[i].open:
@@ -125,7 +125,7 @@ class Search:
         odds = np.log1p((breadth / WIDE) ** 6) - np.log(breadth)
         return self.likelihood(values) + float(odds.sum())
 
-    def _is_unplaced(self, leaf: Leaf) -> bool:
+    def _is_unplaced(self, leaf: PlacedShape) -> bool:
         return any(self.slots[i].open for i in self.layout.with_role(leaf, "position", "width"))
 
     def _defaults(self) -> Floats:

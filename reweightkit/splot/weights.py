@@ -12,14 +12,14 @@ from reweightkit.arrays import Floats, Mask
 from reweightkit.errors import FailedError
 from reweightkit.record import FloatArray, Record
 from reweightkit.splot.density import FLOOR, Mixture, confined, total, within
-from reweightkit.splot.events import Events
+from reweightkit.splot.events import MassEvents
 from reweightkit.splot.formulas import Interval, centred
 from reweightkit.splot.shapes import outside, quadrature
 
 MAX_ORDER = 8
 
 
-class Term(Record):
+class BasisFunction(Record):
     """A species' density times a power of each variable, mapped from its range to [-1, 1]."""
 
     species: int = Field(ge=0)
@@ -30,7 +30,7 @@ class Term(Record):
         return np.asarray(reduce(np.multiply, factors, densities[self.species]))
 
 
-def _basis(mixture: Mixture, terms: list[Term], x: Floats) -> tuple[list[Floats], Floats]:
+def _basis(mixture: Mixture, terms: list[BasisFunction], x: Floats) -> tuple[list[Floats], Floats]:
     """The terms at the events, and the sum of yield times density."""
     densities = mixture.densities(x)
     t = list(map(centred, x, mixture.ranges)) if any(any(k.powers) for k in terms) else []
@@ -55,7 +55,7 @@ class FitWeights(Record):
 
     kind: Literal["fit"] = "fit"
     mixture: Mixture
-    terms: list[Term] = Field(min_length=1, max_length=1000)
+    terms: list[BasisFunction] = Field(min_length=1, max_length=1000)
     matrix: FloatArray
     replicas: FitReplicas | None = None
 
@@ -141,7 +141,9 @@ def _inverse(matrix: Floats, names: list[str]) -> Floats:
     return np.asarray(np.linalg.inv(matrix * scale) * scale)
 
 
-def _converge(mixture: Mixture, events: Events, active: list[int]) -> tuple[Floats, Floats | None]:
+def _converge(
+    mixture: Mixture, events: MassEvents, active: list[int]
+) -> tuple[Floats, Floats | None]:
     """Newton's method on the active yields. Without a covariance, they ran the density to zero."""
     names, yields = [list(mixture.species)[i] for i in active], mixture.yields[active]
     probes = mixture.densities(events.probes)[active]
@@ -166,7 +168,7 @@ def _converge(mixture: Mixture, events: Events, active: list[int]) -> tuple[Floa
     return yields, covariance if np.abs(result[0] - 1).max() < 1e-9 else None
 
 
-def sweights(mixture: Mixture, events: Events) -> FitWeights:
+def sweights(mixture: Mixture, events: MassEvents) -> FitWeights:
     """Refit every yield with the shapes fixed, which makes the sum rules hold.
 
     An empty species gets the weight 0, and so does one whose deficit would empty part of the range.
@@ -184,7 +186,7 @@ def sweights(mixture: Mixture, events: Events) -> FitWeights:
             found, covariance = _converge(mixture, events, active)
     yields, matrix = np.zeros(len(mixture.species)), np.zeros((len(mixture.species), len(active)))
     yields[active], matrix[active] = found, covariance
-    terms = [Term(species=i, powers=[0] * len(mixture.ranges)) for i in active]
+    terms = [BasisFunction(species=i, powers=[0] * len(mixture.ranges)) for i in active]
     return FitWeights(mixture=mixture.with_yields(yields), terms=terms, matrix=matrix)
 
 
@@ -207,7 +209,7 @@ def cows(mixture: Mixture, orders: Mapping[str, int]) -> FitWeights:
     """
     names, variables = list(mixture.species), len(mixture.ranges)
     terms = [
-        Term(species=i, powers=list(powers))
+        BasisFunction(species=i, powers=list(powers))
         for i in np.flatnonzero(mixture.yields).tolist()
         for powers in product(range(orders.get(names[i], 0) + 1), repeat=variables)
         if sum(powers) <= orders.get(names[i], 0)

@@ -6,7 +6,7 @@ import numpy as np
 
 from reweightkit.arrays import Floats
 from reweightkit.splot.density import Mixture
-from reweightkit.splot.events import Events
+from reweightkit.splot.events import MassEvents
 from reweightkit.splot.fit import Estimate
 from reweightkit.splot.response import Response
 from reweightkit.splot.sidebands import SidebandWeights
@@ -16,7 +16,7 @@ Weights = FitWeights | SidebandWeights
 
 
 def summed_yields(
-    weights: Weights, events: Events, extra_variance: Floats | float = 0.0
+    weights: Weights, events: MassEvents, extra_variance: Floats | float = 0.0
 ) -> dict[str, Estimate]:
     """Each species' sum of weights; its variance is that of their squares, plus the extra one."""
 
@@ -33,7 +33,7 @@ def summed_yields(
 
 
 def shape_variance(
-    reweigh: Callable[[Mixture], Weights], response: Response, events: Events
+    reweigh: Callable[[Mixture], Weights], response: Response, events: MassEvents
 ) -> Floats:
     """What the fitted shapes add to the variance of each species' sum of weights.
 

@@ -154,7 +154,7 @@ def _shared_domain(training: Training, category: Category, variables: int) -> Do
     low = np.where(is_given, np.maximum(own.low, other.low), own.low)
     high = np.where(is_given, np.minimum(own.high, other.high), own.high)
     share_gaps = np.logical_and(own.missing, other.missing)
-    for j in np.flatnonzero(is_given & (low > high) & ~share_gaps):
+    for j in np.flatnonzero(is_given & (low > high) & ~share_gaps).tolist():
         first, second = training.streams
         raise InputError(
             f"the {second}{training.where(category)} lacks the {first}'s range of the given "

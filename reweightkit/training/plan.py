@@ -8,7 +8,7 @@ from pydantic import Field
 
 from reweightkit.models.events import Category
 from reweightkit.models.reweighter import Correction
-from reweightkit.reweight.method import Choice, Method
+from reweightkit.reweight.method import Method, PartShares
 from reweightkit.training.path import Options
 
 
@@ -21,7 +21,7 @@ class ReweighterOptions(Options):
 
 
 @dataclass(frozen=True)
-class Totals:
+class SampleSize:
     events: int
     weight: float
 
@@ -31,10 +31,10 @@ class Trained:
     """The outcome for one category."""
 
     correction: Correction
-    original: Totals
-    target: Totals
+    original: SampleSize
+    target: SampleSize
     drivers: dict[tuple[int, ...], float]
-    choices: list[Choice]  # of each fold, if the method has a dense part
+    choices: list[PartShares]  # of each fold, if the method has a dense part
 
 
 @dataclass(frozen=True)

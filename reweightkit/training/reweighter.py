@@ -12,7 +12,7 @@ from reweightkit.training.normalisation import (
     rescaled,
 )
 from reweightkit.training.path import FoldData, Training
-from reweightkit.training.plan import Plan, Totals, Trained
+from reweightkit.training.plan import Plan, SampleSize, Trained
 from reweightkit.training.ratio import Ratio, RatioFitter
 
 
@@ -53,7 +53,7 @@ def train(plan: Plan, original: Stream, target: Stream) -> dict[Category, Traine
         drivers: Counter[tuple[int, ...]] = Counter()
         for ratio, _, _ in results:
             drivers.update(ratio.fit.drivers)
-        of_original, of_target = (Totals(len(sample), sample.weight) for sample in samples)
+        of_original, of_target = (SampleSize(len(sample), sample.weight) for sample in samples)
         choices = [ratio.fit.choice for ratio, _, _ in results if ratio.fit.choice]
         trained[category] = Trained(correction, of_original, of_target, dict(drivers), choices)
     return trained

@@ -82,7 +82,7 @@ def pulling(error: Floats, weight: Floats) -> Floats:
     return weight * ((weight > 0) | (error < FUTILE))
 
 
-class Logistic(Separable):
+class LogisticLoss(Separable):
     """The `cross_entropy` of events that share one label."""
 
     def __init__(self, events: Binned, label: bool) -> None:

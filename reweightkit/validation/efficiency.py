@@ -9,7 +9,7 @@ from scipy.special import chdtrc
 from reweightkit.arrays import Floats, Ints
 from reweightkit.models.efficiency import EfficiencyModel
 from reweightkit.models.events import Category, Events, describe_category
-from reweightkit.report.efficiency import ProbeFigures, Projection, ScaleFactorFigures
+from reweightkit.report.efficiency import FeatureEfficiency, ProbeFigures, ScaleFactorFigures
 from reweightkit.reweight.grid import Grid
 from reweightkit.serving.tally import RunningSummary, count_status
 from reweightkit.training.efficiency.probes import Probes
@@ -36,11 +36,11 @@ class _Bins:
         place[np.isnan(values)] = len(self._centres)
         self.sums += [np.bincount(place, term, len(self._edges)) for term in terms]
 
-    def projection(self, feature: str) -> Projection:
+    def projection(self, feature: str) -> FeatureEfficiency:
         filled = np.flatnonzero(self.sums[0, :-1] > 0)
         counted, error, held_out, pull = compared(self.sums[:, filled])
         chi2 = float(pull @ pull)
-        return Projection(
+        return FeatureEfficiency(
             feature=feature,
             low=self._edges[filled].tolist(),
             high=self._edges[filled + 1].tolist(),

@@ -10,8 +10,8 @@ from reweightkit.models.efficiency import Efficiency, EfficiencyModel
 from reweightkit.models.events import Category, Events, describe_category
 from reweightkit.report.base import Note
 from reweightkit.report.plots import categories
-from reweightkit.report.plots.efficiency import Curve, efficiency_plots
-from reweightkit.report.plots.histograms import Bins, Histogram
+from reweightkit.report.plots.efficiency import EfficiencyCurve, efficiency_plots
+from reweightkit.report.plots.histograms import Axis, BinContents
 from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.report.plots.style import Plot
 from reweightkit.splot.gaps import Selection
@@ -57,17 +57,17 @@ def _bins(
     features: Sequence[str],
     cuts: Sequence[Selection],
     settings: PlotSettings,
-) -> list[Bins]:
+) -> list[Axis]:
     some = probes.surveys[category].subsample.events()
     least = _PROBES_A_BIN * len(some) / probes.surveys[category].events
     return [
-        Bins.choose(name, settings, (x, some.weight), count=30, cuts=cuts, least=max(least, 10))
+        Axis.choose(name, settings, (x, some.weight), count=30, cuts=cuts, least=max(least, 10))
         for name, x in zip(features, some.x, strict=False)
     ]
 
 
 def _sums(
-    model: EfficiencyModel, side: int, probes: Probes, bins: dict[Category, list[Bins]]
+    model: EfficiencyModel, side: int, probes: Probes, bins: dict[Category, list[Axis]]
 ) -> dict[Category, list[Floats]]:
     """For each feature, the sums of `closure_terms` in its bins."""
     parts = dict(zip(probes.surveys, model.without_replicas().parts, strict=True))
@@ -83,7 +83,7 @@ def _sums(
     return sums
 
 
-def _replica_shifts(learned: Efficiency, some: Events, bins: Sequence[Bins]) -> list[Floats]:
+def _replica_shifts(learned: Efficiency, some: Events, bins: Sequence[Axis]) -> list[Floats]:
     """For each feature, by how much each replica moves the mean efficiency of each bin."""
     nominal, replicas, _ = learned.chances(some.x[:-1], np.ones(len(some)), None)
     # These few probes are not enough for negative weights to cancel.
@@ -96,13 +96,13 @@ def _replica_shifts(learned: Efficiency, some: Events, bins: Sequence[Bins]) -> 
     return shifts
 
 
-def _curve(sample: str, sums: Floats, shifts: Floats, filled: Histogram) -> Curve:
+def _curve(sample: str, sums: Floats, shifts: Floats, filled: BinContents) -> EfficiencyCurve:
     """`filled` tells what share of the probes lies in no bin."""
     sums = np.where(sums[0] > 0, sums, np.nan)
     counted, error, held_out, pulls = compared(sums)
-    learned = Histogram(held_out, np.zeros(len(held_out)))
+    learned = BinContents(held_out, np.zeros(len(held_out)))
     if len(shifts) > 1:
         learned = replace(learned, replicas=held_out + shifts)
     effective = sums[0] ** 2 / sums[3]
-    points = Histogram(counted, error, omitted=filled.omitted, overflow=filled.overflow)
-    return Curve(sample, points.as_efficiency(effective), learned, pulls)
+    points = BinContents(counted, error, omitted=filled.omitted, overflow=filled.overflow)
+    return EfficiencyCurve(sample, points.as_efficiency(effective), learned, pulls)

@@ -13,7 +13,7 @@ from reweightkit.errors import InputError, JobError
 from reweightkit.models.events import Events
 from reweightkit.splot.backgrounds import choice_error, simplest_curve
 from reweightkit.splot.density import Range, within
-from reweightkit.splot.events import Events as FitEvents
+from reweightkit.splot.events import MassEvents
 from reweightkit.splot.formulas import Interval
 from reweightkit.splot.sidebands import Ranges, Windows, scale_by_fit
 from reweightkit.splot.weights import FitWeights
@@ -156,7 +156,7 @@ def _by_labels(
         return Counted(Scored(scored.score, signal, scored.background * inside), where)
     windows = Windows(signal=window, sidebands=sidebands)
     background = scored.background * windows.regions(mass[None])[1]
-    bands = FitEvents([windows.hull], [windows.between_sidebands(windows.hull)])
+    bands = MassEvents([windows.hull], [windows.between_sidebands(windows.hull)])
     if not bands.add(mass[None], background).count or not bands.total > 0:
         raise InputError("the background has no weight in `best_cut.sidebands`")
     curve = simplest_curve(windows, bands)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from reweightkit.models.events import Events
-from reweightkit.report.splot import CategoryReport
+from reweightkit.report.splot import CategoryFit
 from reweightkit.splot.analysis import Result
 from reweightkit.splot.bias import Biases
 from reweightkit.splot.dependence import shares
@@ -23,7 +23,7 @@ def judge_features(
     result: Result,
     gaps: Gaps,
     events: Events,
-    report: CategoryReport,
+    report: CategoryFit,
 ) -> None:
     """Add the tests and their outcome to the report, for the species that it has `in_use`.
 

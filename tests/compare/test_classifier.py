@@ -10,14 +10,14 @@ from check_calibration import side, signed, sweighted, train, unchanged, unweigh
 from reweightkit import GBReweighter
 from reweightkit.compare.classifier import Holdout
 from reweightkit.compare.comparison import compare
-from reweightkit.compare.learners import AnyLearner, Learner, Trees
+from reweightkit.compare.learners import AnyLearner, Learner, TreeLearner
 from reweightkit.compare.pairs import correlation_difference
 from reweightkit.compare.verdict import Tolerance, judge
 from reweightkit.stats.keys import hash_columns
 
 
 def run(original, target, learner=None):
-    return Holdout(original, target, learner or Trees(), seed=0).test()
+    return Holdout(original, target, learner or TreeLearner(), seed=0).test()
 
 
 class Ideal(Learner):
@@ -28,7 +28,9 @@ class Ideal(Learner):
 
 
 def outcome(original, target, reweighting=None):
-    (result,) = compare(original, target, [reweighting or unchanged(original, target)], Trees())
+    (result,) = compare(
+        original, target, [reweighting or unchanged(original, target)], TreeLearner()
+    )
     return judge({"": result}, ["x"] * len(original.x), Tolerance(), 0.01).outcome, result
 
 
@@ -80,7 +82,7 @@ def test_copies_of_events_are_not_learnt_by_heart():
     random = np.random.default_rng(3)
     x, y = np.repeat(random.normal(size=(2, 6, 400)), 4, axis=2)
     sides = [replace(side(v), identity=hash_columns(v, v.shape[1])) for v in (x, y)]
-    assert run(*sides, Trees(max_depth=8)).auc < 0.56
+    assert run(*sides, TreeLearner(max_depth=8)).auc < 0.56
 
 
 def test_a_region_is_found_among_discrete_features_with_equal_projections():

@@ -5,7 +5,7 @@ from reweightkit.classify.boosted import Boosting, boost
 from reweightkit.classify.calibration import recalibrate
 from reweightkit.trees.binning import Binned, Binning
 from reweightkit.trees.class_losses import Bounded, CrossEntropy
-from reweightkit.trees.losses import Logistic, sigmoid
+from reweightkit.trees.losses import LogisticLoss, sigmoid
 
 
 @pytest.fixture
@@ -27,8 +27,8 @@ def test_the_gradient_is_that_of_the_value(kind, events):
 def test_the_cross_entropy_takes_each_event_twice(events):
     binned, signal, score = events
     twice = (
-        Logistic(Binned(binned.codes, signal), True),
-        Logistic(Binned(binned.codes, binned.weight - signal), False),
+        LogisticLoss(Binned(binned.codes, signal), True),
+        LogisticLoss(Binned(binned.codes, binned.weight - signal), False),
     )
     assert CrossEntropy(binned, signal).value(score) == pytest.approx(
         sum(t.value(score) for t in twice)

@@ -8,9 +8,9 @@ import uproot
 
 from reweight.test_dense import random_parts
 from reweightkit.models.splot import SplotModel
-from reweightkit.splot.density import Component, Curve, Factor, Mixture
+from reweightkit.splot.density import Component, DensityTerm, Factor, Mixture
 from reweightkit.splot.shapes import SHAPES, integral
-from reweightkit.splot.weights import FitWeights, Term
+from reweightkit.splot.weights import BasisFunction, FitWeights
 from support import write_tree
 
 EVENTS = 300
@@ -42,7 +42,7 @@ CURVES = [
 def factor(limits, *curves):
     def curve(shape, *values):
         area = integral(shape, limits, values)
-        return Curve(shape=shape, parameters=values, integral=area, fraction=1 / len(curves))
+        return DensityTerm(shape=shape, parameters=values, integral=area, fraction=1 / len(curves))
 
     return Factor(range=limits, curves=[curve(*one) for one in curves])
 
@@ -55,7 +55,7 @@ def every_shape():
         f"s{k}": Component(events=1, factors=[factor((5100, 5500), curve), other])
         for k, curve in enumerate(CURVES)
     }
-    terms = [Term(species=k, powers=[k % 2, k % 3]) for k in range(len(species))]
+    terms = [BasisFunction(species=k, powers=[k % 2, k % 3]) for k in range(len(species))]
     part = FitWeights(mixture=Mixture(species=species), terms=terms, matrix=np.eye(len(terms)))
     return SplotModel(branch="shapes", features=["M", "eta"], parts=[part])
 

@@ -11,7 +11,7 @@ import uproot
 from export import cpp
 from export.examples import EVENTS, edited, without_event_numbers
 from models.fixtures import write
-from reweightkit.formats.root.tree import Tree
+from reweightkit.formats.root.tree import RootTree
 from reweightkit.jobs.export import run as export
 from support import command, read_tree, run_job, write_tree
 
@@ -147,7 +147,7 @@ def test_define_in_rdataframe(models, pyroot):
 
 def test_folds_keyed_on_an_alias(models, monkeypatch):
     without_event_numbers()
-    monkeypatch.setattr(Tree, "aliases", {"gev": "PT / 1000", "unused": "no formula"})
+    monkeypatch.setattr(RootTree, "aliases", {"gev": "PT / 1000", "unused": "no formula"})
     job = write.JOBS["decorrelate"]["with_control"] | {"features": ["eta", "gev"]}
     write.run("decorrelate", job | {"output": {"model": "m.json"}})
     assert command("apply", "m.json", "input.root", "-o", "m.root").code == 0

@@ -14,7 +14,7 @@ from reweightkit.models.events import Events
 from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.report.plots.splot import spectrum
 from reweightkit.sample import reader
-from reweightkit.splot.events import Events as FitEvents
+from reweightkit.splot.events import MassEvents
 from splot_toys import sample_from
 from support import command, read_tree, run_job, write_tree
 
@@ -285,7 +285,7 @@ def test_rounded_masses(here, more, signal):
 
 
 def test_the_plot_s_bins_hold_equally_many_rounded_values():
-    events = FitEvents([(4999.5, 5601.5)]).add(np.tile(np.arange(5000.0, 5602), (1, 20)))
+    events = MassEvents([(4999.5, 5601.5)]).add(np.tile(np.arange(5000.0, 5602), (1, 20)))
     bins, drawn, _ = spectrum(events, 0, None, "m", PlotSettings())
     assert len(bins) == 100 and bins.edges[0] == pytest.approx(4999.5, abs=0.02)
     assert drawn.values.tolist() == [120] * 100

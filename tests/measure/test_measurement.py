@@ -60,7 +60,7 @@ def test_another_sample_of_the_same_events_leaves_an_error_as_it_is(here):
 
 
 def test_one_model_behind_a_friends_product_can_be_exact(here):
-    table = histograms.Histogram([np.array([0.0, 1])], np.ones(1), np.array([0.2]), ["x"])
+    table = histograms.RootHistogram([np.array([0.0, 1])], np.ones(1), np.array([0.2]), ["x"])
     histograms.write_histograms(
         Path("m.root"), {"a": table, "b": table}, Provenance(version="", job={})
     )

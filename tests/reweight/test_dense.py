@@ -19,7 +19,7 @@ from reweightkit.reweight.dense.mixture import fit_mixture
 from reweightkit.reweight.dense.network import Effort, train_network
 from reweightkit.reweight.dense.pool import pooled
 from reweightkit.reweight.dense.predictor import Experts, GatedNetwork, GatedNetworks
-from reweightkit.reweight.method import Choice, Pair
+from reweightkit.reweight.method import Pair, PartShares
 from reweightkit.threads import set_threads
 from reweightkit.trees.binning import Binned, Binning
 from support import command, read_tree, run_job, write_tree
@@ -122,14 +122,14 @@ def test_the_dense_part_halves_the_error_where_many_features_are_a_little_off(
     )
     assert ours < 0.6 * alone
     assert dense.choice.terms < 0.3 and dense.choice.gain > 30 and dense.drivers
-    assert sparse.choice == Choice()
+    assert sparse.choice == PartShares()
 
 
 def test_a_few_terms_stay_sparse_without_training_a_network(monkeypatch):
     monkeypatch.delattr(blend, "train_network")
     original, target, _ = matrices(toys.problem("smooth", 20_000))
     fit = Auto().fit(pair_of(original, target), 0)
-    assert fit.choice == Choice()
+    assert fit.choice == PartShares()
     assert [part.kind for part in fit.predictor.parts] == ["steps", "ramps"]
 
 

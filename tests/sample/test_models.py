@@ -10,7 +10,7 @@ import uproot
 
 from reweightkit.errors import JobError
 from reweightkit.formats.provenance import Provenance
-from reweightkit.formats.root.histograms import Histogram, write_histograms
+from reweightkit.formats.root.histograms import RootHistogram, write_histograms
 from reweightkit.models.events import Events
 from reweightkit.sample.applied import read_model
 from reweightkit.sample.chain import models_behind
@@ -217,7 +217,7 @@ def test_a_variant_refuses_a_stored_product_of_its_model():
 
 def test_a_maps_replicas_are_drawn_from_its_errors():
     values, errors = np.array([0.9, 1.1]), np.array([0.02, 0.05])
-    table = Histogram([np.array([-9.0, 0, 9])], values, errors, ["x"])
+    table = RootHistogram([np.array([-9.0, 0, 9])], values, errors, ["x"])
     write_histograms(Path("maps.root"), {"a": table, "b": table}, Provenance(version="", job={}))
     shutil.copy("maps.root", "moved.root")
     write_tree("two.root", {"x": np.array([-1.0, 1, np.nan]), "y": np.array([1.0, -1, 1])})

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import integrate, special, stats
 
-from reweightkit.splot.events import Events
+from reweightkit.splot.events import MassEvents
 from reweightkit.splot.goodness import chi2_tail
 from reweightkit.splot.shapes import SHAPES, integral, integrals
 from reweightkit.splot.simulation import TemplateSmoother
@@ -97,7 +97,7 @@ def test_every_shape_has_an_oracle():
 
 @pytest.mark.parametrize("truth", [stats.norm(150, 0.6), stats.truncexpon(2, 140, 10)])
 def test_a_template_follows_its_sample_without_broadening(truth):
-    events = Events([LIMITS]).add(truth.rvs((1, 50_000), random_state=0))
+    events = MassEvents([LIMITS]).add(truth.rvs((1, 50_000), random_state=0))
     smoother = TemplateSmoother(events, 0)
     heights = tuple(smoother.heights(smoother.content))
     cdf = np.cumsum(integrals("template", LIMITS, heights, X)) / integral(

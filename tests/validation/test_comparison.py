@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from reweightkit.compare.comparison import compare
-from reweightkit.compare.learners import Trees
+from reweightkit.compare.learners import TreeLearner
 from reweightkit.models.events import Events
 from reweightkit.sample.profile.assume import Assume
 from reweightkit.stats.keys import hash_columns
@@ -29,7 +29,7 @@ def test_each_stage_is_compared_with_its_own_values_and_weights():
     plain, shifted, weighted = (
         tests.features[1].ks.statistic
         for tests in comparison.tests(
-            [[], [0], [1]], lambda a, b, stages: compare(a, b, list(stages.values()), Trees())
+            [[], [0], [1]], lambda a, b, stages: compare(a, b, list(stages.values()), TreeLearner())
         )
     )
     expected = [stats.ks_2samp(x[1] + shift, y[1]).statistic for shift in (0, 0.5)]

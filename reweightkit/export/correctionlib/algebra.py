@@ -37,8 +37,8 @@ class BrokenLine(NamedTuple):
 class GateLayer:
     """The units a * sigmoid(b), where a and b are linear in broken lines and earlier units."""
 
-    a: Sequence["Value"]
-    b: Sequence["Value"]
+    a: Sequence["LinearSum"]
+    b: Sequence["LinearSum"]
     order: int = field(default_factory=count().__next__)
 
 
@@ -52,14 +52,14 @@ class Operation:
     """A piece of TFormula, with {0}, {1}, ... for its arguments."""
 
     template: str
-    arguments: Sequence["Value"]
+    arguments: Sequence["LinearSum"]
 
 
 Atom = Feature | BrokenLine | Gate | Operation
 
 
 @dataclass(frozen=True, eq=False)
-class Value:
+class LinearSum:
     """`constant`, plus the sum of each atom times its factor."""
 
     factors: dict[Atom, Number]
@@ -67,19 +67,19 @@ class Value:
 
     __array_ufunc__ = None  # so that NumPy leaves `array * value` to us
 
-    def __add__(self, other: "Value | Number") -> "Value":
+    def __add__(self, other: "LinearSum | Number") -> "LinearSum":
         return total([self, other])
 
-    def __sub__(self, other: "Value | Number") -> "Value":
+    def __sub__(self, other: "LinearSum | Number") -> "LinearSum":
         return self + -1.0 * other
 
-    def __rsub__(self, other: Number) -> "Value":
+    def __rsub__(self, other: Number) -> "LinearSum":
         return -1.0 * self + other
 
-    def __mul__(self, other: "Value | Number") -> "Value":
-        if not isinstance(other, Value):
+    def __mul__(self, other: "LinearSum | Number") -> "LinearSum":
+        if not isinstance(other, LinearSum):
             factors = {atom: factor * other for atom, factor in self.factors.items()}
-            return Value(factors if np.any(other) else {}, self.constant * other)
+            return LinearSum(factors if np.any(other) else {}, self.constant * other)
         if not (self.factors and other.factors):
             return self * other.constant if self.factors else other * self.constant
         return formula("{0}*{1}", self, other)
@@ -87,37 +87,37 @@ class Value:
     __radd__, __rmul__ = __add__, __mul__
 
 
-def value_of(atom: Atom) -> Value:
-    return Value({atom: 1.0})
+def value_of(atom: Atom) -> LinearSum:
+    return LinearSum({atom: 1.0})
 
 
-def total(terms: Iterable[Value | Number]) -> Value:
+def total(terms: Iterable[LinearSum | Number]) -> LinearSum:
     """The sum of many terms, in one go."""
     factors: dict[Atom, Number] = {}
     constant: Number = 0.0
     for term in terms:
-        if not isinstance(term, Value):
-            term = Value({}, term)
+        if not isinstance(term, LinearSum):
+            term = LinearSum({}, term)
         constant = constant + term.constant
         for atom, factor in term.factors.items():
             factors[atom] = factors.get(atom, 0.0) + factor
-    return Value({atom: factor for atom, factor in factors.items() if np.any(factor)}, constant)
+    return LinearSum({atom: factor for atom, factor in factors.items() if np.any(factor)}, constant)
 
 
-def dot(factors: Iterable[Number], values: Iterable[Value]) -> Value:
+def dot(factors: Iterable[Number], values: Iterable[LinearSum]) -> LinearSum:
     return total(value * factor for factor, value in zip(factors, values, strict=True))
 
 
-def formula(template: str, *arguments: Value | Number) -> Value:
+def formula(template: str, *arguments: LinearSum | Number) -> LinearSum:
     """TFormula's text, with {0}, {1}, ... for the arguments."""
     return value_of(Operation(template, [total([argument]) for argument in arguments]))
 
 
-def clip(value: Value, low: float, high: float) -> Value:
+def clip(value: LinearSum, low: float, high: float) -> LinearSum:
     return formula("max({1},min({2},{0}))", value, low, high)
 
 
-def gated_units(a: Sequence[Value], b: Sequence[Value]) -> list[Value]:
+def gated_units(a: Sequence[LinearSum], b: Sequence[LinearSum]) -> list[LinearSum]:
     """A hidden layer: a * tanh(b) for each pair, which is 2 a * sigmoid(2 b) - a."""
     layer = GateLayer(a, [2.0 * value for value in b])
     return [2.0 * value_of(Gate(layer, k)) - value for k, value in enumerate(a)]
@@ -128,7 +128,7 @@ def numbers(rows: Floats) -> list[Number]:
     return [column if np.ptp(column) else float(column[0]) for column in rows.T]
 
 
-def atoms(value: Value) -> Iterator[Atom]:
+def atoms(value: LinearSum) -> Iterator[Atom]:
     """All atoms in a value's formula."""
     for atom in value.factors:
         yield atom
@@ -136,4 +136,4 @@ def atoms(value: Value) -> Iterator[Atom]:
             yield from atoms(argument)
 
 
-ONE = Value({}, 1.0)
+ONE = LinearSum({}, 1.0)

@@ -19,7 +19,7 @@ MAX_INPUTS = 100  # each nests the nodes one level deeper, and correctionlib's v
 _SLOW = 50  # microseconds
 
 
-class Document:
+class CorrectionFile:
     """`signatures` names the inputs of each correction."""
 
     def __init__(self, model: Model, checksum: str) -> None:

@@ -11,7 +11,7 @@ from reweightkit.export.correctionlib.algebra import (
     ONE,
     BrokenLine,
     Feature,
-    Value,
+    LinearSum,
     formula,
     total,
     value_of,
@@ -39,7 +39,7 @@ def _reweighter(part: Correction, encoder: Encoder) -> Node:
     return encoder.table(edges, part.domain.missing, values)
 
 
-def weight(part: Correction, *, with_replicas: bool) -> Value:
+def weight(part: Correction, *, with_replicas: bool) -> LinearSum:
     """The average of the folds' capped weights, as in `Correction.evaluate`."""
     weights = [
         formula("min({1},exp({0}))", log_ratio(fold, with_replicas=with_replicas), fold.cap)
@@ -51,7 +51,7 @@ def weight(part: Correction, *, with_replicas: bool) -> Value:
     return average * part.replica_scales if with_replicas else average
 
 
-def log_ratio(fold: Fold, *, with_replicas: bool) -> Value:
+def log_ratio(fold: Fold, *, with_replicas: bool) -> LinearSum:
     """The logarithm of a fold's weight, before the cap."""
     own = fold.predictor.coefficients()[None]
     coefficients = fold.replicas if with_replicas and fold.replicas is not None else own
@@ -73,12 +73,12 @@ def _efficiency(part: Calibration, encoder: Encoder) -> Node:
     return encoder.table(grid.edges, part.domain.missing, values)
 
 
-def calibrated(part: Calibration, *, with_replicas: bool) -> Value:
+def calibrated(part: Calibration, *, with_replicas: bool) -> LinearSum:
     """The efficiency or the scale factor, as in `Calibration.evaluate`."""
     step = BrokenLine(len(part.domain.missing), (math.nextafter(0.5, 0), 0.5), (-1.0, 1.0), -1.0)
     sign = value_of(step) if part.simulation else ONE
 
-    def log_odds(fit: Odds) -> Value:
+    def log_odds(fit: Odds) -> LinearSum:
         replicas = fit.replicas if with_replicas else None
         if isinstance(fit.predictor, Grid):  # a constant, beside the other sample's function
             return total([fit.predictor.values[0] if replicas is None else replicas[:, 0]])
@@ -86,7 +86,7 @@ def calibrated(part: Calibration, *, with_replicas: bool) -> Value:
             return prediction(fit.predictor, replicas) + fit.replica_offsets
         return prediction(fit.predictor, fit.predictor.coefficients()[None]) + fit.offset
 
-    def chance(efficiency: Efficiency) -> Value:
+    def chance(efficiency: Efficiency) -> LinearSum:
         fits = efficiency.averaged
         chances = (formula("1/(1+exp({0}))", log_odds(fit) * (-1.0 * sign)) for fit in fits)
         return total(chances) * (1 / len(fits))
@@ -100,7 +100,7 @@ def calibrated(part: Calibration, *, with_replicas: bool) -> Value:
     return unless_missing(value, part.domain, part.mean)
 
 
-def unless_missing(value: Value, domain: Domain, otherwise: float) -> Value:
+def unless_missing(value: LinearSum, domain: Domain, otherwise: float) -> LinearSum:
     """A finite value, or `otherwise` where a feature is missing that never was in training."""
     required = [j for j, may_miss in enumerate(domain.missing) if not may_miss]
     missing = total(value_of(Feature(j, is_missing=True)) for j in required)

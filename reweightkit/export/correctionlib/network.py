@@ -16,7 +16,7 @@ from reweightkit.export.correctionlib.algebra import (
     Feature,
     Gate,
     GateLayer,
-    Value,
+    LinearSum,
 )
 
 _SHUT = -40.0  # lwtnn's sigmoid is exactly 0 below -30
@@ -28,7 +28,7 @@ class HingeNetwork:
     `count` is told the size of each matrix as it is made.
     """
 
-    def __init__(self, outputs: Sequence[Value], count: Callable[[int], None]) -> None:
+    def __init__(self, outputs: Sequence[LinearSum], count: Callable[[int], None]) -> None:
         gate_layers = _gate_layers(outputs)
         gate_inputs = [value for layer in gate_layers for value in (*layer.a, *layer.b)]
         self.knots = _knots(atom for value in (*outputs, *gate_inputs) for atom in value.factors)
@@ -49,12 +49,12 @@ class HingeNetwork:
         last[with_gates] += self._sums
         self._add_dense(last)
 
-    def _row(self, value: Value) -> Floats:
+    def _row(self, value: LinearSum) -> Floats:
         """The weights that give a value, but for gates that are no longer at hand."""
         known = (f * self._atoms[atom] for atom, f in value.factors.items() if atom in self._atoms)
         return np.asarray(sum(known, value.constant * self._one))
 
-    def _add_hinges(self, values: Iterable[Value]) -> None:
+    def _add_hinges(self, values: Iterable[LinearSum]) -> None:
         """A rectified layer: 1, the hinges of each input, and both signs of the sums."""
         sizes = [len(knots) for knots in self.knots.values()]
         hinges = np.repeat(self._positions, sizes, axis=0)
@@ -76,7 +76,7 @@ class HingeNetwork:
                 self._atoms[atom] = row = heights[0] * self._one
                 row[start : start + len(knots)] = np.diff(np.diff(heights), prepend=0)
 
-    def _add_gates(self, layer: GateLayer, later: list[GateLayer], sums: list[Value]) -> None:
+    def _add_gates(self, layer: GateLayer, later: list[GateLayer], sums: list[LinearSum]) -> None:
         """A highway layer without a transform gives (1 - sigmoid(g)) x for each of its inputs x."""
         wanted = {atom for one in later for value in (*one.a, *one.b) for atom in value.factors}
         kept = {atom: row for atom, row in self._atoms.items() if atom in wanted}
@@ -112,7 +112,7 @@ class HingeNetwork:
         return {"weights": weights.ravel(), "bias": bias}
 
 
-def _gate_layers(values: Iterable[Value]) -> list[GateLayer]:
+def _gate_layers(values: Iterable[LinearSum]) -> list[GateLayer]:
     """The layers behind these values, in the order in which they were made."""
     found: set[GateLayer] = set()
     pending = list(values)

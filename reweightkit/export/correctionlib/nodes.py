@@ -19,9 +19,9 @@ from reweightkit.export.correctionlib.algebra import (
     Atom,
     BrokenLine,
     Feature,
+    LinearSum,
     Number,
     Operation,
-    Value,
     atoms,
 )
 from reweightkit.export.correctionlib.network import HingeNetwork
@@ -53,7 +53,7 @@ class Encoder:
         """Refuse a function of so many coefficients, if need be, before its formula is made."""
         self._count(2 * _OPERATION * coefficients, 0)
 
-    def function(self, value: Value) -> Node:
+    def function(self, value: LinearSum) -> Node:
         """A node that gives this value."""
         has_trees = any(isinstance(a, Feature) and not a.is_missing for a in atoms(value))
         return self._formula(value) if has_trees else self._network(value)
@@ -78,7 +78,7 @@ class Encoder:
         node = self._by_replica([table | {"content": r[:-1].tolist(), "flow": r[-1]} for r in rows])
         return _transformed(dict(zip(self.features, rules, strict=True)), node)
 
-    def _formula(self, value: Value) -> Node:
+    def _formula(self, value: LinearSum) -> Node:
         parameters: list[Floats] = []
 
         def parameter(number: Floats) -> str:
@@ -102,7 +102,7 @@ class Encoder:
         rows = np.reshape(parameters, (-1, self.replicas)).T
         return self._by_replica([reference | {"parameters": row.tolist()} for row in rows])
 
-    def _network(self, value: Value) -> Node:
+    def _network(self, value: LinearSum) -> Node:
         outputs: dict[tuple[tuple[Atom, float], ...], str] = {}
 
         def output(factors: dict[Atom, float]) -> str:
@@ -127,7 +127,7 @@ class Encoder:
             microseconds += _WEIGHT * weights
             self._count(microseconds, weights)
 
-        network = HingeNetwork([Value(dict(factors)) for factors in outputs], count)
+        network = HingeNetwork([LinearSum(dict(factors)) for factors in outputs], count)
         self.version = "2.9"
 
         inputs, names = [*self.features, self.replica], [str(k) for k in range(len(outputs))]
@@ -175,7 +175,7 @@ class _Printer:
     varying: Callable[[Floats], str]
     linear: Callable[[dict[Any, float]], list[tuple[Number, str]]]
 
-    def text(self, value: Value) -> str:
+    def text(self, value: LinearSum) -> str:
         terms: list[tuple[Number, str]] = []
         fixed = {}
         for atom, factor in value.factors.items():

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from reweightkit.arrays import Floats
-from reweightkit.classify.network import Curve, Flag, Missing, Network
+from reweightkit.classify.network import Flag, InputCurve, Missing, Network
 from reweightkit.errors import InputError
 from reweightkit.export.correctionlib.algebra import (
     ONE,
     BrokenLine,
     Feature,
+    LinearSum,
     Number,
-    Value,
     clip,
     dot,
     formula,
@@ -32,18 +32,18 @@ from reweightkit.trees.binning import LARGEST
 from reweightkit.trees.forest import LEAF, Forest
 
 
-def prediction(predictor: Any, coefficients: Floats) -> Value:
+def prediction(predictor: Any, coefficients: Floats) -> LinearSum:
     """`predictor.predict_with(x, coefficients)` as a formula of the features."""
     if predictor.kind not in PREDICTORS:
         raise InputError(f"correctionlib cannot express a predictor of the kind '{predictor.kind}'")
     return PREDICTORS[predictor.kind](predictor, coefficients)
 
 
-def _forest(forest: Forest, coefficients: Floats) -> Value:
+def _forest(forest: Forest, coefficients: Floats) -> LinearSum:
     *leaves, offset = numbers(coefficients)
     leaf_of, left_of = np.cumsum(forest.feature == LEAF) - 1, forest.left()
 
-    def subtree(node: int) -> Value:
+    def subtree(node: int) -> LinearSum:
         if forest.feature[node] == LEAF:
             return total([leaves[leaf_of[node]]])
         left, right = subtree(left_of[node]), subtree(left_of[node] + 1)
@@ -61,7 +61,7 @@ def _forest(forest: Forest, coefficients: Floats) -> Value:
     return total([offset, *map(subtree, forest.roots)])
 
 
-def _network(network: Network, coefficients: Floats) -> Value:
+def _network(network: Network, coefficients: Floats) -> LinearSum:
     units = inputs = list(map(_input, network.inputs))
     for layer in network.layers:
         b = [dot(row, units) + bias for row, bias in zip(layer.weights, layer.bias, strict=True)]
@@ -69,13 +69,13 @@ def _network(network: Network, coefficients: Floats) -> Value:
     return dot(numbers(coefficients), [ONE, *inputs, *(units if network.layers else [])])
 
 
-def _input(entry: Curve | Flag | Missing) -> Value:
-    def at_or_above(edge: float) -> Value:
+def _input(entry: InputCurve | Flag | Missing) -> LinearSum:
+    def at_or_above(edge: float) -> LinearSum:
         knots = math.nextafter(edge, -LARGEST), edge
         return value_of(BrokenLine(entry.feature, knots, (0.0, 1.0), 0.0))
 
     missing = value_of(Feature(entry.feature, is_missing=True))
-    if isinstance(entry, Curve):
+    if isinstance(entry, InputCurve):
         return value_of(BrokenLine(entry.feature, tuple(entry.knots), tuple(entry.values), 0.0))
     if isinstance(entry, Flag):
         above_low = 1.0 - missing if entry.low is None else at_or_above(entry.low)
@@ -83,12 +83,12 @@ def _input(entry: Curve | Flag | Missing) -> Value:
     return missing
 
 
-def _coordinates(coordinates: list[Coordinate]) -> list[Value]:
+def _coordinates(coordinates: list[Coordinate]) -> list[LinearSum]:
     lines = (BrokenLine(c.feature, tuple(c.knots), tuple(c.values), c.missing) for c in coordinates)
     return list(map(value_of, lines))
 
 
-def _steps(steps: Steps, coefficients: Floats) -> Value:
+def _steps(steps: Steps, coefficients: Floats) -> LinearSum:
     """The coefficients are the amplitudes, the biases and the slopes."""
     u, terms, units = _coordinates(steps.coordinates), len(steps.terms), len(steps.units)
     changes = numbers(coefficients - steps.coefficients())
@@ -102,7 +102,7 @@ def _steps(steps: Steps, coefficients: Floats) -> Value:
         own.append(_shaped(unit.shape, z))
         nudged.append(_shaped(unit.shape, z + NUDGE * dz) if is_moved else own[-1])
 
-    def term_with(amplitude: float, change: Number, factors: list[tuple[int, float]]) -> Value:
+    def term_with(amplitude: float, change: Number, factors: list[tuple[int, float]]) -> LinearSum:
         before = math.prod((own[k] + offset for k, offset in factors), start=ONE)
         if all(nudged[k] is own[k] for k, _ in factors):
             return before * (amplitude + change)
@@ -114,7 +114,7 @@ def _steps(steps: Steps, coefficients: Floats) -> Value:
     return total(term_with(term.amplitude, change, term.factors) for term, change in pairs)
 
 
-def _shaped(shape: str, z: Value) -> Value:
+def _shaped(shape: str, z: LinearSum) -> LinearSum:
     if shape == "line":
         return z
     if shape == "wave":  # TFormula has no floor, and 2 (z - floor(z + 1/2)) is this
@@ -124,7 +124,7 @@ def _shaped(shape: str, z: Value) -> Value:
     return step if shape == "step" else 1.0 - formula("{0}^2", step)
 
 
-def _ramps(ramps: Ramps, coefficients: Floats) -> Value:
+def _ramps(ramps: Ramps, coefficients: Floats) -> LinearSum:
     coordinates = _coordinates(ramps.coordinates)
     values = []
     for (first, second), (a, b, c, d) in zip(ramps.inputs, ramps.arguments.tolist(), strict=True):
@@ -133,7 +133,7 @@ def _ramps(ramps: Ramps, coefficients: Floats) -> Value:
     return dot(numbers(coefficients), values)
 
 
-def _gated(gated: GatedNetworks, _: Floats) -> Value:
+def _gated(gated: GatedNetworks, _: Floats) -> LinearSum:
     u, values = _coordinates(gated.coordinates), []
     for network in gated.networks:
         rows = [ONE, *u]
@@ -144,7 +144,7 @@ def _gated(gated: GatedNetworks, _: Floats) -> Value:
     return total(values)
 
 
-def _experts(mixture: Experts, _: Floats) -> Value:
+def _experts(mixture: Experts, _: Floats) -> LinearSum:
     pairs = combinations_with_replacement([ONE, *_coordinates(mixture.coordinates)], 2)
     monomials = [u * v for u, v in pairs]
     odds = [formula("exp(min(256,{0}))", dot(g, monomials)) for g in mixture.gates]
@@ -152,11 +152,11 @@ def _experts(mixture: Experts, _: Floats) -> Value:
     return formula("{0}/{1}", weighted, 1.0 + total(odds))
 
 
-def _sum(predictor: Sum, coefficients: Floats) -> Value:
+def _sum(predictor: Sum, coefficients: Floats) -> LinearSum:
     return total(map(prediction, predictor.parts, predictor.split(coefficients)))
 
 
-PREDICTORS: dict[str, Callable[[Any, Floats], Value]] = {
+PREDICTORS: dict[str, Callable[[Any, Floats], LinearSum]] = {
     "trees": _forest,
     "network": _network,
     "steps": _steps,

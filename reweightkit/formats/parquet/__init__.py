@@ -11,7 +11,7 @@ except ImportError:
     ) from None
 
 from reweightkit.formats.files import File
-from reweightkit.formats.parquet.table import Table
+from reweightkit.formats.parquet.table import ParquetTable
 from reweightkit.formats.parquet.writer import ParquetCopy, ParquetFriend
 from reweightkit.formats.provenance import Provenance
 from reweightkit.formats.sink import Sink
@@ -20,7 +20,7 @@ from reweightkit.formats.source import Contents, Source
 
 def open_source(file: File, name: str | None, or_only: bool) -> Source:
     """A file holds one table, so any name means that one."""
-    return Table(file)
+    return ParquetTable(file)
 
 
 def sink(mode: str) -> Sink:
@@ -28,9 +28,9 @@ def sink(mode: str) -> Sink:
 
 
 def records(file: File) -> list[Provenance]:
-    return list(filter(None, [Table(file).provenance]))
+    return list(filter(None, [ParquetTable(file).provenance]))
 
 
 def contents(file: File, name: str | None) -> Contents:
-    table = Table(file)
+    table = ParquetTable(file)
     return Contents(table.uuid, [table], {}, table.provenance)

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from reweightkit.errors import InputError, JobError, suggest
 from reweightkit.formats.files import File, decoding, samples_of
-from reweightkit.formats.nested import Member, members_of
+from reweightkit.formats.nested import NestedColumn, members_of
 from reweightkit.formats.parquet.batches import Footer, RowCursor
 from reweightkit.formats.provenance import KEY, Provenance
 from reweightkit.formats.source import Column, Source
@@ -25,7 +25,7 @@ _LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType
 class _Leaf:
     """A column as Parquet stores it: the innermost values of one field."""
 
-    member: Member
+    member: NestedColumn
     type: Any  # of those values
     shape: Any  # its Arrow type, with the lists and records around it, but no other field
 
@@ -52,7 +52,7 @@ def _leaves(kind: Any, fields: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str
         yield fields, kind, kind
 
 
-class Table(Source):
+class ParquetTable(Source):
     """A source in a Parquet file. That has no UUID, so the fingerprint stands for one."""
 
     kind = "Parquet"
@@ -82,13 +82,13 @@ class Table(Source):
     @cached_property
     def _leaves(self) -> list[_Leaf]:
         return [
-            _Leaf(Member(column.name, fields, in_list=isinstance(shape, _LISTS)), kind, shape)
+            _Leaf(NestedColumn(column.name, fields, in_list=isinstance(shape, _LISTS)), kind, shape)
             for column in self.footer.schema
             for fields, kind, shape in _leaves(column.type)
         ]
 
     @cached_property
-    def _members(self) -> dict[str, Member]:
+    def _members(self) -> dict[str, NestedColumn]:
         return members_of([leaf.member for leaf in self._leaves])
 
     def __contains__(self, name: object) -> bool:

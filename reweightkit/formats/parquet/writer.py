@@ -16,7 +16,7 @@ from reweightkit.arrays import Array
 from reweightkit.errors import JobError
 from reweightkit.formats.files import decoding
 from reweightkit.formats.parquet.batches import RowCursor
-from reweightkit.formats.parquet.table import Table
+from reweightkit.formats.parquet.table import ParquetTable
 from reweightkit.formats.provenance import KEY, Provenance
 from reweightkit.formats.sink import (
     Columns,
@@ -61,7 +61,7 @@ class ParquetCopy(Sink):
     """The input's columns, with their types, codecs and metadata, and then the new ones."""
 
     def check(self, like: Source, names: Collection[str]) -> None:
-        if not isinstance(like, Table):
+        if not isinstance(like, ParquetTable):
             refuse_other_format(like)
         for name in (name for name in names if name in like):
             raise JobError(
@@ -77,7 +77,7 @@ class ParquetCopy(Sink):
         chunks: Iterable[Columns],
         provenance: Provenance,
     ) -> None:
-        table = cast(Table, like)
+        table = cast(ParquetTable, like)
         schema = _extended(table.footer.schema, _schema(types))
         new = RowCursor(_as_batches(types, chunks))
         width = sum(math.prod(element_type(kind).shape) for kind in types.values())
@@ -110,7 +110,7 @@ def _for_awkward(field: Any) -> dict[str, Any]:
     return dict.fromkeys(unset) | described
 
 
-def _all_columns(table: Table, extra_values: int) -> Iterator[Any]:
+def _all_columns(table: ParquetTable, extra_values: int) -> Iterator[Any]:
     with decoding(table.label):
         footer, leaves = table.footer, range(table.width)
         values = sum(
@@ -119,7 +119,7 @@ def _all_columns(table: Table, extra_values: int) -> Iterator[Any]:
         yield from footer.batches(leaves, values)
 
 
-def _encoding_of(table: Table) -> tuple[str, list[str]]:
+def _encoding_of(table: ParquetTable) -> tuple[str, list[str]]:
     """Its first column's codec, and the columns that it stores with a dictionary."""
     if not table.entries or not table.width:
         return _CODEC, []

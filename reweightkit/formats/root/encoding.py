@@ -62,7 +62,7 @@ def increase(data: bytearray, position: int, amount: int, layout: str = ">I") ->
     struct.pack_into(layout, data, position, struct.unpack_from(layout, data, position)[0] + amount)
 
 
-class Reader:
+class ByteReader:
     """A position in some bytes, which never leaves them."""
 
     def __init__(self, data: bytes, position: int = 0) -> None:
@@ -81,7 +81,7 @@ class Reader:
         return int(self.numbers(layout)[0])
 
     def peek(self) -> int:
-        return Reader(self.data, self.position).number()
+        return ByteReader(self.data, self.position).number()
 
     def string(self) -> bytes:
         length = self.number("B")

@@ -26,7 +26,7 @@ _ONE_SIGMA_TAIL = 0.15865525393145707
 
 
 @dataclass(frozen=True)
-class Histogram:
+class RootHistogram:
     """Of one to three axes, without underflow and overflow."""
 
     edges: Sequence[Floats]  # of each axis
@@ -44,7 +44,7 @@ def check_suffix(target: str, key: str) -> None:
 
 
 def write_histograms(
-    path: Path, histograms: Mapping[str, Histogram], provenance: Provenance
+    path: Path, histograms: Mapping[str, RootHistogram], provenance: Provenance
 ) -> None:
     """Write a file of TH1D, TH2D or TH3D. A name may have folders; unknown errors become 0."""
     import boost_histogram as bh
@@ -62,7 +62,7 @@ def write_histograms(
         file[KEY] = provenance.model_dump_json()
 
 
-def read_histogram(place: Place) -> tuple[str, Histogram]:
+def read_histogram(place: Place) -> tuple[str, RootHistogram]:
     """The name and the content of a TH1, TH2, TH3, TProfile or TEfficiency.
 
     `place` need not name it if the file holds nothing else that could be meant.
@@ -85,7 +85,7 @@ def read_histogram(place: Place) -> tuple[str, Histogram]:
                 errors = np.sqrt(np.abs(variances))
         axes = _axes(binned)
         inner = (slice(1, -1),) * len(axes)
-        return name, Histogram(
+        return name, RootHistogram(
             edges=[np.array(axis.edges(), np.float64) for axis in axes],
             values=values[inner],
             errors=None if errors is None else errors[inner],

@@ -8,7 +8,7 @@ import numpy as np
 
 from reweightkit.arrays import Floats
 from reweightkit.errors import InputError, JobError
-from reweightkit.formats.root.histograms import Histogram, read_histogram
+from reweightkit.formats.root.histograms import RootHistogram, read_histogram
 from reweightkit.models.base import Model
 from reweightkit.models.domain import Domain
 from reweightkit.models.efficiency import EfficiencyModel
@@ -54,12 +54,12 @@ def read_map(
 
 def weight_maps(
     name: str, model: ReweighterModel, errors: Sequence[Floats], given: Sequence[Sequence[float]]
-) -> dict[str, Histogram]:
+) -> dict[str, RootHistogram]:
     """A histogram of `apply`'s weights for each category, whose values are added to its name.
 
     `errors` has one for each cell of each category's grid, and `given` are the user's edges.
     """
-    histograms: dict[str, Histogram] = {}
+    histograms: dict[str, RootHistogram] = {}
     for k, (part, by_cell) in enumerate(zip(model.parts, errors, strict=True)):
         cells = _Cells(model, k, cast(Grid, part.folds[0].predictor), part.domain, given)
         weights = part.evaluate(cells.x, None).values[0]
@@ -74,12 +74,12 @@ def efficiency_maps(
     model: EfficiencyModel,
     errors: Sequence[Sequence[Floats]],
     given: Sequence[Sequence[float]],
-) -> dict[str, Histogram]:
+) -> dict[str, RootHistogram]:
     """As `weight_maps`, from the `errors` of each sample's efficiency. An empty cell is NaN.
 
     A scale factor's histogram is for passing rows; NAME_fail, NAME_data and NAME_simulation follow.
     """
-    histograms: dict[str, Histogram] = {}
+    histograms: dict[str, RootHistogram] = {}
     for k, (part, by_cell) in enumerate(zip(model.without_replicas().parts, errors, strict=True)):
         cells = _Cells(model, k, cast(Grid, part.data.folds[0].predictor), part.domain, given)
         ones, error = np.ones(len(cells.numbers)), [own[cells.numbers] for own in by_cell]
@@ -113,12 +113,12 @@ class _Cells:
         self.x, self._shape = np.array([corner.ravel() for corner in corners]), corners[0].shape
         self.numbers = grid.cells(self.x)
 
-    def histogram(self, name: str, values: Floats, errors: Floats) -> dict[str, Histogram]:
+    def histogram(self, name: str, values: Floats, errors: Floats) -> dict[str, RootHistogram]:
         model, category = self._model, self._category
         suffix = "".join(f"_{value:.15g}" for value in category)
         title = describe_category(model.categories, category) if category else model.branch
         contents = values.reshape(self._shape), errors.reshape(self._shape)
-        return {name + suffix: Histogram(self._edges, *contents, model.features, title)}
+        return {name + suffix: RootHistogram(self._edges, *contents, model.features, title)}
 
 
 def _edges(grid: Grid, domain: Domain, given: Sequence[Sequence[float]]) -> list[Floats]:

@@ -5,7 +5,7 @@ uproot can be told to read the whole record, but then fails on any unknown class
 
 from typing import Any
 
-from reweightkit.formats.root.encoding import COUNTED, NEW_CLASS, Reader
+from reweightkit.formats.root.encoding import COUNTED, NEW_CLASS, ByteReader
 
 _ENTRIES_RESHUFFLED = 1 << 19
 
@@ -19,7 +19,7 @@ def index_names(tree: Any) -> tuple[str, ...]:
     """The arguments of `BuildIndex`, if it was called."""
     if not tree.has_member("fAliases"):  # as from Geant4's writer
         return ()
-    reader = Reader(tree.chunk.raw_data.data, _end_of(tree.member("fLeaves")))
+    reader = ByteReader(tree.chunk.raw_data.data, _end_of(tree.member("fLeaves")))
     if (aliases := reader.number()) & COUNTED:
         reader.take(aliases ^ COUNTED)
     reader.take(8 * reader.number())  # fIndexValues

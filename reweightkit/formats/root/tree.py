@@ -28,7 +28,7 @@ def trees_in(directory: Any) -> dict[str, str]:
     return {path: kind for path, kind in classes.items() if kind in TREE_CLASSES}
 
 
-class Tree(Source):
+class RootTree(Source):
     """A source in a ROOT file."""
 
     def __init__(self, file: File | str, name: str | None, *, or_only: bool = False) -> None:

@@ -10,7 +10,7 @@ import uproot
 
 from reweightkit.formats.provenance import KEY, Provenance
 from reweightkit.formats.root.codec import DATA_CODEC
-from reweightkit.formats.root.tree import RNTUPLE, Tree
+from reweightkit.formats.root.tree import RNTUPLE, RootTree
 from reweightkit.formats.sink import (
     Columns,
     ListOf,
@@ -62,7 +62,7 @@ class RootCopy(RootFriend):
     def check(self, like: Source, names: Collection[str]) -> None:
         from reweightkit.formats.root.splice import check_extendable
 
-        if not isinstance(like, Tree):
+        if not isinstance(like, RootTree):
             refuse_other_format(like)
         if like.exists:
             check_extendable(like.directory, like.name, names)
@@ -80,7 +80,7 @@ class RootCopy(RootFriend):
         if not like.exists:
             super().write(path, like, types, chunks, provenance)
             return
-        with cast(Tree, like).file as file:
+        with cast(RootTree, like).file as file:
             file.copy_to(path)
         extend_copy(path, like.name, types, chunks, {KEY: provenance.model_dump_json()})
 

@@ -12,7 +12,7 @@ from reweightkit.classify.cuts import Cut
 from reweightkit.classify.performance import Scored
 from reweightkit.report.classifier import ClassifierReport
 from reweightkit.report.plots import layout, panels, style, text
-from reweightkit.report.plots.histograms import Bins
+from reweightkit.report.plots.histograms import Axis
 from reweightkit.report.plots.sculpting import MOST_EVENTS, efficiency_plot
 from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.splot.gaps import Selection
@@ -126,7 +126,7 @@ def _overtraining(held_out: Scored, trained_on: Scored, settings: PlotSettings) 
     stated = settings.of_axis("score")
     low, high = stated.range or (0, 1 if (top := held_out.score.max()) > 0.5 else top)
     edges = np.linspace(low, high, (stated.bins or 25) + 1)
-    bins = Bins("score", np.array(stated.edges or edges), overflow=stated.overflow is not False)
+    bins = Axis("score", np.array(stated.edges or edges), overflow=stated.overflow is not False)
     quantity, factor = bins.per_bin("Share of the class", settings)
     shown, notes = [], []
     for name, colour, marker in (("signal", style.RED, "o"), ("background", style.BLUE, "s")):
@@ -190,7 +190,7 @@ def _spectrum(
     figure, axes = style.single_panel()
     rows = weight != 0
     count = int(np.clip(np.sqrt(rows.sum()) / 2, 20, 100))
-    bins = Bins.choose(name, settings, (x[rows], weight[rows]), count=count, cuts=cuts)
+    bins = Axis.choose(name, settings, (x[rows], weight[rows]), count=count, cuts=cuts)
     before, after = (bins.fill(x[mine], weight[mine]) for mine in (rows, rows & passed))
     quantity, factor = bins.per_bin(text.events(settings, not before.is_counted), settings)
     shown = [h.times(np.where(bins.is_blind, np.nan, factor)) for h in (before, after)]

@@ -11,7 +11,7 @@ from reweightkit.arrays import Floats
 from reweightkit.compare.samples import Side
 from reweightkit.report.plots import layout, panels, style, text
 from reweightkit.report.plots.edges import Weighted
-from reweightkit.report.plots.histograms import Bins, Histogram
+from reweightkit.report.plots.histograms import Axis, BinContents
 from reweightkit.report.plots.replicas import MovedReplicas, Replicas
 from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.splot.gaps import Selection
@@ -36,11 +36,11 @@ class Compared:
     moved: Mapping[int, MovedReplicas] = field(default_factory=dict)  # a morph's, by feature
     notes: Sequence[str] = ()  # for every overlay
 
-    def bins(self, feature: int, settings: PlotSettings, count: int | None = None) -> Bins:
+    def bins(self, feature: int, settings: PlotSettings, count: int | None = None) -> Axis:
         """Those that suit the corrected original and the target."""
         *_, final = self.stages(feature).values()
         target = self.target.x[feature], self.target.weight
-        return Bins.choose(
+        return Axis.choose(
             self.names[feature], settings, final, target, count=count, cuts=self.cuts
         )
 
@@ -68,14 +68,14 @@ def closure_plots(compared: Compared, settings: PlotSettings) -> Iterator[style.
 
 
 def overlay(
-    main: Axes, lower: Axes, compared: Compared, feature: int, bins: Bins, settings: PlotSettings
+    main: Axes, lower: Axes, compared: Compared, feature: int, bins: Axis, settings: PlotSettings
 ) -> list[str]:
     """Draw the target over the original's stages, and their ratios; return notes for the plot.
 
     Each stage is scaled to the target's total, unless the yields matter.
     """
     data = bins.fill(compared.target.x[feature], compared.target.weight)
-    stages, predictions = compared.stages(feature), list[tuple[str, Histogram]]()
+    stages, predictions = compared.stages(feature), list[tuple[str, BinContents]]()
     replicas = compared.moved.get(feature, compared.replicas)
     original_entry, target_entry = text.sample_entries(settings)
     for stage, (x, weight) in stages.items():
@@ -99,7 +99,7 @@ def overlay(
     return [*compared.notes, *[normalised] * (not compared.yields), *coverage]
 
 
-def _scale_to(wanted: Histogram, histogram: Histogram, bins: Bins) -> float:
+def _scale_to(wanted: BinContents, histogram: BinContents, bins: Axis) -> float:
     """The factor that gives a histogram the total of another, outside the blinded bins."""
     totals = [h.total - float(h.values[bins.is_blind].sum()) for h in (wanted, histogram)]
     return totals[0] / totals[1] if min(totals) > 0 else 1.0
@@ -113,7 +113,7 @@ def _ratio_title(settings: PlotSettings) -> str:
     )
 
 
-def _of_one_total(histogram: Histogram) -> Histogram:
+def _of_one_total(histogram: BinContents) -> BinContents:
     """With every replica scaled to the nominal total, as it would be if it stood alone."""
     if (replicas := histogram.replicas) is None:
         return histogram
@@ -128,7 +128,7 @@ def _corrections(compared: Compared, correction: Floats, settings: PlotSettings)
     positive, weight = correction[correction > 0], compared.original.weight
     low, high = (positive.min(), positive.max()) if len(positive) else (1, 1)
     edges = np.geomspace(max(low, 1e-8 * high) / 1.1, 1.1 * high, 51)
-    bins = Bins("Held-out weight", edges, log_x=True, overflow=True)
+    bins = Axis("Held-out weight", edges, log_x=True, overflow=True)
     counts = bins.fill(positive, np.ones(len(positive))).values
     bins.set_axis(settings, axes)
     axes.stairs(counts, edges, ec=style.RED, fc=style.PALE_RED, fill=True, lw=1.2)
@@ -163,7 +163,7 @@ def _learned_weight(compared: Compared, j: int, settings: PlotSettings) -> Figur
     x, weight, correction = compared.original.x[j], compared.original.weight, compared.correction
     target = compared.target.x[j], compared.target.weight
     name, cuts = compared.names[j], compared.cuts
-    bins = Bins.choose(name, settings, (x, weight), target, count=25, cuts=cuts, least=300)
+    bins = Axis.choose(name, settings, (x, weight), target, count=25, cuts=cuts, least=300)
     before, after, data = (
         bins.fill(x, weight),
         bins.fill(x, weight * correction),
@@ -175,7 +175,7 @@ def _learned_weight(compared: Compared, j: int, settings: PlotSettings) -> Figur
     mean = after.times(per_event)
     counted = data.times(per_event * (1 if compared.yields else _scale_to(after, data, bins)))
     errors = np.hypot(counted.errors, counted.values * before.errors * per_event)
-    counted = Histogram(counted.values, errors)
+    counted = BinContents(counted.values, errors)
 
     bins.set_axis(settings, axes)
     low, high = _central_range(bins, x, correction, weight) + 0 * per_event
@@ -185,7 +185,10 @@ def _learned_weight(compared: Compared, j: int, settings: PlotSettings) -> Figur
         panels.band(axes, bins, *ends, color=style.PALE_RED, zorder=2, label=panels.REPLICAS)
     panels.band(axes, bins, low, high, color="#d5e3fb", label="Central 68% of the events")
     panels.points(axes, bins, counted, label=_ratio_title(settings))
-    shown = [counted, *(Histogram(ends, np.zeros(len(bins))) for ends in (low, high, mean.values))]
+    shown = [
+        counted,
+        *(BinContents(ends, np.zeros(len(bins))) for ends in (low, high, mean.values)),
+    ]
     span = mean.values[mean.values > 0]
     log_y = bool(len(span) and span.max() > 30 * span.min())
     panels.set_range(axes, shown, log_y, is_spectrum=False)
@@ -194,7 +197,7 @@ def _learned_weight(compared: Compared, j: int, settings: PlotSettings) -> Figur
     return figure
 
 
-def _central_range(bins: Bins, x: Floats, correction: Floats, weight: Floats) -> Floats:
+def _central_range(bins: Axis, x: Floats, correction: Floats, weight: Floats) -> Floats:
     """The 16% and 84% quantiles of the correction in each bin: (2, bins)."""
     rows = slice(None, None, 1 + len(x) // 200_000)
     index, correction, weight = bins.index(x[rows]), correction[rows], np.abs(weight[rows])

@@ -11,7 +11,7 @@ from reweightkit.classify.performance import Scored
 from reweightkit.report.decorrelate import DecorrelateReport
 from reweightkit.report.plots import layout, panels, style, text
 from reweightkit.report.plots.classifier import efficiency_axes
-from reweightkit.report.plots.histograms import Bins, Histogram
+from reweightkit.report.plots.histograms import Axis, BinContents
 from reweightkit.report.plots.sculpting import MOST_EVENTS, efficiency_plot
 from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.splot.gaps import Selection
@@ -66,7 +66,7 @@ def _spectra(
     rows = np.flatnonzero(weight := getattr(scored, report.flat_for))
     x, weight, score = x[rows], weight[rows], scored.score[rows]
     least = 15 / min((cut.kept for cut in report.methods[0].cuts if cut.kept > 0), default=1)
-    bins = Bins.choose(name, settings, (x, weight), count=20, cuts=selections, least=least)
+    bins = Axis.choose(name, settings, (x, weight), count=20, cuts=selections, least=least)
     quantity, factor = bins.per_bin(f"Share of the {report.flat_for}", settings)
     factor = np.where(bins.is_blind, np.nan, factor)
     before = bins.fill(x, weight).times(factor / weight.sum())
@@ -86,7 +86,7 @@ def _spectra(
     bins.set_axis(settings, main, lower)
     main.set_ylabel(quantity)
     panels.set_range(main, shown, settings.of_axis(name).log_y)
-    hardest = ratios[-1] if ratios else Histogram(np.ones(len(bins)), np.zeros(len(bins)))
+    hardest = ratios[-1] if ratios else BinContents(np.ones(len(bins)), np.zeros(len(bins)))
     panels.ratio_range(lower, bins, hardest, ratios[:-1], "Cut / no cut")
     layout.annotate(main, settings, notes=notes)
     return figure

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from reweightkit.arrays import Floats
 from reweightkit.report.plots import layout, panels, style, text
-from reweightkit.report.plots.histograms import Bins, Histogram
+from reweightkit.report.plots.histograms import Axis, BinContents
 from reweightkit.report.plots.settings import PlotSettings
 
 # Of the points, the line and its band; and the marker.
@@ -17,17 +17,17 @@ _LOOKS = ("black", style.RED, style.PALE_RED, "o"), ("#1f4fa8", style.BLUE, "#c6
 
 
 @dataclass(frozen=True)
-class Curve:
+class EfficiencyCurve:
     """One sample's efficiency in the bins of one feature."""
 
     sample: str
-    counted: Histogram
-    learned: Histogram  # the mean over the bin's probes, with any replicas
+    counted: BinContents
+    learned: BinContents  # the mean over the bin's probes, with any replicas
     pulls: Floats
 
 
 def efficiency_plots(
-    features: Sequence[tuple[Bins, Sequence[Curve]]],
+    features: Sequence[tuple[Axis, Sequence[EfficiencyCurve]]],
     condition: str,
     is_held_out: bool,
     category: str,
@@ -42,8 +42,8 @@ def efficiency_plots(
 
 
 def _against(
-    bins: Bins,
-    curves: Sequence[Curve],
+    bins: Axis,
+    curves: Sequence[EfficiencyCurve],
     condition: str,
     is_held_out: bool,
     category: str,
@@ -75,8 +75,8 @@ def _against(
 
 def _learned(
     axes: Axes,
-    bins: Bins,
-    learned: Histogram,
+    bins: Axis,
+    learned: BinContents,
     line: str,
     band: str,
     entry: str | None = None,
@@ -89,7 +89,9 @@ def _learned(
         panels.band(axes, bins, low, high, color=band)
 
 
-def _scale_factor(axes: Axes, bins: Bins, data: Curve, simulation: Curve) -> None:
+def _scale_factor(
+    axes: Axes, bins: Axis, data: EfficiencyCurve, simulation: EfficiencyCurve
+) -> None:
     """The data's efficiency over the simulation's."""
     per_simulated = np.where(bins.is_blind, np.nan, panels.inverse(simulation.counted))
     values = data.counted.values * per_simulated
@@ -99,9 +101,9 @@ def _scale_factor(axes: Axes, bins: Bins, data: Curve, simulation: Curve) -> Non
         below = simulation.learned.replicas
         learned = replace(learned, replicas=above / np.where(below > 0, below, np.nan))
     _learned(axes, bins, learned, style.RED, style.PALE_RED, most=np.inf)
-    panels.points(axes, bins, counted := Histogram(values, errors))
+    panels.points(axes, bins, counted := BinContents(values, errors))
     axes.axhline(1, color="0.3", linewidth=0.8, zorder=2)
-    unity = Histogram(np.ones(1), np.zeros(1))
+    unity = BinContents(np.ones(1), np.zeros(1))
     panels.set_range(axes, [counted, learned, unity], log_y=False, is_spectrum=False)
     axes.locator_params(axis="y", nbins=4, steps=[1, 2, 5, 10])
     axes.set_ylabel("Data / sim.", loc="center", size="small")

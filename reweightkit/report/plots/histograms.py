@@ -18,7 +18,7 @@ from reweightkit.stats.weighted import effective_size
 
 
 @dataclass(frozen=True)
-class Histogram:
+class BinContents:
     """Contents by bin, or any quantity with its error; NaN where a bin has none."""
 
     values: Floats
@@ -64,7 +64,7 @@ class Histogram:
 
 
 @dataclass(frozen=True)
-class Bins:
+class Axis:
     """The horizontal axis of an expression's plots."""
 
     expression: str
@@ -177,7 +177,7 @@ class Bins:
         """The sum of weights in each bin, for values with this `index`."""
         return np.bincount(index, weight, len(self) + 1)[:-1].astype(np.float64)
 
-    def fill(self, x: Floats, weight: Floats) -> Histogram:
+    def fill(self, x: Floats, weight: Floats) -> BinContents:
         """The sums of the weights, with errors from their squares."""
         index, total = self.index(x), float(weight.sum())
         unit = float(np.abs(weight).max(initial=0)) or 1.0  # so that no square overflows
@@ -193,10 +193,10 @@ class Bins:
         omitted = {kind: share(rows) for kind, rows in kinds.items()}
         ends = (x < self.edges[0], x > self.edges[-1]) if self.overflow else (left_out, left_out)
         overflow = share(ends[0] & ~left_out), share(ends[1] & ~left_out)
-        filled = Histogram(self.sums(index, weight), errors, None, total, omitted, overflow)
+        filled = BinContents(self.sums(index, weight), errors, None, total, omitted, overflow)
         return filled.as_counts() if np.allclose(weight, 1, rtol=0, atol=1e-9) else filled
 
-    def mean(self, x: Floats, value: Floats, weight: Floats) -> Histogram:
+    def mean(self, x: Floats, value: Floats, weight: Floats) -> BinContents:
         """The weighted mean of `value` in each bin of `x`, with its error."""
         index = self.index(x)
         weight = weight / (np.abs(weight).max(initial=0) or 1)
@@ -204,9 +204,9 @@ class Bins:
         total[total <= np.sqrt(self.sums(index, weight**2))] = np.nan  # nothing to go by
         mean = self.sums(index, weight * value) / total
         residual = weight * (value - np.append(np.nan_to_num(mean), 0)[index])
-        return Histogram(mean, np.sqrt(self.sums(index, residual**2)) / total)
+        return BinContents(mean, np.sqrt(self.sums(index, residual**2)) / total)
 
-    def efficiency(self, x: Floats, passed: Mask, weight: Floats) -> Histogram:
+    def efficiency(self, x: Floats, passed: Mask, weight: Floats) -> BinContents:
         """The share of the weight that passes in each bin."""
         share, filled = self.mean(x, passed.astype(float), weight), self.fill(x, weight)
         effective = np.square(filled.values / np.where(filled.errors > 0, filled.errors, np.nan))

@@ -10,7 +10,7 @@ from reweightkit.models.events import describe_category
 from reweightkit.report.base import Note
 from reweightkit.report.measure import MeasureReport, QuantityResult
 from reweightkit.report.plots import categories, layout, matrices, panels, style, text
-from reweightkit.report.plots.histograms import Bins, Histogram
+from reweightkit.report.plots.histograms import Axis, BinContents
 from reweightkit.report.plots.settings import PlotSettings
 
 _MOST_LINES = 4  # variations that are drawn: the largest
@@ -59,7 +59,7 @@ def _band(
     figure, main, lower = style.ratio_panels()
     stated = settings.of_axis(axis.expression)
     log_x = bool(stated.log_x and axis.edges[0] > 0)
-    bins = Bins(axis.expression, np.array(axis.edges), log_x, axis.overflow)
+    bins = Axis(axis.expression, np.array(axis.edges), log_x, axis.overflow)
     bins.set_axis(settings, main, lower)
     quantity, factor = bins.per_bin(text.events(settings, is_weighted=True), settings)
     value, total = np.array(result.value), np.array(result.total)
@@ -79,9 +79,9 @@ def _band(
             panels.steps(lower, bins, ratio, color=colour, linestyle=dashes, linewidth=1.3)
         main.plot([], [], color=colour, label=text.entry(source.name, settings))
 
-    panels.set_range(main, [Histogram(value, total).times(factor)], stated.log_y)
+    panels.set_range(main, [BinContents(value, total).times(factor)], stated.log_y)
     main.set_ylabel(quantity)
-    nominal = Histogram(value, total).times(relative)
+    nominal = BinContents(value, total).times(relative)
     panels.ratio_range(lower, bins, nominal, [], "Ratio to nominal")
     if stated.range:
         lower.set_xlim(stated.range)

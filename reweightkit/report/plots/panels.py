@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from reweightkit.arrays import Floats
 from reweightkit.report.plots import style, text
-from reweightkit.report.plots.histograms import Bins, Histogram
+from reweightkit.report.plots.histograms import Axis, BinContents
 from reweightkit.report.plots.settings import PlotSettings
 
 REPLICAS = "Spread of the replicas"
@@ -19,9 +19,9 @@ _WORTH_A_NOTE = 0.001  # of the weight
 def comparison(
     main: Axes,
     lower: Axes,
-    bins: Bins,
-    data: tuple[str, Histogram],
-    predictions: Sequence[tuple[str, Histogram]],
+    bins: Axis,
+    data: tuple[str, BinContents],
+    predictions: Sequence[tuple[str, BinContents]],
     ratio: str,
     settings: PlotSettings,
 ) -> None:
@@ -54,12 +54,12 @@ def comparison(
     ratio_range(lower, bins, shown, ratios[:-1], ratio)
 
 
-def inverse(histogram: Histogram) -> Floats:
+def inverse(histogram: BinContents) -> Floats:
     """One over the contents; NaN where they are not positive."""
     return np.asarray(1 / np.where(histogram.values > 0, histogram.values, np.nan))
 
 
-def points(axes: Axes, bins: Bins, histogram: Histogram, shift: float = 0, **look: Any) -> None:
+def points(axes: Axes, bins: Axis, histogram: BinContents, shift: float = 0, **look: Any) -> None:
     """Markers with error bars, `shift`ed by a share of the bin; uneven bins show their widths."""
     x = bins.centres + shift * np.diff(bins.edges)
     errors = histogram.errors if histogram.interval is None else histogram.interval
@@ -71,12 +71,12 @@ def points(axes: Axes, bins: Bins, histogram: Histogram, shift: float = 0, **loo
     axes.errorbar(x, values, errors, widths, **style.POINTS | small | look)
 
 
-def steps(axes: Axes, bins: Bins, values: Floats, **look: Any) -> None:
+def steps(axes: Axes, bins: Axis, values: Floats, **look: Any) -> None:
     look = {"linewidth": 1.6, "zorder": 3} | look
     axes.stairs(values, bins.edges, baseline=None, **look)
 
 
-def band(axes: Axes, bins: Bins, low: Floats, high: Floats, **look: Any) -> None:
+def band(axes: Axes, bins: Axis, low: Floats, high: Floats, **look: Any) -> None:
     """Shade or hatch each bin between two values."""
     is_known = np.isfinite(low + high)
     if is_known.any():
@@ -84,7 +84,7 @@ def band(axes: Axes, bins: Bins, low: Floats, high: Floats, **look: Any) -> None
         axes.stairs(np.where(is_known, high, np.nan), bins.edges, baseline=low, **look)
 
 
-def _bands(axes: Axes, bins: Bins, prediction: Histogram, named: bool) -> None:
+def _bands(axes: Axes, bins: Axis, prediction: BinContents, named: bool) -> None:
     values, spread = prediction.values, prediction.spread
     if spread is not None:
         entry = REPLICAS if named else None
@@ -95,7 +95,7 @@ def _bands(axes: Axes, bins: Bins, prediction: Histogram, named: bool) -> None:
 
 
 def set_range(
-    axes: Axes, histograms: Sequence[Histogram], log_y: bool | None, is_spectrum: bool = True
+    axes: Axes, histograms: Sequence[BinContents], log_y: bool | None, is_spectrum: bool = True
 ) -> None:
     """The vertical scale and limits. Unless `log_y` says, a steep spectrum's is logarithmic."""
     values, errors = np.hstack([(h.values, _widest(h)) for h in histograms])
@@ -104,7 +104,7 @@ def set_range(
     values, errors = values[is_known], errors[is_known]
     positive = values[values > 0]
     if log_y is None:
-        log_y = is_spectrum and is_steep(Histogram(values, errors))
+        log_y = is_spectrum and is_steep(BinContents(values, errors))
     if log_y and len(positive):
         clear = values[values > 0.99 * errors]
         axes.set_yscale("log")
@@ -123,12 +123,12 @@ def set_range(
         axes.set_ylim(bottom=0)
 
 
-def _widest(histogram: Histogram) -> Floats:
+def _widest(histogram: BinContents) -> Floats:
     spread = histogram.spread
     return histogram.errors if spread is None else np.fmax(histogram.errors, spread)
 
 
-def is_steep(spectrum: Histogram) -> bool:
+def is_steep(spectrum: BinContents) -> bool:
     """Whether a linear scale would hide many bins, and a logarithmic one next to none."""
     values, filled = spectrum.values, spectrum.values[spectrum.values > 0]
     if len(filled) < 5 or (values < 0).mean() > 0.03 or (values < -2 * spectrum.errors).any():
@@ -137,7 +137,7 @@ def is_steep(spectrum: Histogram) -> bool:
 
 
 def ratio_range(
-    axes: Axes, bins: Bins, ratio: Histogram, others: Sequence[Histogram], title: str
+    axes: Axes, bins: Axis, ratio: BinContents, others: Sequence[BinContents], title: str
 ) -> None:
     """Limits that show most of a ratio, and arrows where it is beyond them."""
     distance = np.abs(ratio.values - 1) + ratio.errors
@@ -177,7 +177,7 @@ def _most(values: Floats, share: float = 0.9) -> float:
     return float(np.quantile(known, share, method="higher")) if len(known) else 0.0
 
 
-def coverage_notes(points: Histogram, *lines: Histogram) -> list[str]:
+def coverage_notes(points: BinContents, *lines: BinContents) -> list[str]:
     """What the outer bins hold from beyond, and what no bin holds."""
     notes, ends = [], np.abs([h.overflow for h in (points, *lines)]).max(axis=0)
     under, over = ends > _WORTH_A_NOTE / 10

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from reweightkit.arrays import Floats, Ints
-from reweightkit.report.plots.histograms import Bins, Histogram
+from reweightkit.report.plots.histograms import Axis, BinContents
 
 _ROWS = 30_000  # enough to tell by how much a replica changes a bin
 
@@ -30,7 +30,7 @@ class Replicas:
         found = ratios(rows)
         return None if found is None or len(found) < 2 else cls(rows, found)
 
-    def vary(self, histogram: Histogram, bins: Bins, x: Floats, weight: Floats) -> Histogram:
+    def vary(self, histogram: BinContents, bins: Axis, x: Floats, weight: Floats) -> BinContents:
         """The histogram of these values and corrected weights, with its replicas."""
         index, weight = bins.index(x[self.rows]), weight[self.rows]
         varied = np.array([bins.sums(index, weight * ratio) for ratio in self.ratios])
@@ -45,7 +45,7 @@ class MovedReplicas:
     nominal: Floats
     values: Floats  # (replicas, rows)
 
-    def vary(self, histogram: Histogram, bins: Bins, x: Floats, weight: Floats) -> Histogram:
+    def vary(self, histogram: BinContents, bins: Axis, x: Floats, weight: Floats) -> BinContents:
         """As `Replicas.vary`.
 
         Each row is shared between the two nearest bins. Otherwise the few rows that happen to
@@ -63,6 +63,6 @@ class MovedReplicas:
         return _scaled(histogram, np.array(list(map(shared, self.values))), shared(self.nominal))
 
 
-def _scaled(histogram: Histogram, varied: Floats, nominal: Floats) -> Histogram:
+def _scaled(histogram: BinContents, varied: Floats, nominal: Floats) -> BinContents:
     factors = varied / np.where(nominal > 0, nominal, np.nan)
     return replace(histogram, replicas=histogram.values * factors)

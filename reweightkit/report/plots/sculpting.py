@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from reweightkit.arrays import Floats, Mask
 from reweightkit.classify.performance import Scored
 from reweightkit.report.plots import layout, panels, style, text
-from reweightkit.report.plots.histograms import Bins, Histogram
+from reweightkit.report.plots.histograms import Axis, BinContents
 from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.splot.gaps import Selection
 
@@ -38,7 +38,7 @@ def efficiency_plot(
     x, weight, score = x[rows], weight[rows], scored.score[rows]
     kept = [np.average(score > cut, weights=weight) for cut in cuts.values()]
     least = _PASSING / max(min(kept, default=1), 1e-6)
-    bins = Bins.choose(name, settings, (x, weight), count=25, cuts=selections, least=least)
+    bins = Axis.choose(name, settings, (x, weight), count=25, cuts=selections, least=least)
     bins.set_axis(settings, axes)
     is_drawn = ~bins.is_blind
     if of == "all":
@@ -54,7 +54,7 @@ def efficiency_plot(
             mean = np.average(score[counted] > cut, weights=weight[counted])
             axes.axhline(mean, color=colour, linewidth=1, linestyle="--")
     log_y = max(kept, default=0) > 8 * min(kept, default=1)
-    panels.set_range(axes, shown or [Histogram(np.ones(1), np.zeros(1))], bool(log_y))
+    panels.set_range(axes, shown or [BinContents(np.ones(1), np.zeros(1))], bool(log_y))
     whose = "background" if of == "all" else of
     axes.set_ylabel(f"{text.entry(whose, settings, whose.title())} efficiency")
     layout.annotate(axes, settings, notes=["Dashed: the mean"])

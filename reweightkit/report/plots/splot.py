@@ -9,15 +9,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from reweightkit.arrays import Floats
-from reweightkit.models.events import Events as Rows
+from reweightkit.models.events import Events
 from reweightkit.report.base import Note
 from reweightkit.report.plots import categories, layout, panels, style, text
-from reweightkit.report.plots.histograms import Bins, Histogram
+from reweightkit.report.plots.histograms import Axis, BinContents
 from reweightkit.report.plots.settings import PlotSettings
 from reweightkit.report.rounding import with_error
 from reweightkit.splot.density import Mixture, add
-from reweightkit.splot.events import Events
-from reweightkit.splot.fit import Estimate, Fit
+from reweightkit.splot.events import MassEvents
+from reweightkit.splot.fit import Estimate, MassFit
 from reweightkit.splot.shapes import outside
 from reweightkit.splot.sidebands import SidebandWeights, Windows
 from reweightkit.splot.weights import FitWeights
@@ -35,11 +35,11 @@ class Fitted:
 
     title: str
     variables: Sequence[str]
-    events: Events
-    fit: Fit | None
+    events: MassEvents
+    fit: MassFit | None
     weights: FitWeights | SidebandWeights | None
     yields: Mapping[str, Estimate]
-    sample: Rows | None = None  # the variables, then the features
+    sample: Events | None = None  # the variables, then the features
     windows: Windows | None = None
     is_data: bool = True
 
@@ -84,8 +84,8 @@ def _plots_of(
 
 
 def spectrum(
-    events: Events, axis: int, fit: Fit | None, name: str, settings: PlotSettings
-) -> tuple[Bins, Histogram, Floats]:
+    events: MassEvents, axis: int, fit: MassFit | None, name: str, settings: PlotSettings
+) -> tuple[Axis, BinContents, Floats]:
     """The bins, their contents, and the edges of the fit's fine bins that these lie between.
 
     By default there are as many bins as the events fill, and more where a peak is narrow.
@@ -111,9 +111,9 @@ def spectrum(
     grid = fine.edges[0]
     cuts = np.rint((edges - grid[0]) / (grid[1] - grid[0])).astype(int).clip(0, len(grid) - 1)
     weight, square = (np.diff(np.r_[0, c.cumsum()][cuts]) for c in (fine.weight, fine.square))
-    data = Histogram(weight, np.sqrt(square))
+    data = BinContents(weight, np.sqrt(square))
     data = data if events.weighted else data.as_counts()
-    return Bins(name, edges, log_x, gaps=events.gaps[axis]), data, grid[cuts]
+    return Axis(name, edges, log_x, gaps=events.gaps[axis]), data, grid[cuts]
 
 
 def _fit(one: Fitted, axis: int, settings: PlotSettings) -> Figure:
@@ -129,7 +129,7 @@ def _fit(one: Fitted, axis: int, settings: PlotSettings) -> Figure:
         _curves(main, bins, factor, fit.mixture, axis, settings)
         species = fit.mixture.species
         expected = add(c.events * c.factors[axis].shares(edges) for c in species.values())
-        shown.append(Histogram(expected, np.zeros(len(bins))).times(factor))
+        shown.append(BinContents(expected, np.zeros(len(bins))).times(factor))
         is_fitted = ~bins.is_blind
         if one.windows and "signal" not in species:  # only the sidebands were fitted
             is_fitted &= ~replace(
@@ -165,7 +165,7 @@ def _yield_notes(one: Fitted, settings: PlotSettings) -> list[str]:
     return [] if any(one.events.gaps) else notes
 
 
-def pulls(data: Histogram, expected: Floats) -> Floats:
+def pulls(data: BinContents, expected: Floats) -> Floats:
     """Each bin's excess in standard deviations, from Poisson's likelihood ratio.
 
     Weighted contents are counted in units of the mean weight, or of a bin's own if that is larger.
@@ -180,7 +180,7 @@ def pulls(data: Histogram, expected: Floats) -> Floats:
 
 def _curves(
     axes: Axes,
-    bins: Bins,
+    bins: Axis,
     factor: Floats | float,
     mixture: Mixture,
     axis: int,
@@ -219,7 +219,7 @@ def _weights(one: Fitted, weights: FitWeights | SidebandWeights, settings: PlotS
     axes.plot(x, curves.sum(axis=0), ":", color="black", label="Sum")
     low, high = min(np.nanmin(curves), 0), max(np.nanmax(curves), 1)
     axes.set(ylim=(low - 0.06 * (high - low), high + 0.06 * (high - low)), ylabel="Weight")
-    Bins(one.variables[0], x, gaps=gaps).set_axis(settings, axes)
+    Axis(one.variables[0], x, gaps=gaps).set_axis(settings, axes)
     layout.annotate(axes, settings, one.title, ["Bands: spread of the replicas"] * has_replicas)
     return figure
 
@@ -251,7 +251,7 @@ def _feature(
     """Each species' distribution of a feature, on its own scale: the signal may be small."""
     figure, stack = style.stacked_panels(len(weights))
     count = int(np.clip(np.sqrt(max(map(effective_size, weights.values()))) / 2, 10, 50))
-    bins = Bins.choose(name, settings, (values, np.abs(add(weights.values()))), count=count)
+    bins = Axis.choose(name, settings, (values, np.abs(add(weights.values()))), count=count)
     bins.set_axis(settings, *stack)
     quantity, factor = bins.per_bin(text.events(settings, is_weighted=True), settings)
     for axes, species, colour in zip(stack, weights, cycle(_COLOURS), strict=False):

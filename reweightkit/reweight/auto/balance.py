@@ -20,7 +20,7 @@ from reweightkit.reweight.auto.lasso import minimise
 from reweightkit.reweight.auto.likelihood import Likelihood
 from reweightkit.reweight.auto.planes import MOST_FEATURES
 from reweightkit.reweight.auto.ramps import Ramps
-from reweightkit.reweight.auto.scan import Cut, Scan
+from reweightkit.reweight.auto.scan import FoundCut, Scan
 from reweightkit.reweight.auto.sides import BLOCK_ROWS, Residuals, Sides
 from reweightkit.threads import blocks_in, parallel_sum
 from reweightkit.trees.binning import Binning
@@ -87,7 +87,7 @@ def balance(
 
 def _cuts_before_the_fit(
     likelihood: Likelihood, scales: Sequence[Scale], used: set[int]
-) -> list[Cut]:
+) -> list[FoundCut]:
     """Smooth terms can take so much of a sharp difference that the residuals no longer show it."""
     sides = likelihood.sides.at_most(_ROWS_BEFORE)
     residuals = [
@@ -126,7 +126,7 @@ def ramp_precision(sides: Sides, ramps: Ramps) -> Floats:
     return precision
 
 
-def _record(fixed: Sequence[Ramp], found: Sequence[Cut], binning: Binning) -> Ramps:
+def _record(fixed: Sequence[Ramp], found: Sequence[FoundCut], binning: Binning) -> Ramps:
     ramps = [*fixed, *(cut.ramp for cut in found)]
     coordinates = {id(c): c for ramp in ramps for c in (ramp.u, ramp.v)}
     number = {key: k for k, key in enumerate(coordinates)}

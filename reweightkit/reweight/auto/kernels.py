@@ -36,7 +36,7 @@ class Label(NamedTuple):
     wall: float
 
 
-class Network(NamedTuple):
+class TermArrays(NamedTuple):
     feature: Ints  # of each coordinate
     tables: Array  # each coordinate's value for each code
     shape: Ints  # of each unit
@@ -48,7 +48,7 @@ class Network(NamedTuple):
 
 @jit(fastmath=True)
 def fill_rows(
-    codes: Bytes, start: int, n: int, net: Network, rows: Array, f: Array, scratch: Array
+    codes: Bytes, start: int, n: int, net: TermArrays, rows: Array, f: Array, scratch: Array
 ) -> None:
     """Evaluate the model `f` and its `rows` for `n` events from `start` on."""
     coordinates, units = len(net.feature), len(net.shape)
@@ -121,7 +121,7 @@ def logistic(f: Array, weight: Floats, label: Label, n: int, residual: Array, ro
     return loss
 
 
-class Sums(NamedTuple):
+class PassSums(NamedTuple):
     """What a pass adds up, or writes down for each event. Arrays that are not wanted are empty."""
 
     gradient: Floats  # of each column
@@ -130,7 +130,7 @@ class Sums(NamedTuple):
     residuals: Array  # (the residual then the root of the curvature, events)
 
 
-class Workspace(NamedTuple):
+class Buffers(NamedTuple):
     rows: Array
     scratch: Array
     vectors: Array
@@ -143,10 +143,10 @@ def accumulate(
     first: int,
     last: int,
     label: Label,
-    net: Network,
+    net: TermArrays,
     columns: Products,
-    work: Workspace,
-    sums: Sums,
+    work: Buffers,
+    sums: PassSums,
 ) -> float:
     """Add a range of one sample's events to `sums`, and return their loss."""
     f, residual, root = work.vectors[0], work.vectors[1], work.vectors[2]

@@ -10,7 +10,15 @@ import numpy as np
 from reweightkit.arrays import Array, Floats
 from reweightkit.reweight.auto import kernels
 from reweightkit.reweight.auto.coordinates import tabulate
-from reweightkit.reweight.auto.kernels import BLOCK, STRIP, F, Network, Products, Sums, Workspace
+from reweightkit.reweight.auto.kernels import (
+    BLOCK,
+    STRIP,
+    Buffers,
+    F,
+    PassSums,
+    Products,
+    TermArrays,
+)
 from reweightkit.reweight.auto.model import (
     BIAS,
     CONSTANT,
@@ -162,8 +170,8 @@ class Pass:
         self.loss = 0.0
         self.gradient, self.variance = np.zeros((2, len(self._products.rows)))
         unwanted, units = np.zeros((0, 0), F), len(self._net.shape)
-        self._sums = Sums(self.gradient, self.variance, unwanted, unwanted)
-        self._work = Workspace(
+        self._sums = PassSums(self.gradient, self.variance, unwanted, unwanted)
+        self._work = Buffers(
             rows=_aligned(len(self._net.feature) + 2 * units + 1, BLOCK),
             scratch=_aligned(units, BLOCK),
             vectors=_aligned(4, BLOCK),
@@ -181,7 +189,7 @@ class Pass:
         self._add(k, rows, self._sums._replace(columns=columns, residuals=residuals))
         return columns, Residuals(*residuals)
 
-    def _add(self, k: int, rows: slice, sums: Sums) -> float:
+    def _add(self, k: int, rows: slice, sums: PassSums) -> float:
         sample, label = self._sides.both[k].sample, self._sides.label(k)
         loss: float = kernels.accumulate(
             sample.codes,
@@ -200,7 +208,7 @@ class Pass:
 
 def _compile(
     likelihood: Likelihood, model: Model, parameters: Sequence[Parameter]
-) -> tuple[Network, Products]:
+) -> tuple[TermArrays, Products]:
     """Number the rows that the model and the parameters need, as the kernels lay them out."""
     slopes = slopes_of(model, units_of([*model, *parameters]))
     wanted = {p.coordinate for p in parameters if not isinstance(p, Term)}
@@ -226,7 +234,7 @@ def _compile(
         for c in own.keys() - {BIAS}:
             matrix[k, coordinate_row[c]] = own[c]
     terms = terms_of(model)
-    net = Network(
+    net = TermArrays(
         feature=np.array([likelihood.feature[c] for c in used], np.int64),
         tables=likelihood.tables[used].astype(F),
         shape=np.array([unit.shape for unit in slopes], np.int64),

@@ -99,7 +99,7 @@ def to_steps(
         n_features=n_features,
         coordinates=[coordinates[c] for c in used],
         units=[
-            predictor.Unit(
+            predictor.SavedUnit(
                 shape=SHAPES[unit.shape],
                 bias=own[BIAS],
                 slopes=[(used.index(c), slope) for c, slope in own.items() if c != BIAS],
@@ -108,7 +108,7 @@ def to_steps(
             for unit, own in slopes.items()
         ],
         terms=[
-            predictor.Term(
+            predictor.SavedTerm(
                 amplitude=model[term],
                 factors=[(units.index(u), offset) for u, offset in term.factors],
                 precision=precision.get(term),

@@ -12,7 +12,7 @@ from reweightkit.reweight.auto.coordinates import Kind, Scale
 from reweightkit.reweight.auto.dictionary import Dictionary, grid, waves
 from reweightkit.reweight.auto.likelihood import Likelihood
 from reweightkit.reweight.auto.model import Model, Unit
-from reweightkit.reweight.auto.planes import MOST_FEATURES, SPAN, Grid, fill_planes, project
+from reweightkit.reweight.auto.planes import MOST_FEATURES, SPAN, FeatureCells, fill_planes, project
 from reweightkit.reweight.auto.predictor import BUMP, STEP
 
 _BINS = 64  # along a direction
@@ -37,12 +37,12 @@ def _dictionary() -> Dictionary:
 
 class Oblique:
     def __init__(self, scales: Sequence[Scale]) -> None:
-        self._grids: dict[int, Grid] = {}
+        self._grids: dict[int, FeatureCells] = {}
         self._axes: dict[int, dict[Kind, _Axis]] = {}
         for c, scale in enumerate(scales):
             feature = scale.coordinate.feature
             if scale.kind == "rank" and len(scale.seen) > 4:
-                self._grids[feature] = Grid.of(scale)
+                self._grids[feature] = FeatureCells.of(scale)
             if feature in self._grids:
                 centres = self._grids[feature].means(scale.table)
                 self._axes.setdefault(feature, {})[scale.kind] = _Axis(c, centres)

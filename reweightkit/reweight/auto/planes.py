@@ -18,14 +18,14 @@ MOST_FEATURES = 12  # whose pairs are looked at
 _REACH = 0.93  # of tanh(rank / 2), in which the cells are even
 
 
-class Grid(NamedTuple):
+class FeatureCells(NamedTuple):
     """One feature's cells."""
 
     cell: Bytes  # of each code
     counts: Array  # of events, by code
 
     @classmethod
-    def of(cls, rank: Scale) -> "Grid":
+    def of(cls, rank: Scale) -> "FeatureCells":
         share = (np.tanh(rank.table / 2) / _REACH + 1) / 2
         return cls((share * CELLS).clip(0, CELLS - 1).astype(np.uint8), rank.counts)
 
@@ -43,7 +43,7 @@ def rank_at(border: int) -> float:
 def fill_planes(
     sides: Sides,
     residuals: Sequence[Residuals],
-    grids: dict[int, Grid],
+    grids: dict[int, FeatureCells],
     pairs: Sequence[tuple[int, int]],
 ) -> Array:
     """The gradient and its variance by row, for pairs of features: (pairs, cells, cells, 2)."""

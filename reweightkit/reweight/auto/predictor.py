@@ -127,14 +127,14 @@ def fill_coordinates(x: Floats, start: int, n: int, table: CoordinateArrays, u: 
                 u[c, i] = u[c, i] + g0 * (x1 - k0) + g1 * (x2 - x1) + g2 * (x3 - x2)
 
 
-class Unit(Record):
+class SavedUnit(Record):
     shape: Shape
     bias: float
     slopes: list[tuple[int, float]]  # (coordinate, slope)
     fitted: bool = True  # whether replicas vary its bias and slopes
 
 
-class Term(Record):
+class SavedTerm(Record):
     amplitude: float
     factors: list[tuple[int, float]] = Field(max_length=MAX_FACTORS)  # (unit, offset)
     precision: float | None = Field(None, gt=0)  # of the amplitude's prior, if that was learned
@@ -153,8 +153,8 @@ class _Layout(NamedTuple):
 class Steps(LinearPredictor):
     kind: Literal["steps"] = "steps"
     coordinates: list[Coordinate]
-    units: list[Unit]
-    terms: list[Term]
+    units: list[SavedUnit]
+    terms: list[SavedTerm]
 
     @model_validator(mode="after")
     def _check(self) -> Self:

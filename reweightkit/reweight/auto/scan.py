@@ -17,7 +17,7 @@ from reweightkit.reweight.auto.coordinates import Scale
 from reweightkit.reweight.auto.planes import (
     MOST_FEATURES,
     SPAN,
-    Grid,
+    FeatureCells,
     fill_planes,
     project,
     rank_at,
@@ -44,7 +44,7 @@ class _Direction(NamedTuple):
     angle: float
 
 
-class Cut(NamedTuple):
+class FoundCut(NamedTuple):
     chi2: float
     ramp: Ramp
 
@@ -58,14 +58,14 @@ class Scan:
         """`used` are the features of the fit that left these residuals."""
         self._scales, self._sides, self._residuals = scales, sides, residuals
         self._rank = {s.coordinate.feature: s for s in scales if s.kind == "rank"}
-        self._grids = {feature: Grid.of(scale) for feature, scale in self._rank.items()}
+        self._grids = {feature: FeatureCells.of(scale) for feature, scale in self._rank.items()}
         twice = [(feature, feature) for feature in self._rank]  # a box in these is a window
         self._windows = list(map(self._box, twice, self._planes(twice)))
         chi2 = {f: cut.chi2 for f, cut in zip(self._rank, self._windows, strict=True)}
         self._features = sorted(self._rank, key=lambda f: (f not in used, -chi2[f]))
         self.ranks = [self._rank[feature] for feature in self._features]
 
-    def best_cuts(self, count: int) -> list[Cut]:
+    def best_cuts(self, count: int) -> list[FoundCut]:
         """The most significant cuts, of which only a few are on the same features."""
         pairs = list(combinations(self._features[:MOST_FEATURES], 2))
         planes = self._planes(pairs)
@@ -76,16 +76,18 @@ class Scan:
     def _planes(self, pairs: Sequence[tuple[int, int]]) -> Array:
         return fill_planes(self._sides, self._residuals, self._grids, pairs)
 
-    def _box(self, pair: tuple[int, int], plane: Array) -> Cut:
+    def _box(self, pair: tuple[int, int], plane: Array) -> FoundCut:
         """The best box in any corner of a plane."""
         corners = list(product((1, -1), repeat=2))
         sums = np.array([plane[::a, ::b] for a, b in corners]).cumsum(axis=1).cumsum(axis=2)
         chi2 = _chi2(sums[..., 0], sums[..., 1], *sums[0, -1, -1])
         corner, *last = map(int, np.unravel_index(chi2.argmax(), chi2.shape))
         u, v = map(_switch, (self._rank[f].coordinate for f in pair), last, corners[corner])
-        return Cut(float(chi2.max()), Ramp.between(0, 1, u, v, (0, 0, 1)))
+        return FoundCut(float(chi2.max()), Ramp.between(0, 1, u, v, (0, 0, 1)))
 
-    def _lines_and_ellipses(self, pairs: Sequence[tuple[int, int]], planes: Array) -> Iterator[Cut]:
+    def _lines_and_ellipses(
+        self, pairs: Sequence[tuple[int, int]], planes: Array
+    ) -> Iterator[FoundCut]:
         """The best two in each plane."""
         axes = {f: self._axes(f) for f in self._features[:MOST_FEATURES]}
         directions = []
@@ -108,7 +110,7 @@ class Scan:
                 u, v = directions[d].first.coordinate, directions[d].second.coordinate
                 low, high = _soft_edge(variance[d] / variance[d, -1], int(chi2[d].argmax()))
                 slopes = np.cos(angle[d, 0]), np.sin(angle[d, 0]), 0
-                yield Cut(float(best[d]), Ramp.between(low, high, u, v, slopes))
+                yield FoundCut(float(best[d]), Ramp.between(low, high, u, v, slopes))
 
     def _axes(self, feature: int) -> dict[str, _Axis]:
         """The feature's coordinates, and its squared distances from its mean and from zero."""
@@ -124,7 +126,7 @@ class Scan:
         return axes
 
 
-def _square(value: Scale, centre: float, knots: list[float], grid: Grid) -> _Axis:
+def _square(value: Scale, centre: float, knots: list[float], grid: FeatureCells) -> _Axis:
     """(value - centre)^2, with a mean of 0 and a variance of 1."""
     squares, u = (value.table - centre) ** 2, value.coordinate
     mean = np.average(squares, weights=value.counts)

@@ -34,7 +34,7 @@ Evaluate = Callable[[int, slice], tuple[Array, Residuals]]
 
 
 @dataclass(frozen=True)
-class Side:
+class ScaledSide:
     """The first rows of a sample, their weights scaled to add up to their effective size.
 
     On that scale a weighted likelihood has the variance of an ordinary one, and each sample
@@ -48,7 +48,7 @@ class Side:
     net_share: float  # sum w / sum |w|
 
     @classmethod
-    def of(cls, sample: Binned, rows: int) -> "Side | None":
+    def of(cls, sample: Binned, rows: int) -> "ScaledSide | None":
         """None if those rows have no positive total."""
         weight = sample.weight[:rows]
         if not weight.any():
@@ -77,7 +77,7 @@ class Side:
 class Sides:
     """The original (0) and the target (1)."""
 
-    both: tuple[Side, Side]
+    both: tuple[ScaledSide, ScaledSide]
     repeats: tuple[int, int]  # as in `Pair`, like `walls` and `events`
     walls: tuple[float, float]
     events: tuple[Ints, Ints] | None = None
@@ -86,7 +86,7 @@ class Sides:
     @classmethod
     def by_row(cls, pair: Pair) -> "Sides":
         """As if each row were an event of its own."""
-        original, target = (Side.of(one, len(one)) for one in (pair.original, pair.target))
+        original, target = (ScaledSide.of(one, len(one)) for one in (pair.original, pair.target))
         if original is None or target is None:
             raise InputError("a sample's weights cancel: its total is not positive")
         return cls((original, target), pair.repeats, pair.walls)
@@ -112,7 +112,7 @@ class Sides:
             return self
         if self.share_events:
             kept = self._rows_of_first_events(rows)
-        original, target = map(Side.of, (side.sample for side in self.both), kept)
+        original, target = map(ScaledSide.of, (side.sample for side in self.both), kept)
         return replace(self, both=(original or self.both[0], target or self.both[1]))
 
     @property

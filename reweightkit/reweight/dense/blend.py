@@ -14,7 +14,7 @@ from reweightkit.reweight.dense.mixture import fit_mixture
 from reweightkit.reweight.dense.network import Effort, train_network
 from reweightkit.reweight.dense.pool import Pool, pooled
 from reweightkit.reweight.dense.predictor import Experts, GatedNetworks
-from reweightkit.reweight.method import Choice, Pair
+from reweightkit.reweight.method import Pair, PartShares
 from reweightkit.threads import parallel_map
 
 _MANY_ROWS = 150_000
@@ -70,11 +70,11 @@ class DenseFitter:
             self._trial = _Trial(choice.networks, choice.held_out_rows, size, events)
         return self._trial.share >= _PROMISING
 
-    def blend(self, sparse: Steps) -> tuple[Choice, list[DensePart]]:
+    def blend(self, sparse: Steps) -> tuple[PartShares, list[DensePart]]:
         """Fit the dense parts beside the final sparse fit. Those that are kept hold their share."""
         events = max(len(self._pair.original), len(self._pair.target))
         if not (self.is_needed(sparse, events) and self._pools):
-            return Choice(held_out_rows=self._trial.judges), []
+            return PartShares(held_out_rows=self._trial.judges), []
         training, held_out = self._pools
         network = self._network(training, sparse, _FULL)
         parts = self._side_by_side([network, *self._mixtures(training, sparse)])
@@ -124,7 +124,7 @@ class DenseFitter:
             difference[feature] = max(difference[feature], shift**2 + width**2 / 2)
         return sorted(difference, key=lambda f: (f not in used, -difference[f]))
 
-    def _choose(self, held_out: Pool, sparse: Steps, parts: Sequence[DensePart]) -> Choice:
+    def _choose(self, held_out: Pool, sparse: Steps, parts: Sequence[DensePart]) -> PartShares:
         """The `parts` are the networks, and then the mixture if there is one."""
         binning, rows = self._pair.binning, len(self._pair.original) + len(self._pair.target)
         values = [binning.evaluate(part.predict, held_out.codes) for part in (sparse, *parts)]
@@ -132,7 +132,7 @@ class DenseFitter:
         optimism = _degrees_of_freedom(sparse) * len(held_out.weight) / rows
         shares, gain = stack(held_out, np.array(values), optimism)
         terms, networks, mixture = [*shares.tolist(), 0.0][:3]
-        return Choice(terms, networks, mixture, len(held_out.weight), gain)
+        return PartShares(terms, networks, mixture, len(held_out.weight), gain)
 
 
 def stack(held_out: Pool, values: Floats, optimism: float) -> tuple[Floats, float]:

@@ -17,7 +17,7 @@ from reweightkit.trees.simd import aligned_zeros
 BLOCK = 256  # rows of the pool; a batch is a few blocks
 
 
-class Layer(NamedTuple):
+class TrainedLayer(NamedTuple):
     """A matrix in training, in whole tiles."""
 
     weights: Array
@@ -32,7 +32,7 @@ class Layer(NamedTuple):
     linear: Array  # for a block of events: weights @ rows, and later the derivatives by that
 
     @classmethod
-    def of(cls, weights: Array) -> "Layer":
+    def of(cls, weights: Array) -> "TrainedLayer":
         weights = in_tiles(weights).astype(F)
         height, width = weights.shape
         return cls(
@@ -65,7 +65,7 @@ def block_rows(count: int) -> Array:
 @jit(fastmath=True)
 def descend(
     pool: Pool,
-    layers: tuple[Layer, ...],
+    layers: tuple[TrainedLayer, ...],
     batches: Ints,
     rates: Floats,
     done: int,
@@ -82,7 +82,7 @@ def descend(
 
 @jit(fastmath=True)
 def _add_gradient(
-    pool: Pool, start: int, layers: tuple[Layer, ...], rows: Array, slopes: Array
+    pool: Pool, start: int, layers: tuple[TrainedLayer, ...], rows: Array, slopes: Array
 ) -> None:
     """Propagate a block forwards, and the loss's `slopes` by each of the `rows` backwards."""
     rows[0].fill(1)
@@ -122,7 +122,7 @@ def _add_gradient(
 
 
 @jit(fastmath=True)
-def _update(layer: Layer, rate: F, step: int) -> None:
+def _update(layer: TrainedLayer, rate: F, step: int) -> None:
     """One step of SOAP, which uses up the layer's gradient."""
     weights, mean, square = layer.weights, layer.mean, layer.square
     gradient = np.empty_like(weights)

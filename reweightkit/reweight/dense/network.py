@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reweightkit.arrays import Floats, Ints
-from reweightkit.reweight.dense.descent import BLOCK, Layer, block_rows, descend
+from reweightkit.reweight.dense.descent import BLOCK, TrainedLayer, block_rows, descend
 from reweightkit.reweight.dense.pool import Pool
 from reweightkit.reweight.dense.predictor import TILE, GatedNetwork
 
@@ -67,17 +67,17 @@ def train_network(pool: Pool, effort: Effort, rng: np.random.Generator) -> Gated
     return GatedNetwork(layers=matrices[:-1], output=matrices[-1][0])
 
 
-def _random_layers(inputs: int, first: int, rng: np.random.Generator) -> tuple[Layer, ...]:
+def _random_layers(inputs: int, first: int, rng: np.random.Generator) -> tuple[TrainedLayer, ...]:
     """The hidden layers, then the output, which starts at zero."""
     matrices = []
     for width in range(first, first + _LAYERS * _UNITS, _UNITS):
         matrix = rng.normal(0, _SPREAD / np.sqrt(width), (2 * _UNITS, width))
         matrix[:, 0], matrix[:, inputs:first] = rng.normal(0, 0.5, len(matrix)), 0
         matrices.append(matrix)
-    return tuple(map(Layer.of, [*matrices, np.zeros((1, first + _LAYERS * _UNITS))]))
+    return tuple(map(TrainedLayer.of, [*matrices, np.zeros((1, first + _LAYERS * _UNITS))]))
 
 
-def _evidence_step(layers: tuple[Layer, ...], precisions: Floats, share: float) -> Floats:
+def _evidence_step(layers: tuple[TrainedLayer, ...], precisions: Floats, share: float) -> Floats:
     """Factors that move each precision towards (well-measured parameters) / |weights|^2."""
     factors = []
     for layer, precision in zip(layers, precisions, strict=True):
@@ -87,7 +87,7 @@ def _evidence_step(layers: tuple[Layer, ...], precisions: Floats, share: float) 
     return np.asarray(np.clip(np.array(factors) ** 0.3, 0.5, np.where(precisions < 1e4, 2, 1)))
 
 
-def _irrelevance(layers: tuple[Layer, ...], feature: Ints) -> Floats:
+def _irrelevance(layers: tuple[TrainedLayer, ...], feature: Ints) -> Floats:
     """A factor on each coordinate's precision, large for a feature that is hardly used."""
     squares = sum(np.square(layer.weights[:, 1 : 1 + len(feature)]).sum(axis=0) for layer in layers)
     use = np.bincount(feature, squares)[feature] / np.bincount(feature)[feature]

@@ -60,10 +60,8 @@ def support_of(
         if (low, high) != (-math.inf, math.inf):
             conclude(f"{name} stays between {low:.7g} and {high:.7g}", "bounds")
     else:
-        low, high = (
-            end if end is not None else side * math.inf
-            for end, side in zip(bounds, (-1, 1), strict=True)
-        )
+        low = -math.inf if bounds[0] is None else bounds[0]
+        high = math.inf if bounds[1] is None else bounds[1]
     return Support(low, high, step, masses, sentinels)
 
 

@@ -32,7 +32,7 @@ def hash_of(*parts: object) -> int:
     return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8]) >> 11
 
 
-class Measured(NamedTuple):
+class ContinuousColumns(NamedTuple):
     """A tree's first continuous columns."""
 
     rows: Table  # a few thousand
@@ -113,11 +113,13 @@ class TreeProfile:
         digest = hashlib.sha256(b"".join(values.astype("<f8").tobytes() for values in plain))
         return hash_of(source.entries, digest.digest(), *(one.tolist() for one in others.values()))
 
-    def _measure(self, table: Table) -> Measured:
+    def _measure(self, table: Table) -> ContinuousColumns:
         names = (name for name, values in table.items() if not excerpt.is_whole(values))
         rated = ((name, excerpt.information(table[name])) for name in names)
         bits = dict(islice((pair for pair in rated if pair[1] >= _FEWEST_BITS), _COMPARED))
-        return Measured({name: table[name][: self._kept_rows].copy() for name in bits}, bits)
+        return ContinuousColumns(
+            {name: table[name][: self._kept_rows].copy() for name in bits}, bits
+        )
 
     def _scan(self, texts: Sequence[str], end: int = 0) -> Iterator[tuple[int, list[Array]]]:
         """Expressions of stored branches, in chunks: for all entries, or up to an `end`."""

@@ -12,7 +12,7 @@ from reweightkit.arrays import Floats, Mask
 from reweightkit.errors import JobError
 from reweightkit.models.efficiency import Efficiency, Odds
 from reweightkit.models.events import Category, Events
-from reweightkit.reweight.bins import MAX_CELLS, Cells
+from reweightkit.reweight.bins import MAX_CELLS, CellSettings
 from reweightkit.reweight.grid import Grid
 from reweightkit.stats.keys import hash_columns, uniform
 from reweightkit.training.efficiency.probes import Probes
@@ -23,7 +23,7 @@ _CERTAIN = 1000.0  # log odds whose chance is exactly 1
 _BYTES_A_ROW = 60
 
 
-class EfficiencyBins(Cells):
+class EfficiencyBins(CellSettings):
     """A table of each cell's passing weight over its whole weight."""
 
     name: Literal["bins"] = "bins"

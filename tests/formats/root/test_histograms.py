@@ -7,12 +7,14 @@ import pytest
 
 from reweightkit.errors import InputError, JobError
 from reweightkit.formats.provenance import Provenance
-from reweightkit.formats.root.histograms import Histogram, read_histogram, write_histograms
+from reweightkit.formats.root.histograms import RootHistogram, read_histogram, write_histograms
 from reweightkit.formats.root.maps import read_map
 from reweightkit.storage.paths import Place
 
 VALUES = np.arange(1.0, 7).reshape(2, 3)
-OURS = Histogram([np.array([0, 1, 5]), np.arange(4)], VALUES, VALUES / 8, ["pt", "abs(eta)"], "t")
+OURS = RootHistogram(
+    [np.array([0, 1, 5]), np.arange(4)], VALUES, VALUES / 8, ["pt", "abs(eta)"], "t"
+)
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ import uproot
 
 from reweightkit.errors import InputError, JobError
 from reweightkit.formats import files
-from reweightkit.formats.root.tree import Tree, trees_in
+from reweightkit.formats.root.tree import RootTree, trees_in
 from reweightkit.models.events import Events
 from reweightkit.sample import reader
 from reweightkit.sample.dataset import Dataset
@@ -176,7 +176,7 @@ def test_every_public_tree_reads_as_uproot_reads_it(shared, monkeypatch):
         with uproot.open({str(path): None}) as file:
             if not trees_in(file):
                 with pytest.raises(InputError, match="holds no tree"):
-                    Tree(str(path), None)
+                    RootTree(str(path), None)
             for name in trees_in(file):
                 part = Part(files=[str(path)], tree=name)
                 (input,) = Dataset([part], "sample", dry_run=True).inputs

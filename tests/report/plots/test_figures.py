@@ -13,7 +13,7 @@ from reweightkit.report.plots import style, text, ticks
 from reweightkit.report.plots.classifier import overtraining_test
 from reweightkit.report.plots.closure import Compared, closure_plots, learned_weights
 from reweightkit.report.plots.files import rendered
-from reweightkit.report.plots.histograms import Bins, Histogram
+from reweightkit.report.plots.histograms import Axis, BinContents
 from reweightkit.report.plots.replicas import MovedReplicas, Replicas
 from reweightkit.report.plots.sculpting import efficiency_plot
 from reweightkit.report.plots.settings import PlotSettings
@@ -74,7 +74,7 @@ def test_a_morph_s_band_is_the_true_change_of_each_bin(rng):
     x, shifts, bins = (
         rng.normal(size=30_000),
         rng.normal(0, 0.02, 20),
-        Bins("x", np.linspace(-2, 2, 17)),
+        Axis("x", np.linspace(-2, 2, 17)),
     )
     moved, weight = MovedReplicas(np.arange(len(x)), x, x + shifts[:, None]), np.ones(len(x))
     spread = moved.vary(bins.fill(x, weight), bins, x, weight).spread
@@ -114,7 +114,7 @@ def test_the_overtraining_test_is_kolmogorov_s(rng):
 
 def test_pulls_are_standard(rng):
     seen = rng.poisson(np.full(5000, 20.0)).astype(float)
-    for data in (Histogram(seen, seen**0.5).as_counts(), Histogram(3 * seen, 3 * seen**0.5)):
+    for data in (BinContents(seen, seen**0.5).as_counts(), BinContents(3 * seen, 3 * seen**0.5)):
         found = pulls(data, np.full(5000, 20.0 if data.is_counted else 60))
         assert (found.mean(), found.std()) == pytest.approx((0, 1), abs=0.08)
 

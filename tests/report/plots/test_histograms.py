@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from reweightkit.errors import JobError
-from reweightkit.report.plots.histograms import Bins
+from reweightkit.report.plots.histograms import Axis
 from reweightkit.report.plots.settings import PlotSettings
 
 
@@ -14,7 +14,7 @@ def rng():
 
 def bins_of(x, weight=None, cuts=(), least=0, **axis):
     weight = np.ones(len(x)) if weight is None else weight
-    return Bins.choose("x", PlotSettings(axes={"x": axis}), (x, weight), cuts=cuts, least=least)
+    return Axis.choose("x", PlotSettings(axes={"x": axis}), (x, weight), cuts=cuts, least=least)
 
 
 def test_outliers_go_to_the_overflow_and_sentinels_to_a_note(rng):
@@ -75,7 +75,7 @@ def test_sparse_bins_are_joined(rng):
 
 def test_counts_and_efficiencies_have_the_textbook_intervals():
     n, level = np.array([1, 2, 5, 100]), 2 * stats.norm.cdf(1) - 1
-    x, bins = np.repeat(np.arange(4.0), n), Bins("x", np.arange(5) - 0.5)
+    x, bins = np.repeat(np.arange(4.0), n), Axis("x", np.arange(5) - 0.5)
     garwood = [n - stats.gamma.ppf(0.5 - level / 2, n), stats.gamma.ppf(0.5 + level / 2, n + 1) - n]
     assert bins.fill(x, np.ones(len(x))).interval == pytest.approx(np.array(garwood), rel=0.01)
     passed = np.arange(len(x)) % 4 == 0

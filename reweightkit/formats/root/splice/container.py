@@ -12,7 +12,7 @@ import uproot
 from reweightkit.formats.root.encoding import (
     METADATA_CODEC,
     TOBJECT,
-    Reader,
+    ByteReader,
     UnsafeError,
     compress,
     decompress,
@@ -50,8 +50,8 @@ class Key:
         return self.version > WIDE
 
     @classmethod
-    def read(cls, reader: Reader) -> "Key":
-        wide = Reader(reader.data, reader.position + 4).number(">h") > WIDE
+    def read(cls, reader: ByteReader) -> "Key":
+        wide = ByteReader(reader.data, reader.position + 4).number(">h") > WIDE
         stored, version, unpacked, date, length, cycle, position, parent = reader.numbers(
             _KEY[wide]
         )
@@ -75,7 +75,7 @@ def read_bytes(file: Any, position: int, length: int) -> bytes:
 
 def read_record(file: Any, position: int, stored: int) -> tuple[Key, bytes]:
     record = read_bytes(file, position, stored)
-    key = Key.read(Reader(record))
+    key = Key.read(ByteReader(record))
     if (key.position, key.stored) != (position, stored):
         raise UnsafeError("it is damaged (a record is not where the file says)")
     return key, decompress(record[key.length :], key.unpacked)
@@ -87,18 +87,18 @@ class Directory:
     def __init__(self, directory: Any) -> None:
         file, self.position = directory.file, directory.fSeekDir
         self._start = self.position + directory.fNbytesName
-        room = self.position + Reader(read_bytes(file, self.position, 4)).number() - self._start
+        room = self.position + ByteReader(read_bytes(file, self.position, 4)).number() - self._start
         if room < struct.calcsize(_DIRECTORY[True]) or file.fBEGIN < struct.calcsize(_HEADER[True]):
             raise UnsafeError("its file has the old layout of ROOT 3 or of Geant4's writer")
-        record = Reader(read_bytes(file, self._start, struct.calcsize(_DIRECTORY[True])))
-        wide = Reader(record.data).number(">h") > WIDE
+        record = ByteReader(read_bytes(file, self._start, struct.calcsize(_DIRECTORY[True])))
+        wide = ByteReader(record.data).number(">h") > WIDE
         version, *self._dates, size, self._name_size, own, self._parent, seek, self.uuid = (
             record.numbers(_DIRECTORY[wide])
         )
         self._version = version % WIDE
         if (own, seek) != (self.position, directory.fSeekKeys):
             raise UnsafeError("it is damaged (a directory is not where the file says)")
-        listing = Reader(read_bytes(file, seek, size))
+        listing = ByteReader(read_bytes(file, seek, size))
         self._list_key = Key.read(listing)
         self.keys = [Key.read(listing) for _ in range(listing.number())]
 
@@ -160,8 +160,8 @@ class Container:
             self._classes_key, self._class_list = read_record(
                 file, file.fSeekInfo, file.fNbytesInfo
             )
-        reader = Reader(self._class_list)
-        self._class_list = Reader(reader.data).take(reader.enter_collection())  # uproot pads it
+        reader = ByteReader(self._class_list)
+        self._class_list = ByteReader(reader.data).take(reader.enter_collection())  # uproot pads it
         self._class_count_at = reader.position
 
     def appender(self, stream: BinaryIO) -> Appender:

@@ -14,9 +14,9 @@ from reweightkit.formats.root.encoding import UnsafeError
 from reweightkit.formats.root.rootfile import open_root
 from reweightkit.formats.root.splice.container import Container
 from reweightkit.formats.root.splice.rntuple import NTupleRecord
-from reweightkit.formats.root.splice.rows import Rows
+from reweightkit.formats.root.splice.rows import PendingRows
 from reweightkit.formats.root.splice.ttree import TreeRecord
-from reweightkit.formats.root.tree import Tree
+from reweightkit.formats.root.tree import RootTree
 from reweightkit.formats.sink import Columns, Types, with_counters
 from reweightkit.formats.source import chunk_ranges
 
@@ -50,7 +50,7 @@ def extend_copy(
     with _refusing(where):
         with open_root(str(path)) as directory:
             container, record, new_names = _examine(directory, tree, types, where)
-        rows = Rows(types, chunks)
+        rows = PendingRows(types, chunks)
         with path.open("r+b") as stream:
             out = container.appender(stream)
             container.replace_object(out, record.extend(out, rows))
@@ -100,10 +100,10 @@ def _names(tree: Any) -> set[str]:
 
 
 def _read_back(
-    path: Path, tree: str, written: Rows, names: set[str], notes: Mapping[str, str]
+    path: Path, tree: str, written: PendingRows, names: set[str], notes: Mapping[str, str]
 ) -> None:
     with File(str(path)) as file, decoding("it"):
-        copy, types = Tree(file, tree), written.types
+        copy, types = RootTree(file, tree), written.types
         if _names(copy.stored) != names:
             raise UnsafeError("its branches differ")
         if any(str(copy.directory[name]) != text for name, text in notes.items()):
@@ -111,7 +111,7 @@ def _read_back(
         columns = {name: copy.column(name) for name in types}
         ranges = chunk_ranges([(c, 0) for c in columns.values()], 0, copy.entries, 2**18)
         chunks = ({name: c.read(*entries) for name, c in columns.items()} for entries in ranges)
-        if Rows(types, chunks).checksums() != written.checksums():
+        if PendingRows(types, chunks).checksums() != written.checksums():
             raise UnsafeError("the new branches hold other values")
 
 

@@ -11,7 +11,7 @@ from reweightkit.formats.root.encoding import (
     KNOWN_CLASS,
     MAP_OFFSET,
     NEW_CLASS,
-    Reader,
+    ByteReader,
     UnsafeError,
 )
 
@@ -30,7 +30,7 @@ class References:
         self._objects: set[bytes] = set()  # what a reference to each object so far looks like
         self.moving: list[int] = []
 
-    def follow(self, reader: Reader) -> None:
+    def follow(self, reader: ByteReader) -> None:
         """Pass one pointer, and all that it leads to."""
         place, word = reader.position, reader.number()
         if not word & COUNTED:
@@ -47,7 +47,7 @@ class References:
         self._follow_members(reader, name, end)
         reader.expect(end)
 
-    def _follow_members(self, reader: Reader, name: bytes, end: int) -> None:
+    def _follow_members(self, reader: ByteReader, name: bytes, end: int) -> None:
         if name in (b"TList", b"THashList"):
             reader.enter_collection()
             for _ in range(reader.number()):
@@ -73,7 +73,7 @@ class References:
         else:
             self._search(reader, name, end)
 
-    def _search(self, reader: Reader, name: bytes, end: int) -> None:
+    def _search(self, reader: ByteReader, name: bytes, end: int) -> None:
         """Pass an object whose layout is unknown.
 
         An object inside it is known by its byte count and class. A bare reference cannot be told
@@ -92,7 +92,7 @@ class References:
     def _next_pointer(self, position: int, end: int) -> int:
         while found := _MAYBE_POINTER.search(self._record, position, end):
             place = found.start()
-            length = Reader(self._record, place).number() ^ COUNTED
+            length = ByteReader(self._record, place).number() ^ COUNTED
             if length >= 4 and place + 4 + length <= end and self._class_name(place + 4):
                 return place
             position = place + 1
@@ -100,9 +100,9 @@ class References:
 
     def _class_name(self, place: int) -> bytes | None:
         """The name that the class tag at `place` gives or refers to, if it is one."""
-        tag = Reader(self._record, place).number()
+        tag = ByteReader(self._record, place).number()
         first = place if tag == NEW_CLASS else (tag ^ KNOWN_CLASS) - self._origin
-        if not 0 <= first <= place or Reader(self._record, first).number() != NEW_CLASS:
+        if not 0 <= first <= place or ByteReader(self._record, first).number() != NEW_CLASS:
             return None
         found = _CLASS_NAME.match(self._record, first + 4)
         return found[0] if found else None

@@ -16,13 +16,13 @@ from reweightkit.arrays import Array
 from reweightkit.formats.root.codec import DATA_CODEC
 from reweightkit.formats.root.encoding import (
     METADATA_CODEC,
-    Reader,
+    ByteReader,
     UnsafeError,
     compress,
     decompress,
 )
 from reweightkit.formats.root.splice.container import WIDE, Appender, Container, Key, read_bytes
-from reweightkit.formats.root.splice.rows import BLOCK_BYTES, Rows
+from reweightkit.formats.root.splice.rows import BLOCK_BYTES, PendingRows
 from reweightkit.formats.sink import ListOf, Types, element_type
 
 _HEADER, _FOOTER, _PAGE_LIST = 1, 2, 3
@@ -67,44 +67,44 @@ class NTupleRecord:
             header.take(header.number("<I"))
         fields, columns = _items(header), _items(header)
         self._header_checksum = footer.take(8)
-        extension = Reader(_frame(footer), 8)
+        extension = ByteReader(_frame(footer), 8)
         self._fields, self._columns = _items(extension), _items(extension)
         self._rest_of_extension = extension.data[extension.position :]
         self._field_count = len(fields) + len(self._fields)
         self._column_count = len(columns) + len(self._columns)
-        self._groups = [self._read_group(Reader(frame, 8)) for frame in _items(footer)]
+        self._groups = [self._read_group(ByteReader(frame, 8)) for frame in _items(footer)]
         self._rest_of_footer = footer.data[footer.position :]
 
-    def _open(self, kind: int, position: int, stored: int, length: int) -> Reader:
+    def _open(self, kind: int, position: int, stored: int, length: int) -> ByteReader:
         """A reader on what an envelope holds."""
         data = decompress(read_bytes(self._file, position, stored), length)
         if data != _envelope(kind, data[8:-8]):
             raise UnsafeError("it is damaged (a checksum does not match)")
-        return Reader(data[8:-8])
+        return ByteReader(data[8:-8])
 
-    def _read_group(self, group: Reader) -> _Group:
+    def _read_group(self, group: ByteReader) -> _Group:
         span = group.take(20)
         length, stored, position = group.numbers(_LINK)
         pages = self._open(_PAGE_LIST, position, stored, length)
         pages.take(8)  # the header's checksum
         summaries = _items(pages)
-        entries = [Reader(summary, 16).number("<Q") for summary in summaries]
+        entries = [ByteReader(summary, 16).number("<Q") for summary in summaries]
         if any(count >> 56 for count in entries):
             raise UnsafeError("its clusters use features of a newer format")
-        columns = [_items(Reader(frame)) for frame in _items(pages)]
+        columns = [_items(ByteReader(frame)) for frame in _items(pages)]
         if any(len(listed) != self._column_count for listed in columns):
             # Ours would need empty columns before them, and hadd garbles those.
             raise UnsafeError("it gained fields after its first cluster was written")
         pages.expect(len(pages.data))
         return _Group(span, summaries, [_Cluster(*c) for c in zip(entries, columns, strict=True)])
 
-    def extend(self, out: Appender, rows: Rows) -> Key:
+    def extend(self, out: Appender, rows: PendingRows) -> Key:
         """Write the pages, the page lists, the footer and the anchor, and return its key."""
         first_entry, groups, elements = 0, [], Counter[str]()
         for group in self._groups:
             clusters = []
             for summary, cluster in zip(group.summaries, group.clusters, strict=True):
-                if Reader(summary, 8).number("<Q") != first_entry:
+                if ByteReader(summary, 8).number("<Q") != first_entry:
                     raise UnsafeError("its clusters are out of order")
                 added = _write_cluster(out, rows, first_entry, cluster.entries, elements)
                 clusters.append(_list(cluster.columns + added))
@@ -152,7 +152,7 @@ def _field(parent: int, name: str, type_name: str, role: int, repeats: int) -> b
 
 
 def _write_cluster(
-    out: Appender, rows: Rows, first_entry: int, entries: int, numbers: Counter[str]
+    out: Appender, rows: PendingRows, first_entry: int, entries: int, numbers: Counter[str]
 ) -> list[bytes]:
     """Return each column's pages. `numbers` counts those that each field has so far."""
     pages: dict[str, list[bytes]] = {name: [] for name in rows.types}
@@ -209,13 +209,13 @@ def _list(items: list[bytes], trailer: bytes = b"") -> bytes:
     return struct.pack("<qI", -(12 + len(payload)), len(items)) + payload
 
 
-def _frame(reader: Reader) -> bytes:
+def _frame(reader: ByteReader) -> bytes:
     """The next frame, whole. A list's size is negative."""
     size = reader.take(8)
     return size + reader.take(abs(int.from_bytes(size, "little", signed=True)) - 8)
 
 
-def _items(reader: Reader) -> list[bytes]:
+def _items(reader: ByteReader) -> list[bytes]:
     """The frames in the next list frame."""
-    frame = Reader(_frame(reader), 8)
+    frame = ByteReader(_frame(reader), 8)
     return [_frame(frame) for _ in range(frame.number("<I"))]

@@ -59,7 +59,7 @@ class Values:
 Block = Mapping[str, Values]
 
 
-class Rows:
+class PendingRows:
     def __init__(self, types: Types, chunks: Iterable[Columns]) -> None:
         self.types = types
         self.count = 0

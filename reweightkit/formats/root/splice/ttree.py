@@ -15,7 +15,7 @@ from reweightkit.formats.root.encoding import (
     COUNTED,
     MAP_OFFSET,
     METADATA_CODEC,
-    Reader,
+    ByteReader,
     UnsafeError,
     increase,
 )
@@ -29,7 +29,7 @@ from reweightkit.formats.root.splice.container import (
     Key,
 )
 from reweightkit.formats.root.splice.references import References
-from reweightkit.formats.root.splice.rows import Rows, Values
+from reweightkit.formats.root.splice.rows import PendingRows, Values
 from reweightkit.formats.sink import counters_of, element_type
 
 _LINE_BYTES, _FILL_BYTES = 8, 6  # TAttLine and TAttFill, without their byte counts
@@ -47,7 +47,7 @@ class TreeRecord:
         self._branch_version = 12 if ("TBranch", 12) in container.classes else 13
         self.models: list[Any] = []  # of the classes that were added
 
-        reader = Reader(self._record)
+        reader = ByteReader(self._record)
         version, end = reader.enter()
         if version not in (19, 20):
             raise UnsafeError(f"it is a TTree of class version {version}; 19 and 20 are known")
@@ -59,7 +59,7 @@ class TreeRecord:
         self._moving = self._read_tail(reader)
         reader.expect(end)
 
-    def _read_head(self, reader: Reader, version: int) -> None:
+    def _read_head(self, reader: ByteReader, version: int) -> None:
         reader.skip_object()  # TNamed
         self._attributes = reader.position
         if reader.peek() & COUNTED:
@@ -74,7 +74,7 @@ class TreeRecord:
         if version == 20:
             reader.skip_object()  # fIOFeatures
 
-    def _read_tail(self, reader: Reader) -> list[int]:
+    def _read_tail(self, reader: ByteReader) -> list[int]:
         references = References(self._record, self._key.length, reader.position)
         references.follow(reader)  # fAliases
         reader.take(8 * reader.number())  # fIndexValues
@@ -83,7 +83,7 @@ class TreeRecord:
             references.follow(reader)
         return references.moving
 
-    def extend(self, out: Appender, rows: Rows) -> Key:
+    def extend(self, out: Appender, rows: PendingRows) -> Key:
         """Write the baskets and the new record, and return its key."""
         branches, counters = {}, counters_of(rows.types)
         for name, kind in rows.types.items():
@@ -133,7 +133,7 @@ class TreeRecord:
         """
         line = self._attributes
         fill = line + 4 + _LINE_BYTES
-        counts = Reader(self._record, line).peek(), Reader(self._record, fill).peek()
+        counts = ByteReader(self._record, line).peek(), ByteReader(self._record, fill).peek()
         if counts != (COUNTED | _LINE_BYTES, COUNTED | _FILL_BYTES):
             raise UnsafeError("its drawing attributes have an unknown layout")
         increase(record, 0, -WIDENING)
@@ -146,7 +146,7 @@ def _as_plain_tree(key: Key, record: bytes) -> tuple[Key, bytes]:
     No branch may move, so the key grows by all that is dropped before them: it gets 64-bit
     positions, and spaces after its title.
     """
-    reader = Reader(record)
+    reader = ByteReader(record)
     reader.enter()
     start = reader.position
     reader.skip_object()
@@ -161,7 +161,7 @@ def _as_plain_tree(key: Key, record: bytes) -> tuple[Key, bytes]:
 class _Array:
     """A TObjArray in the record. The reader is left behind it."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: ByteReader) -> None:
         self._start = reader.position
         self.end = reader.enter_collection()
         self._count_at = reader.position

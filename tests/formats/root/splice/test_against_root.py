@@ -14,7 +14,7 @@ import uproot
 
 from reweightkit.errors import InputError, JobError
 from reweightkit.formats.root.splice import check_extendable, extend_copy
-from reweightkit.formats.root.tree import Tree
+from reweightkit.formats.root.tree import RootTree
 from support import write_tree
 
 HERE = Path(__file__).parent
@@ -250,6 +250,6 @@ def test_a_name_in_use_is_refused(inputs, stem, tree, name):
 
 
 def test_a_char_is_signed_in_an_rntuple_too(inputs):
-    tree = Tree(str(inputs / "chars.root"), None)
+    tree = RootTree(str(inputs / "chars.root"), None)
     values = [tree.column(name).read(0, 1).tolist() for name in ("charge", "charges", "hits")]
     assert values == [[-1], [[-1, -2]], [200]]
