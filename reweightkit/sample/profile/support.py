@@ -41,7 +41,9 @@ def support_of(
     if len(distinct) < 2:
         return Support(sentinels=sentinels)
 
-    if (step := assume.step(name)) is None and (step := _step(distinct, int(counts.sum()))):
+    stated = assume.step(name)
+    step = _step(distinct, int(counts.sum())) if stated is None else stated
+    if step and stated is None:
         conclude(f"{name} comes in steps of {step:.6g}, and keeps them", "assume.rounding")
     masses = [] if step else distinct[counts > max(_MASS * counts.sum(), 4)].tolist()
     if masses:
