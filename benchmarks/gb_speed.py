@@ -48,7 +48,7 @@ def compare(events, options):
     predict()  # compile
     yield row("fit", fit, "LightGBM", lambda: fit_lightgbm(x, label, threads), 3)
     yield row("fit", fit, "XGBoost", lambda: fit_xgboost(x, label, threads), 3)
-    if not options.quick:
+    if events <= options.hep_ml:
         yield row("fit", fit, "hep_ml", lambda: HepML().fit(original, target), 1)
     yield row("predict", predict, "XGBoost", lambda: booster.inplace_predict(original), 5)
     for step in () if options.cpu else (fit, predict):
@@ -59,6 +59,7 @@ def compare(events, options):
 def main():
     parser = arguments(__doc__)
     parser.add_argument("--cpu", action="store_true", help="CPU time, for a busy machine")
+    parser.add_argument("--hep-ml", type=int, default=100_000, help="its largest size: 1M is slow")
     options = parser.parse_args()
     sizes = [100_000] if options.quick else [100_000, 1_000_000]
     rows = (row for events in sizes for row in compare(events, options))

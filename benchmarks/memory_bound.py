@@ -1,7 +1,7 @@
 """Does every training keep to its bound on memory, and what does that cost in accuracy?
 
 The bound is scaled down, and the events are simulated on the way, so that only the training's own
-arrays count. `resources.py --largest` runs the command at the real bound.
+arrays count. `resources.py --only memory` runs the command at the real bound.
 """
 
 import tracemalloc

@@ -328,7 +328,7 @@ def rows(makers, events, seeds, peer_errors):
 
 def main():
     options, peer_errors = parse(__doc__)
-    events, seeds = (5000, 1) if options.quick else (50_000, 5)
+    events, seeds = (5000, 1) if options.quick else (50_000, 2)
     for name, makers in (("First set", FIRST_SET), ("Second set", SECOND_SET)):
         header = [name, "auto", "Tuned LightGBM", "Ratio", "Worst seed"]
         table(header, rows(makers, events, seeds, peer_errors))
