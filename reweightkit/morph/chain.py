@@ -8,10 +8,10 @@ import numpy as np
 from reweightkit.arrays import Array, Floats
 from reweightkit.morph.equations import moved_back
 from reweightkit.morph.matching import Solved, balancing_weights, fit_transport, identity
-from reweightkit.morph.rows import Rows, fit_propensity
+from reweightkit.morph.rows import Rows, fit_law, fit_propensity
 from reweightkit.morph.scale import Scale
 from reweightkit.morph.terms import Dictionary
-from reweightkit.morph.transport import Conditions, Transport, both_ends, parted
+from reweightkit.morph.transport import Conditions, Law, Transport, both_ends, parted
 from reweightkit.stats.resampling import Resampling
 from reweightkit.stats.special_values import counted, distant_values
 from reweightkit.stats.weighted import effective_size
@@ -90,6 +90,7 @@ class _Chain:
         self.dictionary = Dictionary()
         self.transports: list[Transport] = []
         self.solved: list[Solved | None] = []
+        self.parting_laws: dict[int, Law] = {}  # by variable: see `_parting_law`
 
     def _given(self, most: tuple[int | None, int | None] = (None, None)) -> Conditions:
         return Conditions(
@@ -114,6 +115,11 @@ class _Chain:
         weight = np.concatenate(weights) * known
         scores = both_ends(np.nan_to_num, scores)
         coordinates, draw = conditions.coordinates, np.concatenate(draws)
+        if law := self.parting_laws.get(j):
+            local = law.at(coordinates)
+            spread = local.score(parted(local.residuals(scores), draw))
+            first = len(draws[0])
+            scores = both_ends(lambda end: np.r_[end[:first], spread[first:]], scores)
         return Rows(self.dictionary, coordinates, scores, draw, known, weight, len(draws[0]))
 
     def fit(self, sentinels: Sequence[Floats]) -> None:
@@ -136,6 +142,10 @@ class _Chain:
                 if propensity is None or not np.array_equal(weighed, rows.weight != 0):
                     propensity = fit_propensity(rows.thinned(_FOR_PROPENSITY))
                     weighed = rows.weight != 0
+                own, other = (sample.scales[j] for sample in self.samples)
+                if other is not own and not other.step and (law := _parting_law(rows)):
+                    self.parting_laws[j] = law
+                    rows = self._rows(j, conditions)
                 transport, solved = fit_transport(rows, propensity)
             self.transports.append(transport.model_copy(update={"coordinates": coordinates}))
             self.solved.append(solved)
@@ -180,6 +190,20 @@ class _Chain:
             varied = transport.with_amplitudes(transport.amplitudes.amplitudes + changes[j])
             _pass_on(varied, rows, conditions)
         return sums
+
+
+def _parting_law(rows: Rows) -> Law | None:
+    """The target's own law, if more of its events than of the original's lie in point masses.
+
+    Nothing tells one map from another within the target's tie, so a fit would run away there. This
+    law gives each of those events a score of its own, once and for all.
+    """
+    is_tied, sides = rows.scores[0] < rows.scores[1], (slice(rows.originals), rows.target)
+    first, second = (np.average(is_tied[side], weights=rows.weight[side]) for side in sides)
+    if second <= first:
+        return None
+    part = replace(rows, weight=rows.weight * rows.is_target).thinned(_FOR_COORDINATES)
+    return fit_law(part, part.scores, identity().law, 12)
 
 
 def _residual(transport: Transport, rows: Rows) -> Floats:

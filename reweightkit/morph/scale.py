@@ -158,7 +158,8 @@ def differ_grossly(
     chance = _GROSS + 2 * math.sqrt(noise)
     if support.masses:
         least, most = np.sort(masses, axis=0)
-        return bool(((most > 5 * least) & (most - least > chance)).any())
+        is_unlike = (most > 5 * least) | np.less(*masses)  # see `_parting_law` for the second
+        return bool((is_unlike & (most - least > chance)).any())
     (first, second), (narrow, wide) = (sorted(both) for both in zip(*places, strict=True))
     if wide > 5 * max(narrow, support.step) or second - first > 2 * max(wide, support.step):
         return True
