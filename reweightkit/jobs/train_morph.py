@@ -3,7 +3,7 @@
 from itertools import product
 
 from reweightkit.config.train_morph import TrainMorphJob
-from reweightkit.errors import JobError
+from reweightkit.errors import FailedError, JobError
 from reweightkit.expr import branches_needed
 from reweightkit.jobs.workspace import RunOptions, Workspace
 from reweightkit.models.morph import MorphModel, suffix_of
@@ -15,6 +15,8 @@ from reweightkit.sample.stream import SampleStream, settle_keys
 from reweightkit.serving.delivery import Delivery
 from reweightkit.training.morph import train
 from reweightkit.validation.morph_closure import MorphClosure
+
+_HARMLESS = 0.02  # a rise of a KS distance
 
 
 def run(job: TrainMorphJob, options: RunOptions) -> Report:
@@ -56,11 +58,25 @@ def run(job: TrainMorphJob, options: RunOptions) -> Report:
     )
     closure = MorphClosure(model, original, target, job.assume)
     report = MorphReport(folds=job.folds, given=job.given, categories=closure.reports())
+    _refuse_harm(report)
     with work:
         delivery.write_trained(model.with_summary(report.model_dump_json(include={"categories"})))
         if work.wants_plots:
             work.save_plots(closure.plots(job.plots), job.plots)
         return work.finish(report)
+
+
+def _refuse_harm(report: MorphReport) -> None:
+    """A map that takes a variable further from the target is not to be saved."""
+    for category in report.categories:
+        for row in category.closure:
+            if row.ks_after > row.ks_before + max(row.ks_chance, _HARMLESS):
+                where = f" where {category.category}" * bool(category.category)
+                raise FailedError(
+                    f"no map was found for {row.variable}{where}: its KS distance would rise from "
+                    f"{row.ks_before:.3f} to {row.ks_after:.3f}. Do the variables before it and "
+                    "the given features fix it, or do they depend on a mass behind the weights?"
+                )
 
 
 def _refuse_given_variables(job: TrainMorphJob, original: SampleStream) -> None:

@@ -20,6 +20,7 @@ from reweightkit.trees.losses import sigmoid
 
 FEWEST_EVENTS = 10  # effective events of each sample, below which a variable is left as it is
 _DITHER = 0.005  # gives a width to the scores of a variable that its conditions fix exactly
+_PURE = 0.4, 0.9  # purities over the whole sample's, from which rows count in part, and in full
 _FOR_COORDINATES = 30_000  # rows of each sample
 _FOR_PROPENSITY = 200_000
 _FOR_LINKS = 8_000  # rows of the target that show how a map follows the maps before it
@@ -72,6 +73,26 @@ def overlap_factors(
     return chance[: sizes[0]], 1 - chance[sizes[0] :]
 
 
+def _worth(sample: MorphSample) -> Floats | float:
+    """A factor that is 0 where the given features hold little but subtracted background.
+
+    A fit would run away there. The factor follows the purity, the sum of the weights over that of
+    their sizes, and so changes no distribution at given features.
+    """
+    sides = sample.weight < 0, sample.weight > 0
+    negative, positive = (np.abs(sample.weight[side]) for side in sides)
+    if not len(sample.given) or len(negative) < FEWEST_EVENTS:
+        return 1.0
+    given = (sample.given[:, side] for side in sides)
+    of_negative, of_positive = overlap_factors(next(given), negative, next(given), positive)
+    chance = np.zeros(len(sample.weight))  # to be positive, with each side in effective events
+    chance[sides[0]], chance[sides[1]] = of_negative, 1 - of_positive
+    overall = sample.weight.sum() / (positive.sum() + negative.sum())
+    plus = chance * positive.sum() / effective_size(positive)
+    minus = (1 - chance) * negative.sum() / effective_size(negative)
+    return np.interp((plus - minus) / (plus + minus) / overall, _PURE, [0, 1])
+
+
 def _in_events(weight: Floats) -> Floats:
     """Weights that add up to their effective size."""
     return np.asarray(weight / weight.sum() * effective_size(weight))
@@ -85,7 +106,9 @@ def _some(sizes: Sequence[int]) -> Array:
 
 class _Chain:
     def __init__(self, original: MorphSample, target: MorphSample) -> None:
-        self.samples = [replace(s, weight=_in_events(s.weight)) for s in (original, target)]
+        self.samples = [
+            replace(s, weight=_in_events(s.weight * _worth(s))) for s in (original, target)
+        ]
         self.variables = len(original.scales)
         self.dictionary = Dictionary()
         self.transports: list[Transport] = []

@@ -15,6 +15,7 @@ from reweightkit.trees.losses import sigmoid
 
 _FEW, _HEAVY = 10_000, 3_000  # rows of each sample, and of both, that give the matrices of a fit
 _SETTLED = 0.06  # a mean step after which the next is negligible
+_COLLAPSED = 0.01  # of the usual width: negative weights can take a width towards 0 without end
 _HUBER = 2.0  # the residual from which an event's pull levels off
 
 
@@ -127,8 +128,11 @@ def fit_law(rows: Rows, scores: Interval, law: Law, steps: int) -> Law:
         moved = (location(rows.coordinates)[0] - local.location) / local.width
         # This has no mean for a unit Gaussian, and is nearly linear in the logarithm of the width.
         excess = 1.6 * (np.log(np.hypot(residual - moved, 0.4)).clip(max=3) + 0.2)
-        law = Law(location=location, log_width=step(law.log_width, weight * excess, weight))
-        before, local = local, law.at(rows.coordinates)
+        tried = Law(location=location, log_width=step(law.log_width, weight * excess, weight))
+        after = tried.at(rows.coordinates)
+        if (weight < 0).any() and after.width.min() < _COLLAPSED * np.median(local.width):
+            break
+        law, before, local = tried, local, after
         change = np.abs(moved) + np.abs(np.log(local.width / before.width))
         if np.average(change, weights=np.abs(weight)) < 2 * _SETTLED:
             break

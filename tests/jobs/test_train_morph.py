@@ -12,6 +12,7 @@ from scipy.special import ndtr
 from scipy.stats import ks_2samp
 
 import reweightkit
+from reweightkit.morph.scale import Scale
 from support import command, read_tree, run_job, write_tree
 
 N = 8000
@@ -178,6 +179,7 @@ UNLIKE = {  # the original's and the target's values, from normal ones
     "two peaks": (lambda e: e, lambda e: 0.3 * e + np.tanh(9 * e)),
     "Cauchy's tails": (lambda e: e, lambda e: np.tan(np.pi * (ndtr(e) - 0.5))),
     "a new point mass": (np.exp, lambda e: np.exp(e) * (e > -0.5)),
+    "a larger point mass": (lambda e: np.exp(e) * (e > -1.3), lambda e: np.exp(e) * (e > -0.5)),
     "a constant": (np.ones_like, lambda e: e),
 }
 
@@ -189,6 +191,34 @@ def test_grossly_unlike_samples(here, original, target):
         write_tree(f"{name}.root", {"x": x, "event": np.arange(len(x)) + len(name) * 10**6})
     assert train(variables="x", given=[], folds=1).code == 0
     assert ks_2samp(read_tree("o.root")["morph_x"], target(e[1])).statistic < 0.025
+
+
+def test_a_point_mass_that_the_target_has_more_of_leaves_the_tail_alone(here):
+    rng = np.random.default_rng(2)
+    for name, share in (("data", 0.3), ("mc", 0.1)):
+        x = rng.exponential(size=20_000) * (rng.random(20_000) > share)
+        write_tree(f"{name}.root", {"x": x, "p": rng.normal(size=20_000)})
+    train(variables="x", folds=1)
+    truth = (x + np.log(0.7 / 0.9)).clip(min=0)
+    assert distance(read_tree("o.root")["morph_x"], truth) < 0.04
+
+
+def test_a_region_of_nothing_but_subtracted_background_adds_no_noise(here):
+    rng = np.random.default_rng(8)
+    is_background, (p, x) = np.arange(25_000) >= 5000, rng.normal(size=(2, 25_000))
+    weight = np.where(is_background & (rng.random(25_000) > 0.3), -3 / 7, 1)
+    data = {"p": p + 5 * is_background, "x": x + 0.3 - 5 * is_background, "w": weight}
+    write_tree("data.root", data)
+    write_tree("mc.root", {"p": rng.normal(size=N), "x": (x := rng.normal(size=N))})
+    train(variables="x", target={"files": "data.root", "weight": "w"})
+    assert distance(read_tree("o.root")["morph_x"], x + 0.3) < 0.05
+
+
+def test_a_map_that_does_harm_is_not_saved(files, monkeypatch):
+    monkeypatch.setattr(Scale, "value", lambda self, scores: 100 + scores)
+    done = train(variables="a")
+    assert done.code == 5 and "no map was found for a" in done.err
+    assert not Path("m.json").exists()
 
 
 def test_a_shape_that_differs_only_through_the_given_feature_stays(here):
