@@ -51,6 +51,13 @@ def _text(location: str) -> bytes:
     return content
 
 
+def _check_node(node: dict[str, Any]) -> None:
+    """Refuse what the library would crash on: a list of inputs that holds no names."""
+    for key in ("variables", "inputs") if "nodetype" in node else ():
+        if isinstance(names := node.get(key), list) and not all(isinstance(n, str) for n in names):
+            raise ValueError(f"the {key} of a node must be names")
+
+
 def _corrections(content: bytes, label: str) -> dict[str, Any]:
     """The plain and the compound corrections, by name."""
     try:
@@ -62,7 +69,7 @@ def _corrections(content: bytes, label: str) -> dict[str, Any]:
         ) from error
     try:
         text = content.decode("utf-8-sig")
-        json.loads(text, object_hook=lambda _: None)  # the library crashes on deep nesting
+        json.loads(text, object_hook=_check_node)  # the library also crashes on deep nesting
         found = CorrectionSet.from_string(text)
     except (RuntimeError, ValueError, IndexError) as error:
         raise InputError(f"{label} is not a file for correctionlib: {error!s:.300}") from None

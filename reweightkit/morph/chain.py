@@ -90,7 +90,7 @@ def _worth(sample: MorphSample) -> Floats | float:
     overall = sample.weight.sum() / (positive.sum() + negative.sum())
     plus = chance * positive.sum() / effective_size(positive)
     minus = (1 - chance) * negative.sum() / effective_size(negative)
-    return np.interp((plus - minus) / (plus + minus) / overall, _PURE, [0, 1])
+    return np.asarray(np.interp((plus - minus) / (plus + minus) / overall, _PURE, [0, 1]))
 
 
 def _in_events(weight: Floats) -> Floats:
@@ -101,7 +101,7 @@ def _in_events(weight: Floats) -> Floats:
 def _some(sizes: Sequence[int]) -> Array:
     """The rows of two samples that settle the coordinates."""
     first, second = (min(size, _FOR_COORDINATES) for size in sizes)
-    return np.r_[:first, sizes[0] : sizes[0] + second]
+    return np.concatenate([np.arange(first), sizes[0] + np.arange(second)])
 
 
 class _Chain:
@@ -152,7 +152,7 @@ class _Chain:
         for k, (values, special) in enumerate(zip(conditions.values, sentinels, strict=True)):
             coordinates += dictionary.add_given(k, values[some], special)
 
-        propensity, weighed = None, None
+        propensity, weighed = None, np.empty(0, bool)
         for j in range(self.variables):
             conditions.add_coordinates(coordinates)
             rows = self._rows(j, conditions)

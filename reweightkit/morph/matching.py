@@ -126,7 +126,7 @@ class _Matching:
         residuals = law.at(part.coordinates).residuals(part_of(scores, index))
         count = min(most_knots, 1 + 2 * int(reach**2 + 0.5))
         modes = Modes.of(residuals, part.draw, overlap, contrast**2, reach, count)
-        return modes and cls(rows, propensity, law, modes, scores)
+        return cls(rows, propensity, law, modes, scores) if modes else None
 
     def solve(self, start: Transport, *, is_last: bool) -> tuple[Transport, Solved, float]:
         """The map, its equations, and how far it is from `start`, in widths."""

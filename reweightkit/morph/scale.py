@@ -158,12 +158,13 @@ def differ_grossly(
     chance = _GROSS + 2 * math.sqrt(noise)
     if support.masses:
         least, most = np.sort(masses, axis=0)
-        is_unlike = (most > 5 * least) | np.less(*masses)  # see `_parting_law` for the second
+        # A fit on a shared scale runs away within a tie that is wider in the target.
+        is_unlike = (most > 5 * least) | np.less(masses[0], masses[1])
         return bool((is_unlike & (most - least > chance)).any())
     (first, second), (narrow, wide) = (sorted(both) for both in zip(*places, strict=True))
     if wide > 5 * max(narrow, support.step) or second - first > 2 * max(wide, support.step):
         return True
-    return not support.step and bool(np.abs(np.subtract(*shapes)).max() > chance)
+    return not support.step and bool(np.abs(np.subtract(shapes[0], shapes[1])).max() > chance)
 
 
 def _along(x: Floats, xs: Floats, ys: Floats) -> Floats:
