@@ -52,10 +52,13 @@ def _text(location: str) -> bytes:
 
 
 def _check_node(node: dict[str, Any]) -> None:
-    """Refuse what the library would crash on: a list of inputs that holds no names."""
+    """Refuse what the library would crash on: inputs that are no names, or lack their edges."""
     for key in ("variables", "inputs") if "nodetype" in node else ():
         if isinstance(names := node.get(key), list) and not all(isinstance(n, str) for n in names):
             raise ValueError(f"the {key} of a node must be names")
+    inputs, edges = node.get("inputs"), node.get("edges")
+    if isinstance(inputs, list) and isinstance(edges, list) and len(inputs) != len(edges):
+        raise ValueError("a multibinning needs edges for each of its inputs")
 
 
 def _corrections(content: bytes, label: str) -> dict[str, Any]:

@@ -86,11 +86,13 @@ def test_in_the_weight_of_a_sample():
         ({"correctionlib": "sf.json.gz"}, 2, "needs a name"),
         ({"correctionlib": "a.root:x"}, 3, "not a file for correctionlib"),
         ({"correctionlib": "nameless.json"}, 3, "variables of a node must be names"),
+        ({"correctionlib": "uneven.json"}, 3, "edges for each of its inputs"),
         ({"correctionlib": "deep.json"}, 3, "not a file for correctionlib"),
     ],
 )
 def test_refusals(changes, code, message):
     Path("nameless.json").write_text('{"nodetype": "formula", "variables": [255]}')
+    Path("uneven.json").write_text('{"inputs": ["x"], "edges": [[0, 1], [0, 1]]}')
     Path("deep.json").write_text("[" * 10**6)
     done = apply(JETS | changes)
     assert (done.code, message in done.err) == (code, True), done.err
