@@ -99,7 +99,7 @@ TRACK_VARIABLES = {
     ],
 }
 
-# The method was tuned on the decays. The others were written afterwards.
+# The method was tuned on the decays, and not on the others.
 UNSEEN = {"jets": (jets, JET_VARIABLES), "tracks": (tracks, TRACK_VARIABLES)}
 PROBLEMS = UNSEEN | {
     "decay": (decay, DECAY_VARIABLES),

@@ -63,7 +63,7 @@ class Learned:
     inputs: list[int]  # among the features, which the controls follow
     forests: Sequence[Forest | None]  # None where the first input is a score already
     score: Floats  # of each event, out of fold
-    ties: Sequence[Ties | None] = ()  # to be parted before the map
+    ties: Sequence[Ties | None] = ()  # to be broken before the map
     maps: Sequence[QuantileMap | None] = ()  # on the last inputs
     weights: TrainingWeights | None = None
 

@@ -72,7 +72,7 @@ def _mapped(problem: Problem, score: Floats, forests: Sequence[Forest | None]) -
             )
         own = rows[flat[rows] != 0]
         ties.append(spreading(score[own], flat[own]) if has_ties(score[own]) else None)
-        parted = tied(score, problem.draw) if (tied := ties[k]) else score
-        maps.append(fit_map(parted, control, flat, other, rows))
-        mapped[held] = maps[k](parted[held], control[:, held])
+        untied = tied(score, problem.draw) if (tied := ties[k]) else score
+        maps.append(fit_map(untied, control, flat, other, rows))
+        mapped[held] = maps[k](untied[held], control[:, held])
     return Learned(list(range(len(events.codes) + len(control))), forests, mapped, ties, maps)

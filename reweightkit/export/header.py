@@ -55,7 +55,7 @@ class Header:
         ]
         if not ways:
             raise InputError(
-                "this model parts ties by a key that C++ cannot compute; "
+                "this model breaks ties by a key that C++ cannot compute; "
                 "train it with `event_id` to export it"
             )
         variants = [Variant(model, self._define, namespace, by_fold, each) for by_fold in ways]

@@ -42,6 +42,7 @@ class _Tested:
 
 
 def run(job: CheckJob, options: RunOptions) -> Report:
+    """Compare the job's samples before and after its models, and report the verdict."""
     work = Workspace("check", job, job.output, options)
     stated = [[], *filter(None, [job.model]), *job.compare]
     entries = {entry.model_dump_json(): entry for chain in stated for entry in chain}

@@ -9,6 +9,7 @@ from reweightkit.storage import paths, remote
 
 
 def run(file: str) -> Report:
+    """Describe a model, or the trees and the provenance of a ROOT or Parquet file."""
     place = paths.split_tree(paths.expand(file))
     name = remote.redact(place.location)
     if format_by_suffix(name) or format_by_content(place.location):

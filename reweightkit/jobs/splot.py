@@ -62,6 +62,7 @@ class _Fitted:
 
 
 def run(job: SplotJob, options: RunOptions) -> Report:
+    """Fit the job's data, write what its `output` names, and report the fits."""
     work = Workspace("splot", job, job.output, options)
     simulations = {
         name: SampleStream(

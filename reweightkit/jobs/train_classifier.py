@@ -26,6 +26,7 @@ from reweightkit.validation.signal_window import check_window, count
 
 
 def run(job: TrainClassifierJob, options: RunOptions) -> Report:
+    """Train the job's classifier, write what its `output` names, and report how it separates."""
     work = Workspace("train-classifier", job, job.output, options)
     source = open_selection(work, job, job.features)
     check_window(job.best_cut, source)

@@ -21,6 +21,7 @@ from reweightkit.validation.closure import Closure
 
 
 def run(job: TrainReweighterJob, options: RunOptions) -> Report:
+    """Train the job's reweighter, write what its `output` names, and report the closure."""
     work = Workspace("train-reweighter", job, job.output, options)
     query = Query(job.features, job.categories, cut=job.within_ranges())
     given = {"original": job.original} | ({} if job.is_flat else {"target": job.target})

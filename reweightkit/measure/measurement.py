@@ -94,6 +94,7 @@ class Measurement:
         return Scope(columns, {}, cases).value(text)
 
     def n_sums_of(self, sample: str) -> int:
+        """How many sums this sample's quantities need."""
         return int(self.sums_of[sample].stop - self.sums_of[sample].start)
 
     def place(self, name: str, view: int = 0) -> slice:
@@ -102,9 +103,11 @@ class Measurement:
         return slice(first + own.start, first + own.stop)
 
     def edges(self, name: str) -> list[float] | None:
+        """A quantity's bin edges, or None if it is one number."""
         return self.axes[name].edges if name in self.axes else None
 
     def of_sample(self, sample: str) -> dict[str, Measured]:
+        """The quantities that are summed over this sample, by name."""
         return {name: q for name, q in self.measured.items() if self.sample_of[name] == sample}
 
     def expressions(self, sample: str) -> list[str]:

@@ -42,11 +42,13 @@ class Measured(Record):
 
     @property
     @abstractmethod
-    def expression(self) -> str: ...
+    def expression(self) -> str:
+        """The condition that it counts, or the variable that it averages or bins."""
 
     @property
     @abstractmethod
-    def n_sums(self) -> int: ...
+    def n_sums(self) -> int:
+        """How many sums of weights its value follows from."""
 
     @abstractmethod
     def _terms(self, x: Floats) -> list[Addend]: ...
@@ -56,6 +58,7 @@ class Measured(Record):
         """From (n_sums, ...) sums to (bins, ...) values; a number is one bin."""
 
     def expressions(self) -> list[str]:
+        """All that must be evaluated on the rows: its own expression, and any cut."""
         return [self.expression, *filter(None, [self.cut])]
 
     def check(self, values: Values, rows: Mask) -> None:

@@ -21,6 +21,7 @@ class WeightedRows:
     weight: Floats
 
     def take(self, rows: slice | Ints | Mask) -> "WeightedRows":
+        """Only these rows."""
         arrays: list[Array] = [self.index, self.factor, self.weight]
         return WeightedRows(*(np.ascontiguousarray(array[..., rows]) for array in arrays))
 
@@ -29,6 +30,7 @@ class WeightedRows:
         return WeightedRows(self.index, self.factor * self.weight, np.ones(len(self.weight)))
 
     def sums(self, n_sums: int) -> Floats:
+        """What all the rows add to each of so many sums."""
         counted = self.index >= 0
         sums = np.bincount(self.index[counted], (self.factor * self.weight)[counted], n_sums)
         return sums.astype(np.float64)
@@ -66,6 +68,7 @@ class Sums:
         self.weight = self.weight_squared = 0.0
 
     def add(self, rows: WeightedRows, identity: Keys) -> None:
+        """Add the rows of a chunk; `identity` tells the event of each."""
         arrays = self.total, self.products, self.buckets
         _add_moments(rows.index, rows.factor, rows.weight, identity, *arrays)
         self.weight += float(np.abs(rows.weight).sum())
@@ -73,6 +76,7 @@ class Sums:
 
     @property
     def typical_weight(self) -> float:
+        """Sum of w^2 over sum of |w|, or 0 without rows."""
         return self.weight_squared / self.weight if self.weight else 0.0
 
 
@@ -107,12 +111,14 @@ class LowestIdentities:
         self._limit = np.uint64(2**64 - 1)
 
     def add(self, identity: Keys) -> None:
+        """Take in the identities of a chunk's rows."""
         self._pieces.append(identity[identity <= self._limit])
         if sum(map(len, self._pieces)) > 2 * _KEPT_IDENTITIES:
             self._pieces = [self.sorted()]
             self._limit = self._pieces[0][-1]
 
     def sorted(self) -> Keys:
+        """The lowest ones so far in rising order, each as often as it occurred."""
         return np.sort(np.concatenate(self._pieces))[:_KEPT_IDENTITIES]
 
 

@@ -43,6 +43,7 @@ class Tally:
 
     @property
     def categories(self) -> list[Category]:
+        """All that have rows, also if only in a replica or a variation, in rising order."""
         changes = [*self.retrained.values(), *self.varied.values()]
         return sorted({category for _, category in chain(self.nominal, *changes)})
 
@@ -55,6 +56,7 @@ class Tally:
         return whole
 
     def of_nominal(self, get: Callable[[Sums], Floats], *shape: int) -> Floats:
+        """As `gather`, with what `get` takes from the nominal sums of each sample and category."""
         return self.gather({cell: get(sums) for cell, sums in self.nominal.items()}, *shape)
 
     def owner(self) -> Sequence[int]:
@@ -93,5 +95,6 @@ class Tally:
 
 
 def add_to(pieces: ByCell, more: ByCell, sign: float = 1.0) -> None:
+    """Add `sign` times `more` to `pieces`, in place and cell by cell."""
     for cell, piece in more.items():
         pieces[cell] = pieces.get(cell, 0.0) + sign * piece

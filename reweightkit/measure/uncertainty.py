@@ -71,14 +71,17 @@ class Results:
 
 
 def covariance_of(deviations: Floats) -> Floats:
+    """From (results, replicas) deviations from the mean, the results' covariance."""
     return np.asarray(deviations @ deviations.T / (deviations.shape[1] - 1))
 
 
 def spread_of(deviations: Floats) -> Floats:
+    """From (results, replicas) deviations from the mean, each result's standard deviation."""
     return np.asarray(np.sqrt((deviations**2).sum(axis=1) / (deviations.shape[1] - 1)))
 
 
 def errors_of(covariance: Floats) -> Floats:
+    """The roots of the diagonal; a variance below zero counts as zero."""
     return np.asarray(np.sqrt(np.diag(covariance).clip(0)))
 
 

@@ -49,6 +49,7 @@ class Output:
 
     @property
     def when_cut(self) -> float:
+        """The value of a row that fails the cut."""
         return np.nan if self.role in ("score", "value") else 0.0
 
 
@@ -153,7 +154,8 @@ class Model(Record):
         return self
 
     @abstractmethod
-    def outputs(self) -> list[Output]: ...
+    def outputs(self) -> list[Output]:
+        """The branches that it writes besides the status, in the order of `evaluate`'s values."""
 
     @abstractmethod
     def _evaluate(self, part: int, events: Events, out_of_fold: bool) -> Evaluation:

@@ -98,6 +98,7 @@ class Calibration(Record):
 
     @property
     def efficiencies(self) -> list[Efficiency]:
+        """The data's, and then the simulation's if there is one."""
         return [self.data, self.simulation] if self.simulation else [self.data]
 
     def with_replicas(self, chosen: list[int]) -> "Calibration":
@@ -171,6 +172,7 @@ class EfficiencyModel(Model):
 
     @property
     def is_scale_factor(self) -> bool:
+        """Whether it gives data over simulation, and not an efficiency."""
         return self.parts[0].simulation is not None
 
     @property
@@ -181,6 +183,7 @@ class EfficiencyModel(Model):
 
     @property
     def folds(self) -> int:
+        """The number of folds."""
         return len(self.parts[0].data.folds)
 
     def fold_of(self, key: Keys) -> Bytes:

@@ -121,14 +121,17 @@ class MorphModel(Model):
 
     @property
     def variables(self) -> list[str]:
+        """The expressions that it corrects, in order."""
         return self.features[: len(self.parts[0].scales)]
 
     @property
     def given(self) -> list[str]:
+        """The expressions that the correction depends on, and leaves as they are."""
         return self.features[len(self.variables) :]
 
     @property
     def folds(self) -> int:
+        """The number of folds."""
         return len(self.parts[0].folds)
 
     def fold_of(self, key: Keys) -> Bytes:
@@ -148,8 +151,8 @@ class MorphModel(Model):
         return bool(out_of_fold) and self.folds > 1
 
     def uses_keys(self, out_of_fold: bool | None) -> bool:
-        parts_ties = any(scale.has_ties for part in self.parts for scale in part.scales)
-        return parts_ties or self.uses_folds(out_of_fold)
+        breaks_ties = any(scale.has_ties for part in self.parts for scale in part.scales)
+        return breaks_ties or self.uses_folds(out_of_fold)
 
     def without_replicas(self) -> Self:
         return self._with_replicas([])

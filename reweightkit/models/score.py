@@ -31,7 +31,7 @@ class ScoreFold(Record):
     """A score learned without the events of this fold.
 
     The predictor reads the first features; without one, the first feature is its value. Once ties
-    are parted, the score is that value's quantile given the last features, or else its sigmoid.
+    are broken, the score is that value's quantile given the last features, or else its sigmoid.
     """
 
     predictor: AnyPredictor | None
@@ -83,9 +83,9 @@ class ScoreModel(Model):
         return self.domain
 
     def uses_keys(self, out_of_fold: bool | None) -> bool:
-        """A model that parts ties needs the key anyway, and so never averages its folds."""
-        parts_ties = any(fold.ties for fold in self.folds)
-        return parts_ties or (out_of_fold is not False and len(self.folds) > 1)
+        """A model that breaks ties needs the key anyway, and so never averages its folds."""
+        breaks_ties = any(fold.ties for fold in self.folds)
+        return breaks_ties or (out_of_fold is not False and len(self.folds) > 1)
 
     def fitted_variables(self) -> list[str]:
         return self.fitted

@@ -11,7 +11,7 @@ from reweightkit.morph.matching import Solved, balancing_weights, fit_transport,
 from reweightkit.morph.rows import Rows, fit_law, fit_propensity
 from reweightkit.morph.scale import Scale
 from reweightkit.morph.terms import Dictionary
-from reweightkit.morph.transport import Conditions, Law, Transport, both_ends, parted
+from reweightkit.morph.transport import Conditions, Law, Transport, both_ends, break_ties
 from reweightkit.stats.resampling import Resampling
 from reweightkit.stats.special_values import counted, distant_values
 from reweightkit.stats.weighted import effective_size
@@ -140,7 +140,7 @@ class _Chain:
         coordinates, draw = conditions.coordinates, np.concatenate(draws)
         if law := self.parting_laws.get(j):
             local = law.at(coordinates)
-            spread = local.score(parted(local.residuals(scores), draw))
+            spread = local.score(break_ties(local.residuals(scores), draw))
             first = len(draws[0])
             scores = both_ends(lambda end: np.r_[end[:first], spread[first:]], scores)
         return Rows(self.dictionary, coordinates, scores, draw, known, weight, len(draws[0]))
@@ -231,7 +231,7 @@ def _parting_law(rows: Rows) -> Law | None:
 
 def _residual(transport: Transport, rows: Rows) -> Floats:
     residuals = transport.law.enter(rows.coordinates).residuals(rows.scores)
-    return parted(moved_back(transport, rows, residuals), rows.draw)
+    return break_ties(moved_back(transport, rows, residuals), rows.draw)
 
 
 def _pass_on(transport: Transport, rows: Rows, conditions: Conditions) -> Floats:

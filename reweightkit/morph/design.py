@@ -33,6 +33,7 @@ class Design:
 
     @cached_property
     def of_few(self) -> Floats:
+        """The coordinates of the few rows."""
         return self.coordinates.take(self.few, axis=1)
 
     def sums(self, terms: Sequence[Term], scores: Floats, *, few: bool = False) -> Floats:

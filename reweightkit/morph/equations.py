@@ -18,7 +18,7 @@ from reweightkit.morph.expansion import Expansion, Term, Terms
 from reweightkit.morph.modes import Modes
 from reweightkit.morph.regression import Regression
 from reweightkit.morph.rows import Rows, part_of
-from reweightkit.morph.transport import Interval, Transport, both_ends, parted
+from reweightkit.morph.transport import Interval, Transport, both_ends, break_ties
 from reweightkit.threads import blocks
 
 _CONVERGED = 0.1  # the square of a step, in standard errors, for each amplitude
@@ -120,7 +120,7 @@ class Solver:
         return transport, response
 
     def _sums(self, transport: Transport) -> Floats:
-        back = parted(moved_back(transport, self.rows, self.residuals), self.rows.draw)
+        back = break_ties(moved_back(transport, self.rows, self.residuals), self.rows.draw)
         return self.equations.sums(self.rows, back, self.contrast)
 
     def _matrices(self, transport: Transport) -> tuple[Floats, Floats]:
@@ -128,7 +128,7 @@ class Solver:
         equations, design, few = self.equations, self.rows.design, self.rows.few
         residuals, contrast = part_of(self.residuals, design.few), self.contrast[design.few]
         back = moved_back(transport, few, residuals)
-        residual, size = parted(back, few.draw), np.count_nonzero(equations.live)
+        residual, size = break_ties(back, few.draw), np.count_nonzero(equations.live)
         jacobian, covariance = np.zeros((2, size, size))
         noise = contrast * np.sqrt(design.factor)
         for block in blocks(len(residual), 2048):
@@ -170,9 +170,9 @@ def _speeds(transport: Transport, rows: Rows, back: Interval) -> Floats:
     of_low, of_high = both_ends(of_end, ends)
     if low is high:
         return of_high
-    residual = parted(ends, draw)  # a tied event moves as the ends of its interval make it
+    residual = break_ties(ends, draw)  # a tied event moves as the ends of its interval make it
     nudged = (
-        parted((low + _NUDGE * a, high + _NUDGE * b), draw)
+        break_ties((low + _NUDGE * a, high + _NUDGE * b), draw)
         for a, b in zip(of_low, of_high, strict=True)
     )
     return np.array([(one - residual) / _NUDGE for one in nudged])

@@ -23,6 +23,8 @@ _BLOCK = 256  # events whose units stay in the cache
 
 
 class Unit(NamedTuple):
+    """One factor of a term: a function of one coordinate, as at the top of this file."""
+
     coordinate: int
     degree: int = 0
     centre: float = 0.0
@@ -74,6 +76,7 @@ class Expansion(Record):
         )
 
     def terms(self) -> list[Term]:
+        """The term of each amplitude, as its units."""
         return [tuple(self.units[k - 1] for k in row if k) for row in self.factors.tolist()]
 
     def __call__(self, coordinates: Floats) -> Floats:

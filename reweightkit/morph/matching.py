@@ -13,7 +13,7 @@ from reweightkit.morph.modes import Modes
 from reweightkit.morph.regression import WIDE, Regression
 from reweightkit.morph.rows import Rows, constant, fit_law, part_of
 from reweightkit.morph.terms import NARROWNESS
-from reweightkit.morph.transport import Interval, Law, Transport, both_ends, parted
+from reweightkit.morph.transport import Interval, Law, Transport, both_ends, break_ties
 from reweightkit.trees.losses import sigmoid
 
 # From coarse to fine: the rows of each sample, the most knots, and the steps for the law.
@@ -105,7 +105,8 @@ class _Matching:
         self.residuals, alike = local.residuals(rows.scores), local.residuals(scores)
         # Where the tails of the residuals gather at some conditions, sums there are noisier.
         squares = np.square(modes.scores).mean(axis=0)
-        noise = np.interp(parted(alike, rows.draw), modes.knots, squares).clip(min=_USUAL) / _USUAL
+        noise = np.interp(break_ties(alike, rows.draw), modes.knots, squares)
+        noise = noise.clip(min=_USUAL) / _USUAL
         self.rows = replace(rows, dictionary=rows.dictionary.with_law(), noise=noise)
         self.propensity, self.law, self.modes = propensity, law, modes
         self.contrast, self.overlap = balancing_weights(rows, propensity)
@@ -150,7 +151,7 @@ class _Matching:
     ) -> tuple[Transport, Solved]:
         """Choose terms and their priors by what this map leaves, and solve for them."""
         rows, design, variance = self.rows, self.rows.design, self.variance
-        back = parted(moved_back(transport, rows, self.residuals), rows.draw)
+        back = break_ties(moved_back(transport, rows, self.residuals), rows.draw)
         scores = self.modes.scores_at(back)
         scores -= self.centres(rows.coordinates)
         terms = design.candidates(

@@ -7,7 +7,7 @@ import numpy as np
 
 from reweightkit.arrays import Array, Floats
 from reweightkit.jit import jit
-from reweightkit.morph.transport import Interval, parted
+from reweightkit.morph.transport import Interval, break_ties
 from reweightkit.stats.ranks import quantiles
 
 _BLUR = 1.0  # a variance, by which the scores are smoothed
@@ -50,7 +50,7 @@ class Modes:
 
         The rows count by their `weight`, and add to the noise by their `variance`.
         """
-        residual, places = parted(residuals, draw), np.linspace(-reach, reach, count)
+        residual, places = break_ties(residuals, draw), np.linspace(-reach, reach, count)
         knots = quantiles(residual, weight, [NormalDist().cdf(z) for z in places])
         distinct = np.diff(knots, prepend=-np.inf) > 1e-6
         knots, places = knots[distinct], places[distinct] / reach
@@ -106,14 +106,14 @@ def _sensitivity(
 ) -> Floats:
     """How fast each ramp's mean rises as the residuals move along each line: (lines, ramps)."""
     low, high = residuals
-    residual = parted(residuals, draw)
+    residual = break_ties(residuals, draw)
     ramp = knots.searchsorted(residual)
     found = []
     for line in lines:
         speed = np.interp(high, knots, line)
         if low is not high:  # a tied event moves only as far as the ends of its interval make it
             nudged = low + _NUDGE * np.interp(low, knots, line), high + _NUDGE * speed
-            speed = (parted(nudged, draw) - residual) / _NUDGE
+            speed = (break_ties(nudged, draw) - residual) / _NUDGE
         found.append(np.bincount(ramp, share * speed, len(knots) + 1)[1:-1] / np.diff(knots))
     return np.array(found)
 

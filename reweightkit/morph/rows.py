@@ -10,7 +10,7 @@ from reweightkit.morph.design import Design
 from reweightkit.morph.expansion import Expansion
 from reweightkit.morph.regression import Regression
 from reweightkit.morph.terms import Dictionary
-from reweightkit.morph.transport import Interval, Law, both_ends, parted
+from reweightkit.morph.transport import Interval, Law, both_ends, break_ties
 from reweightkit.trees.losses import sigmoid
 
 _FEW, _HEAVY = 10_000, 3_000  # rows of each sample, and of both, that give the matrices of a fit
@@ -37,6 +37,7 @@ class Rows:
 
     @property
     def target(self) -> slice:
+        """Where the target's rows are."""
         return slice(self.originals, None)
 
     def first(self, most: int) -> tuple[Ints, Floats]:
@@ -86,10 +87,12 @@ class Rows:
 
     @cached_property
     def is_target(self) -> Floats:
+        """1 for each row of the target, and 0 for each of the original."""
         return (np.arange(len(self.weight)) >= self.originals).astype(np.float64)
 
 
 def part_of(interval: Interval, rows: Ints | slice) -> Interval:
+    """The intervals of these rows."""
     return both_ends(lambda end: end[rows], interval)
 
 
@@ -122,7 +125,7 @@ def fit_law(rows: Rows, scores: Interval, law: Law, steps: int) -> Law:
 
     local = law.at(rows.coordinates)
     for _ in range(steps):
-        residual = parted(local.residuals(scores), rows.draw)
+        residual = break_ties(local.residuals(scores), rows.draw)
         information = weight / (local.width**2 * np.hypot(1, residual / _HUBER))
         location = step(law.location, information * local.width * residual, information)
         moved = (location(rows.coordinates)[0] - local.location) / local.width

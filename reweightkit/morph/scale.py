@@ -67,6 +67,7 @@ class Scale(Record):
 
     @property
     def has_ties(self) -> bool:
+        """Whether any value stands for an interval of scores: a step, or a point mass."""
         return bool(self.step or not np.diff(self.values).all())
 
     def interval(self, values: Floats) -> tuple[Floats, Floats]:
@@ -100,7 +101,7 @@ class Scale(Record):
             points, scores = np.repeat([*values, 0.0][0], 2), np.array([-FAR, FAR])
             is_bounded = True, True
         elif support.step or support.masses:
-            # Ties are parted as the original's scores lie, so it is those that must be Gaussian.
+            # Ties are broken as the original's scores lie, so it is those that must be Gaussian.
             some = np.sort(target)[:: 1 + int(len(target) / (1 + _OF_TARGET * len(original)))]
             mostly_original = np.r_[original, some, values.min(), values.max()]
             points, scores = _normal_scores(mostly_original, support)

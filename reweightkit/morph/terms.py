@@ -84,6 +84,7 @@ def price(term: Term) -> float:
 
 
 def is_step(unit: Unit) -> bool:
+    """Whether the unit is one of the steep ones, which stand for a threshold."""
     return unit.slope == _STEP_SLOPE
 
 

@@ -47,6 +47,7 @@ class Law(Record):
         return local
 
     def at(self, coordinates: Floats) -> "LocalLaw":
+        """Each event's location and width, from (coordinates, events)."""
         log_width = self.log_width(coordinates)[0].clip(-WIDEST, WIDEST)
         return LocalLaw(self.location(coordinates)[0], np.exp(log_width))
 
@@ -59,9 +60,11 @@ class LocalLaw:
     width: Floats
 
     def residuals(self, scores: Interval) -> Interval:
+        """(score - location) / width, for both ends of each event's interval."""
         return both_ends(lambda score: (score - self.location) / self.width, scores)
 
     def score(self, residual: Floats) -> Floats:
+        """The inverse of `residuals`, for one residual of each event."""
         return self.location + self.width * residual
 
 
@@ -71,7 +74,7 @@ def both_ends(function: Callable[[Floats], Floats], interval: Interval) -> Inter
     return high if interval[0] is interval[1] else function(interval[0]), high
 
 
-def parted(residuals: Interval, draw: Floats) -> Floats:
+def break_ties(residuals: Interval, draw: Floats) -> Floats:
     """A residual within each event's interval: where a logistic law reaches the share `draw`."""
     low, high = residuals
     if low is high:
@@ -121,6 +124,7 @@ class Transport(Record):
 
     @property
     def replica_count(self) -> int:
+        """How many replicas it has; 0 without any."""
         return 0 if self.replicas is None else len(self.replicas)
 
     def with_replicas(self, chosen: list[int]) -> Self:
@@ -170,12 +174,14 @@ class Conditions:
         self.coordinates: Floats = np.zeros((LAW_COORDINATES, given.shape[1]), dtype)
 
     def add_coordinates(self, coordinates: Sequence[Coordinate]) -> None:
+        """Evaluate these on the conditions so far, and append them to `coordinates`."""
         self.coordinates = np.vstack(
             [self.coordinates, *coordinates_at(coordinates, self.values)],
             dtype=self.coordinates.dtype,
         )
 
     def add_variable(self, law: LocalLaw, residual: Floats) -> None:
+        """Make a variable's score and residual conditions of those that follow it."""
         self.values += [law.score(residual), residual]
 
 
@@ -187,7 +193,7 @@ def morphed_scores(
     for transport, interval, draw in zip(chain, scores, draws, strict=True):
         conditions.add_coordinates(transport.coordinates)
         law = transport.law.enter(conditions.coordinates)
-        residual = parted(law.residuals(interval), draw)
+        residual = break_ties(law.residuals(interval), draw)
         moved = transport.move(residual, transport.amplitudes(conditions.coordinates))
         changes = transport.changes(residual, conditions.coordinates)
         found.append(law.score(np.vstack([moved, moved + changes])))

@@ -91,7 +91,7 @@ def _check(model: Model) -> None:
     if model.kind == "morph":
         raise InputError(
             "correctionlib cannot hold a morph, which passes each variable's result on to the next "
-            "and parts ties by the event's key; export it as a C++ header, or use reweightkit.load"
+            "and breaks ties by the event's key; export it as a C++ header, or use reweightkit.load"
         )
     if model.kind not in MODELS:
         raise InputError(

@@ -40,7 +40,7 @@ struct Scale {
 };
 
 // A residual between `low` and `high`: where a logistic law reaches the share `draw`.
-inline double parted(double low, double high, double draw) {
+inline double break_ties(double low, double high, double draw) {
   const double sign = low + high > 0 ? -1.7 : 1.7;
   const auto share_at = [&](double end) { return 1 / (1 + std::exp(std::min(-sign * end, 700.0))); };
   const double first = share_at(low), last = share_at(high);
@@ -158,7 +158,7 @@ struct Morph {
       const double width = std::exp(std::clamp(map.log_width(z)[0], -30.0, 30.0));
       double u = scales[j].keeps(x[j]) ? missing : (scales[j].highest(x[j]) - location) / width;
       if (scales[j].has_ties && !is_nan(u))
-        u = parted((scales[j].lowest(x[j]) - location) / width, u, draws[j]);
+        u = break_ties((scales[j].lowest(x[j]) - location) / width, u, draws[j]);
       conditions.insert(conditions.end(), {location + width * u, u});
       if (j + 1 < draws.size()) continue;
       z[0] = std::clamp(map.typical_width / width, 0.2, 5.0);

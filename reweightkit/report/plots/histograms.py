@@ -36,6 +36,7 @@ class BinContents:
         return None if self.replicas is None else np.asarray(self.replicas.std(axis=0, ddof=1))
 
     def times(self, factor: Floats | float) -> Self:
+        """Scaled by one factor, or by one for each bin; so are the errors and the replicas."""
         replicas = None if self.replicas is None else self.replicas * factor
         values, errors = self.values * factor, self.errors * np.abs(factor)
         interval = None if self.interval is None else self.interval * factor
@@ -141,6 +142,7 @@ class Axis:
 
     @property
     def centres(self) -> Floats:
+        """The middle of each bin, as it looks on this axis."""
         low, high = self.edges[:-1], self.edges[1:]
         return np.sqrt(low) * np.sqrt(high) if self.log_x else (low + high) / 2
 

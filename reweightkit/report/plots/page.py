@@ -33,6 +33,8 @@ figcaption {font-size: 13px; color: #444; overflow-wrap: anywhere}
 
 
 class Picture(NamedTuple):
+    """A saved plot, as the index shows it."""
+
     file: str  # in the index's folder
     preview: bytes  # as PNG
     caption: str

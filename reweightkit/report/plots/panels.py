@@ -72,6 +72,7 @@ def points(axes: Axes, bins: Axis, histogram: BinContents, shift: float = 0, **l
 
 
 def steps(axes: Axes, bins: Axis, values: Floats, **look: Any) -> None:
+    """Draw a value for each bin as the outline of a histogram; `look` goes to matplotlib."""
     look = {"linewidth": 1.6, "zorder": 3} | look
     axes.stairs(values, bins.edges, baseline=None, **look)
 

@@ -21,6 +21,8 @@ from reweightkit.report.plots.settings import PlotSettings
 
 
 class Plot(NamedTuple):
+    """A figure, with what its file and the folder's index call it."""
+
     stem: str  # of the file's name
     figure: Figure
     caption: str = ""  # plain text, for the index
@@ -95,6 +97,7 @@ def margins(figure: Figure, left: float = 1.05, right: float = 0.3) -> dict[str,
 
 
 def single_panel() -> tuple[Figure, Axes]:
+    """A new figure of the usual size, and its one panel."""
     figure = new_figure(6.4, 5.2)
     return figure, figure.subplots(gridspec_kw=margins(figure))
 

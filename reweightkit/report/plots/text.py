@@ -69,6 +69,7 @@ def number(value: float, digits: int = 3) -> str:
 
 
 def percent(share: float) -> str:
+    """A share from 0 to 1 as a percentage, to two digits, or three close to 100%."""
     return f"{number(100 * share, 2 if share < 0.995 else 3)}%"
 
 

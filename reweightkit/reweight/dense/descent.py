@@ -33,6 +33,7 @@ class TrainedLayer(NamedTuple):
 
     @classmethod
     def of(cls, weights: Array) -> "TrainedLayer":
+        """A layer that starts from these weights, with the optimiser's state at rest."""
         weights = in_tiles(weights).astype(F)
         height, width = weights.shape
         return cls(

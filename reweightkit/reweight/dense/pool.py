@@ -40,6 +40,7 @@ class Pool(NamedTuple):
     tables: Array  # each coordinate's value for each code
 
     def part(self, rows: slice | Array) -> "Pool":
+        """Some of the rows, with the same coordinates."""
         codes, weight, is_target = (np.ascontiguousarray(a[..., rows]) for a in self[:3])
         return self._replace(codes=codes, weight=weight, is_target=is_target)
 
@@ -48,6 +49,7 @@ class Pool(NamedTuple):
         return self._replace(feature=self.feature.take(chosen), tables=self.tables.take(chosen, 0))
 
     def coordinates_of(self, features: Sequence[int]) -> list[int]:
+        """The numbers of all coordinates that belong to these features."""
         return np.flatnonzero(np.isin(self.feature, features)).tolist()
 
     def coordinates(self, rows: slice, chosen: Sequence[int]) -> Array:

@@ -251,6 +251,7 @@ def _add_experts(
 
 
 def count_monomials(coordinates: int) -> int:
+    """How many rows `monomials` fills for so many coordinates."""
     return (coordinates + 1) * (coordinates + 2) // 2
 
 

@@ -47,6 +47,7 @@ class Counts:
 
     @classmethod
     def of(cls, sample: Encoded, cells: int, options: Options) -> "Counts":
+        """Count a sample's probes in so many cells, for each fold and replica."""
         sums = np.zeros((options.folds, 1 + options.replicas, cells, 2))
         for table in sample.tables():
             for k, into in enumerate(sums):
