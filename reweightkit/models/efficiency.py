@@ -7,16 +7,16 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from reweightkit.arrays import Array, Bytes, Floats, Keys
-from reweightkit.models.base import Evaluation, Model, Output, Status
+from reweightkit.arrays import Array, Bytes, Floats
+from reweightkit.models.base import Evaluation, Output, Status
 from reweightkit.models.domain import Domain
 from reweightkit.models.events import MAX_CATEGORIES, Events
+from reweightkit.models.folded import FoldedModel
 from reweightkit.models.folds import MAX_FOLDS, over_folds
 from reweightkit.models.kinds import AnyLinearPredictor
 from reweightkit.record import FloatArray, Record
 from reweightkit.reweight.grid import Grid
 from reweightkit.stats import MAX_REPLICAS
-from reweightkit.stats.keys import fold_of
 
 LEAST_CHANCE = 1e-12  # in a scale factor, so that 0 / 0 is 1
 
@@ -144,11 +144,10 @@ def scale_factor(
     return reachable / simulation, reachable != data
 
 
-class EfficiencyModel(Model):
+class EfficiencyModel(FoldedModel):
     """The `features` of a scale factor end in the condition `pass`."""
 
     kind: Literal["efficiency"] = "efficiency"
-    seed: int = 0
     parts: list[Calibration] = Field(max_length=MAX_CATEGORIES)
 
     @model_validator(mode="after")
@@ -183,25 +182,11 @@ class EfficiencyModel(Model):
 
     @property
     def folds(self) -> int:
-        """The number of folds."""
         return len(self.parts[0].data.folds)
-
-    def fold_of(self, key: Keys) -> Bytes:
-        """The fold whose fits never saw each event."""
-        return fold_of(key, self.folds, self.seed)
-
-    def without_replicas(self) -> Self:
-        return self._with_replicas([])
 
     def _with_replicas(self, chosen: list[int]) -> Self:
         parts = [part.with_replicas(chosen) for part in self.parts]
         return self.model_copy(update={"parts": parts})
-
-    def evaluate_replica(
-        self, events: Events, replica: int, out_of_fold: bool | None = None
-    ) -> Evaluation:
-        result = self._with_replicas([replica]).evaluate(events, out_of_fold)
-        return Evaluation([result.values[1][:, 0]], result.status)
 
     def training_range(self) -> Domain:
         domain = reduce(or_, (part.domain for part in self.parts))
@@ -213,9 +198,6 @@ class EfficiencyModel(Model):
     def outputs(self) -> list[Output]:
         replicas = len(self.parts[0].data.folds[0].replica_offsets)
         return [Output(), Output("_replicas", "replicas", (replicas,))] if replicas else [Output()]
-
-    def uses_keys(self, out_of_fold: bool | None) -> bool:
-        return bool(out_of_fold) and self.folds > 1
 
     def _evaluate(self, part: int, events: Events, out_of_fold: bool) -> Evaluation:
         held_out_in = self.fold_of(events.key) if out_of_fold else None

@@ -11,14 +11,15 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from reweightkit.arrays import Bytes, Floats, Keys
-from reweightkit.models.base import Evaluation, Model, Output, Status
+from reweightkit.models.base import Evaluation, Output, Status
 from reweightkit.models.domain import Domain
 from reweightkit.models.events import MAX_CATEGORIES, Events
+from reweightkit.models.folded import FoldedModel
 from reweightkit.models.folds import MAX_FOLDS, over_folds
 from reweightkit.morph.scale import Scale
 from reweightkit.morph.transport import Transport, morphed_scores
 from reweightkit.record import Record
-from reweightkit.stats.keys import fold_of, hash_columns, uniform
+from reweightkit.stats.keys import hash_columns, uniform
 
 
 def suffix_of(variable: str) -> str:
@@ -93,11 +94,10 @@ class Morph(Record):
         return Evaluation(morphed, status)
 
 
-class MorphModel(Model):
+class MorphModel(FoldedModel):
     """The first of its `features` are the variables that it corrects, and the others are given."""
 
     kind: Literal["morph"] = "morph"
-    seed: int = 0
     parts: list[Morph] = Field(max_length=MAX_CATEGORIES)
 
     @model_validator(mode="after")
@@ -131,12 +131,7 @@ class MorphModel(Model):
 
     @property
     def folds(self) -> int:
-        """The number of folds."""
         return len(self.parts[0].folds)
-
-    def fold_of(self, key: Keys) -> Bytes:
-        """The fold whose maps never saw each event."""
-        return fold_of(key, self.folds, self.seed)
 
     def outputs(self) -> list[Output]:
         outputs = [Output(suffix_of(variable), "value") for variable in self.variables]
@@ -147,15 +142,9 @@ class MorphModel(Model):
     def training_range(self) -> Domain:
         return reduce(or_, (part.domain for part in self.parts))
 
-    def uses_folds(self, out_of_fold: bool | None) -> bool:
-        return bool(out_of_fold) and self.folds > 1
-
     def uses_keys(self, out_of_fold: bool | None) -> bool:
         breaks_ties = any(scale.has_ties for part in self.parts for scale in part.scales)
         return breaks_ties or self.uses_folds(out_of_fold)
-
-    def without_replicas(self) -> Self:
-        return self._with_replicas([])
 
     def _with_replicas(self, chosen: list[int]) -> Self:
         def of_part(part: Morph) -> Morph:
@@ -163,13 +152,6 @@ class MorphModel(Model):
             return part.model_copy(update={"folds": folds})
 
         return self.model_copy(update={"parts": [*map(of_part, self.parts)]})
-
-    def evaluate_replica(
-        self, events: Events, replica: int, out_of_fold: bool | None = None
-    ) -> Evaluation:
-        result = self._with_replicas([replica]).evaluate(events, out_of_fold)
-        replicas = result.values[len(self.variables) :]
-        return Evaluation([values[:, 0] for values in replicas], result.status)
 
     def _evaluate(self, part: int, events: Events, out_of_fold: bool) -> Evaluation:
         held_out_in = self.fold_of(events.key) if out_of_fold else None

@@ -7,15 +7,15 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from reweightkit.arrays import Array, Bytes, Floats, Keys, Mask
+from reweightkit.arrays import Array, Bytes, Floats, Mask
 from reweightkit.models.base import Evaluation, Model, Output, Status
 from reweightkit.models.domain import Domain
 from reweightkit.models.events import MAX_CATEGORIES, Events
+from reweightkit.models.folded import FoldedModel
 from reweightkit.models.folds import MAX_FOLDS, over_folds
 from reweightkit.models.kinds import AnyLinearPredictor
 from reweightkit.record import FloatArray, Record
 from reweightkit.stats import MAX_REPLICAS
-from reweightkit.stats.keys import fold_of
 
 
 class Fold(Record):
@@ -92,10 +92,9 @@ class Correction(Record):
         return np.asarray(1 + self.replica_lean * (len(self.folds) * favoured - 1))
 
 
-class ReweighterModel(Model):
+class ReweighterModel(FoldedModel):
     kind: Literal["reweighter"] = "reweighter"
     normalize: Literal["original", "target"] = "original"
-    seed: int = 0
     parts: list[Correction] = Field(max_length=MAX_CATEGORIES)
 
     @model_validator(mode="after")
@@ -112,13 +111,6 @@ class ReweighterModel(Model):
     def folds(self) -> int:
         return len(self.parts[0].folds)
 
-    def fold_of(self, key: Keys) -> Bytes:
-        """The fold whose predictor never saw each event."""
-        return fold_of(key, self.folds, self.seed)
-
-    def without_replicas(self) -> Self:
-        return self._with_replicas([])
-
     def _with_replicas(self, chosen: list[int]) -> Self:
         def of_fold(fold: Fold) -> Fold:
             rows = fold.replicas[chosen] if chosen and fold.replicas is not None else None
@@ -134,9 +126,8 @@ class ReweighterModel(Model):
         self, events: Events, replica: int, out_of_fold: bool | None = None
     ) -> Evaluation:
         if any(part.replica_lean for part in self.parts):  # then a replica's number matters
-            return super().evaluate_replica(events, replica, out_of_fold)
-        result = self._with_replicas([replica]).evaluate(events, out_of_fold)
-        return Evaluation([result.values[1][:, 0]], result.status)
+            return Model.evaluate_replica(self, events, replica, out_of_fold)
+        return super().evaluate_replica(events, replica, out_of_fold)
 
     def training_range(self) -> Domain:
         return reduce(or_, (part.domain for part in self.parts))
@@ -144,9 +135,6 @@ class ReweighterModel(Model):
     def outputs(self) -> list[Output]:
         replicas = len(self.parts[0].replica_scales)
         return [Output(), Output("_replicas", "replicas", (replicas,))] if replicas else [Output()]
-
-    def uses_keys(self, out_of_fold: bool | None) -> bool:
-        return bool(out_of_fold) and self.folds > 1
 
     def _evaluate(self, part: int, events: Events, out_of_fold: bool) -> Evaluation:
         held_out_in = self.fold_of(events.key) if out_of_fold else None

@@ -48,7 +48,8 @@ def support_of(
     masses = [] if step else distinct[counts > max(_MASS * counts.sum(), 4)].tolist()
     if masses:
         conclude(
-            f"Many events share {name} = {_listed(masses)}, and are parted", "assume.sentinels"
+            f"Many events share {name} = {_listed(masses)}, so a random number orders them",
+            "assume.sentinels",
         )
 
     if bounds is None:
