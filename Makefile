@@ -7,8 +7,11 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(MAKE) --always-make --no-print-directory -f reweightkit/example/Makefile REWEIGHTKIT=$(BIN)/reweightkit
 
+# Tests start many processes, which should find bytecode. The third worker fills the time in which
+# others wait for a server, and OpenBLAS's threads would only spin.
 test: lint
-	$(BIN)/pytest -n auto --maxprocesses 4
+	$(BIN)/python -m compileall -q reweightkit cli
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist worksteal
 
 lint: .venv/installed-test
 	$(BIN)/ruff check

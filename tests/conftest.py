@@ -11,6 +11,11 @@ from common import SHARED
 from support import unavailable
 
 
+def pytest_collection_modifyitems(items):
+    """The worked analyses take longest, so no worker should be left to start them last."""
+    items.sort(key=lambda item: item.path.name != "test_manual.py")
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder beside the checkout with public data (`data/`)."""
