@@ -44,9 +44,9 @@ def products(n):
     return x, (random.random(n) < sigmoid(log_odds)).astype(float)
 
 
-def classes(x, label):
+def loaded(x, label, keep=()):
     stream = [replace(Events.of(x, key=hash_columns(x, len(label))), columns={"share": label})]
-    return load({"toy": stream}, [*map(str, range(len(x)))], Options(folds=FOLDS)).events
+    return load({"toy": stream}, [*map(str, range(len(x)))], Options(folds=FOLDS), keep)
 
 
 def fit_lightgbm(train, judges, settings, threads):
@@ -97,14 +97,16 @@ def compare(problem, n, options):
         return f"{roc(score, label, 1 - label).auc:.4f}", f"{loss:.4f}"
 
     x, label = problem(n)
-    fit, ours = seconds(lambda: Scheme().fit(classes(x, label), x[:0], 0), 1)
+    fit, ours = seconds(lambda: Scheme().fit(loaded(x, label).events, x[:0], 0), 1)
+    known = loaded(x, label, ["features"])  # in the order of the training's rows
+    x, label = known.columns["features"], known.events.signal
     predict, _ = seconds(
         lambda: parallel_map(lambda rows: ours.forests[0].predict(x[:, rows]), blocks(n)), 3
     )
     case = problem.__name__, f"{n:,}"
     yield *case, "reweightkit", *quality(ours.score), fit, "", predict, ""
 
-    events, rows = classes(x, label), np.ascontiguousarray(x.T)
+    events, rows = known.events, np.ascontiguousarray(x.T)
     seen = 1 - 1 / FOLDS
     settings = Scheme().suited_to(seen * n, seen * min(label.sum(), n - label.sum()))
 
@@ -130,7 +132,7 @@ def main():
     options = parser.parse_args()
     set_threads(options.threads)
     threadpool_limits(options.threads)
-    Scheme().fit(classes(*products(2000)), None, 0)  # compile
+    Scheme().fit(loaded(*products(2000)).events, None, 0)  # compile
     problems = [p for p in (shifts, products) if options.only in (None, p.__name__)]
     cases = [(p, n) for n in ([10_000] if options.quick else options.sizes) for p in problems]
     header = ["Problem", "Events", "Learner", "AUC", "Log loss"]
