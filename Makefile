@@ -2,14 +2,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmarks docs
+.PHONY: demo test pytest lint benchmarks docs
 
 demo: .venv/installed
 	$(MAKE) --always-make --no-print-directory -f reweightkit/example/Makefile REWEIGHTKIT=$(BIN)/reweightkit
 
+test: .venv/installed-test
+	$(MAKE) --no-print-directory --jobs=2 --output-sync lint pytest
+
 # Tests start many processes, which should find bytecode. The third worker fills the time in which
 # others wait for a server, and OpenBLAS's threads would only spin.
-test: lint
+pytest: .venv/installed-test
 	$(BIN)/python -m compileall -q reweightkit cli
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist worksteal
 
@@ -26,12 +29,14 @@ docs: .venv/installed
 benchmarks: .venv/installed-benchmark
 	$(BIN)/python benchmarks/speed.py --peers
 
-.venv/installed: pyproject.toml
+.venv/pyvenv.cfg:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | .venv/pyvenv.cfg
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/installed-%: .venv/installed
+.venv/installed-%: pyproject.toml | .venv/pyvenv.cfg
 	$(BIN)/pip install --quiet --editable '.[$*]'
 	touch $@
