@@ -2,17 +2,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test pytest lint benchmarks docs
+.PHONY: demo test lint benchmarks docs
 
 demo: .venv/installed
 	$(MAKE) --always-make --no-print-directory -f reweightkit/example/Makefile REWEIGHTKIT=$(BIN)/reweightkit
 
-test: .venv/installed-test
-	$(MAKE) --no-print-directory --jobs=2 --output-sync lint pytest
-
 # Tests start many processes, which should find bytecode. The third worker fills the time in which
 # others wait for a server, and OpenBLAS's threads would only spin.
-pytest: .venv/installed-test
+test: lint
 	$(BIN)/python -m compileall -q reweightkit cli
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist worksteal
 
