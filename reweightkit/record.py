@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from reweightkit.arrays import Floats, Ints
+from reweightkit.arrays import Array, Floats, Ints
 from reweightkit.errors import JobError, suggest
 
 
@@ -58,26 +58,22 @@ def _stop_at_first_error(schema: Any) -> None:
         _stop_at_first_error(part)
 
 
-def _floats(value: Any) -> Floats:
-    try:  # left to choose the type, NumPy would pad every number to the length of a text among them
-        array = np.asarray(value, np.float64)
-    except (TypeError, ValueError):
-        raise ValueError("expected an array of numbers") from None
-    if not array.ndim or not np.isfinite(array).all():
-        raise ValueError("expected an array of finite numbers")
-    return np.ascontiguousarray(array)
-
-
-def _integers(value: Any) -> Ints:
-    if (_floats(value) % 1).any():
-        raise ValueError("expected an array of integers")
-    return np.ascontiguousarray(value, np.int64)
+def _array(value: Any, dtype: type, kinds: str) -> Array:
+    # NumPy would pad every number to the length of a text among them.
+    if not isinstance(value, np.ndarray) and str in map(type, np.array(value, object).ravel()):
+        raise ValueError(f"expected an array of {np.dtype(dtype).name}")
+    array = np.asarray(value)
+    if not array.ndim or (array.size and array.dtype.kind not in kinds):
+        raise ValueError(f"expected an array of {np.dtype(dtype).name}")
+    if not np.isfinite(array).all():
+        raise ValueError("expected finite numbers")
+    return np.ascontiguousarray(array, dtype)
 
 
 # NumPy arrays in memory and nested lists in JSON. A record checks their shapes itself.
 _AS_LIST = PlainSerializer(lambda array: array.tolist())
-FloatArray = Annotated[Floats, PlainValidator(_floats), _AS_LIST]
-IntArray = Annotated[Ints, PlainValidator(_integers), _AS_LIST]
+FloatArray = Annotated[Floats, PlainValidator(lambda v: _array(v, np.float64, "fiu")), _AS_LIST]
+IntArray = Annotated[Ints, PlainValidator(lambda v: _array(v, np.int64, "biu")), _AS_LIST]
 
 
 def _as_list(value: Any) -> Any:
