@@ -124,6 +124,10 @@ def _scales(
         if not (are_unlike([own.weight for own in events]) and are_unlike(at_like_given())):
             training.accounts[0].assumptions += concluded.assumptions
             return [shared, shared]
+        training.accounts[0].assumptions.append(
+            f"{variables[j]} differs so much between the samples{training.where(category)} that "
+            "the fit starts from matching its two distributions as a whole."
+        )
         supports = [support_in(j, [side], training.accounts[0]) for side in (0, 1)]
         # The original is not held to bounds that only its own events show.
         supports[0] = replace(supports[0], low=support.low, high=support.high)
